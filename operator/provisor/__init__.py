@@ -1,0 +1,1 @@
+"""A Kubernetes autoscaler that admits gangs and buys the cheapest machines that hold them."""
