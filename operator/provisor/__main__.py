@@ -1,0 +1,3 @@
+from provisor.cli.main import main
+
+main()

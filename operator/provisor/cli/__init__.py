@@ -1,0 +1,1 @@
+"""Parse arguments and wire the parts together. Commands import what they need when they run."""

@@ -1,0 +1,83 @@
+"""What we ask of a cloud, and what we know of it."""
+
+from enum import StrEnum
+
+from provisor.model.catalog import Choice, Scope
+from provisor.model.labels import Labels, Taint
+from provisor.model.template import Template
+from provisor.model.values import EMPTY, FrozenMap, Value
+
+
+class LaunchRequest(Value, frozen=True):
+    """`count` like instances. Sending it again, even after a restart, starts no more of them."""
+
+    id: str
+    provisioner: str
+    choices: tuple[Choice, ...]  # best first; the cloud may pick any for each instance
+    count: int = 1
+    min_count: int = 1  # start none unless this many can start, where the cloud can promise it
+    template: Template = Template()
+    labels: Labels = EMPTY  # to register with: the template's, the solver's and the Provisioner's name
+    taints: tuple[Taint, ...] = ()  # to register with: the template's two kinds, and the reservation
+
+
+class InstanceState(StrEnum):
+    RUNNING = "Running"  # booting included
+    STOPPED = "Stopped"  # still there, runs nothing, and must be terminated
+    TERMINATED = "Terminated"  # shutting down included
+
+
+class Instance(Value, frozen=True):
+    id: str
+    launch_id: str
+    provisioner: str
+    instance_type: str
+    zone: str
+    capacity_type: str
+    provider_id: str
+    launched_at: float
+    state: InstanceState = InstanceState.RUNNING
+    image: str = ""
+
+
+class FailureKind(StrEnum):
+    CAPACITY = "Capacity"
+    QUOTA = "Quota"
+    CONFIG = "Config"  # any other definite refusal
+    UNKNOWN = "Unknown"  # throttled, timed out or lost: instances may exist, so send the same request again
+
+
+class Failure(Value, frozen=True):
+    kind: FailureKind
+    code: str  # the cloud's own
+    message: str = ""
+    scope: Scope = Scope()  # the offerings that it is about
+
+
+class LaunchResult(Value, frozen=True):
+    instances: tuple[Instance, ...] = ()
+    failures: tuple[Failure, ...] = ()
+
+    @property
+    def definite(self) -> bool:
+        """Whether these instances are all that the request will ever start."""
+        return all(failure.kind != FailureKind.UNKNOWN for failure in self.failures)
+
+
+class Notice(Value, frozen=True):
+    """The cloud's warning about an instance."""
+
+    instance_id: str
+    kind: str  # SpotInterruption, ScheduledChange, Stopping, Rebalance ...
+    deadline: float | None = None
+    advisory: bool = False  # worth an event and nothing more
+
+
+class CloudView(Value, frozen=True):
+    """The last complete listing, brought up to date by our own launches and terminations since."""
+
+    instances: FrozenMap[Instance] = EMPTY  # by id
+    listed_at: float | None = None  # when that listing began; None before the first, and for files
+    launches: FrozenMap[LaunchResult] = EMPTY  # the latest answer to each launch that this process sent
+    notices: tuple[Notice, ...] = ()
+    visibility: float = 300.0  # how long a new instance may be missing from listings

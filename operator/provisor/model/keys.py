@@ -1,0 +1,36 @@
+"""The label, annotation, taint, gate and finalizer names that provisor reads or writes."""
+
+GROUP = "provisor.dev"
+VERSION = "v1alpha1"
+API_VERSION = f"{GROUP}/{VERSION}"
+
+HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
+REGION = "topology.kubernetes.io/region"
+ARCH = "kubernetes.io/arch"
+OS = "kubernetes.io/os"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+CAPACITY_TYPE = "karpenter.sh/capacity-type"
+EXCLUDE_FROM_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+ON_DEMAND, SPOT = "on-demand", "spot"
+
+# Deprecated label -> the label whose value it repeats. Our nodes carry both.
+ALIASES = {
+    "failure-domain.beta.kubernetes.io/zone": ZONE,
+    "failure-domain.beta.kubernetes.io/region": REGION,
+    "beta.kubernetes.io/arch": ARCH,
+    "beta.kubernetes.io/os": OS,
+    "beta.kubernetes.io/instance-type": INSTANCE_TYPE,
+}
+
+PROVISIONER = f"{GROUP}/provisioner"  # label on Machines and their Nodes
+RESERVED = f"{GROUP}/reserved"  # taint that keeps a new node for its planned pods
+DISRUPTED = f"{GROUP}/disrupted"  # taint on a node that is being emptied
+CORDONED = f"{GROUP}/cordoned"  # node annotation: the cordon is ours to lift
+KEPT = f"{GROUP}/kept"  # node annotation: handed over by `uninstall --keep-nodes`, never swept
+FINALIZER = f"{GROUP}/termination"  # on Machines and their Nodes
+GANG_GATE = f"{GROUP}/gang"
+SHARED_MEMORY = f"{GROUP}/shared-memory"  # pod annotation: "name=700M,other=1Gi"
+DO_NOT_DISRUPT = (f"{GROUP}/do-not-disrupt", "karpenter.sh/do-not-disrupt")
+GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
+GROUP_LABELS = (f"{GROUP}/pod-group", "scheduling.x-k8s.io/pod-group")

@@ -1,0 +1,94 @@
+"""Labels, selectors, taints and tolerations, matched as the scheduler matches them."""
+
+import re
+from collections.abc import Iterable, Mapping
+from typing import Literal
+
+from provisor.model.values import FrozenMap, Value
+
+Labels = FrozenMap[str]
+Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
+NO_SCHEDULE, PREFER_NO_SCHEDULE, NO_EXECUTE = "NoSchedule", "PreferNoSchedule", "NoExecute"
+_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
+
+
+class Requirement(Value, frozen=True):
+    key: str
+    operator: Operator
+    values: tuple[str, ...] = ()
+    min_values: int = 0  # Provisioners only: a Machine's offerings must cover this many values of the key
+
+    def allows(self, value: str | None) -> bool:
+        """Whether a label with this value passes; None stands for a label that is absent."""
+        match self.operator:
+            case "In":
+                return value in self.values
+            case "NotIn":
+                return value not in self.values
+            case "Exists":
+                return value is not None
+            case "DoesNotExist":
+                return value is None
+        if value is None or not _INTEGER.fullmatch(value):
+            return False
+        return int(value) > int(self.values[0]) if self.operator == "Gt" else int(value) < int(self.values[0])
+
+    def __str__(self) -> str:
+        return f"{self.key} {self.operator}" + (f" [{', '.join(self.values)}]" if self.values else "")
+
+
+class Selector(Value, frozen=True):
+    """A label selector, with matchLabels written as In. Empty selects everything; None stands for null."""
+
+    requirements: tuple[Requirement, ...] = ()
+
+    def matches(self, labels: Mapping[str, str]) -> bool:
+        return all(rule.allows(labels.get(rule.key)) for rule in self.requirements)
+
+    def __str__(self) -> str:
+        return ", ".join(map(str, self.requirements)) or "everything"
+
+
+class NodeTerm(Value, frozen=True):
+    """One term of a node affinity. A term with no requirement matches no node."""
+
+    labels: tuple[Requirement, ...] = ()
+    fields: tuple[Requirement, ...] = ()  # matchFields, all on metadata.name
+
+    def matches(self, labels: Mapping[str, str], name: str) -> bool:
+        return (
+            bool(self.labels or self.fields)
+            and all(rule.allows(labels.get(rule.key)) for rule in self.labels)
+            and all(rule.allows(name) for rule in self.fields)
+        )
+
+
+class Taint(Value, frozen=True):
+    key: str
+    value: str = ""
+    effect: str = NO_SCHEDULE
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+class Toleration(Value, frozen=True):
+    key: str = ""
+    operator: Literal["Equal", "Exists"] = "Equal"
+    value: str = ""
+    effect: str = ""
+
+    def tolerates(self, taint: Taint) -> bool:
+        return (
+            self.effect in ("", taint.effect)
+            and self.key in ("", taint.key)
+            and (self.operator == "Exists" or self.value == taint.value)
+        )
+
+
+def untolerated(taints: Iterable[Taint], tolerations: tuple[Toleration, ...]) -> Taint | None:
+    """The first taint that keeps a pod with these tolerations away."""
+    for taint in taints:
+        if taint.effect != PREFER_NO_SCHEDULE and not any(each.tolerates(taint) for each in tolerations):
+            return taint
+    return None

@@ -1,0 +1,140 @@
+"""Pods, and the part of them that the scheduler looks at."""
+
+from collections.abc import Iterable, Mapping
+
+from provisor.model.labels import Labels, NodeTerm, Selector, Taint, Toleration, untolerated
+from provisor.model.resources import NOTHING, Resources
+from provisor.model.values import EMPTY, FrozenMap, Value
+
+
+class Spread(Value, frozen=True):
+    """A topology spread constraint, with matchLabelKeys already folded into the selector."""
+
+    key: str
+    selector: Selector | None
+    max_skew: int = 1
+    hard: bool = True
+    min_domains: int = 1
+    honor_affinity: bool = True
+    honor_taints: bool = False
+
+
+class PodTerm(Value, frozen=True):
+    """A pod affinity or anti-affinity term, with (mis)matchLabelKeys already folded into the selector."""
+
+    key: str
+    selector: Selector | None
+    namespaces: tuple[str, ...] = ()  # with no namespace selector either: the pod's own
+    namespace_selector: Selector | None = None
+    weight: int = 0  # of a preferred term
+
+
+class NodePreference(Value, frozen=True):
+    term: NodeTerm
+    weight: int = 1
+
+
+class HostPort(Value, frozen=True):
+    port: int
+    protocol: str = "TCP"
+    address: str = ""  # empty for every address
+
+    def clashes(self, other: "HostPort") -> bool:
+        same_address = not self.address or not other.address or self.address == other.address
+        return self.port == other.port and self.protocol == other.protocol and same_address
+
+
+class Volume(Value, frozen=True):
+    """A claim that a pod mounts, resolved against its volume or storage class."""
+
+    id: str  # pods that share an id share one attachment
+    driver: str = ""  # the CSI driver whose attach limit it counts against, if any
+    terms: tuple[NodeTerm, ...] = ()  # the node must match one; none means anywhere
+
+
+class PodSpec(Value, frozen=True):
+    """What decides where a pod can run. Replicas have equal specs."""
+
+    requests: Resources = NOTHING  # as the scheduler computes them, with the one `pods`
+    node_selector: Labels = EMPTY
+    node_terms: tuple[NodeTerm, ...] = ()  # required node affinity: one must match
+    node_preferences: tuple[NodePreference, ...] = ()
+    tolerations: tuple[Toleration, ...] = ()  # without those that steering added
+    spreads: tuple[Spread, ...] = ()
+    affinity: tuple[PodTerm, ...] = ()
+    anti_affinity: tuple[PodTerm, ...] = ()
+    preferred_affinity: tuple[PodTerm, ...] = ()
+    preferred_anti_affinity: tuple[PodTerm, ...] = ()
+    host_ports: tuple[HostPort, ...] = ()
+    shared_memory: FrozenMap[int] = EMPTY  # region name -> bytes, charged once per namespace and node
+    priority: int = 0
+    unmodelled: tuple[str, ...] = ()  # constraints that we cannot judge; nothing is bought for the pod
+
+    def selects(self, labels: Mapping[str, str], name: str = "") -> bool:
+        """Whether a node passes the node selector and the required node affinity."""
+        return self.node_selector.items() <= labels.items() and (
+            not self.node_terms or any(term.matches(labels, name) for term in self.node_terms)
+        )
+
+    def admits(self, labels: Mapping[str, str], taints: Iterable[Taint], name: str = "") -> bool:
+        return self.selects(labels, name) and untolerated(taints, self.tolerations) is None
+
+
+class Owner(Value, frozen=True):
+    """The controller of a pod."""
+
+    kind: str
+    name: str
+
+
+class Pod(Value, frozen=True):
+    namespace: str
+    name: str
+    spec: PodSpec
+    labels: Labels = EMPTY
+    uid: str = ""  # never empty once read: a pod from a file that has none gets its key
+    version: str = ""  # resourceVersion
+    created: float = 0.0
+    deleted: float | None = None  # deletionTimestamp, which lies at the end of the grace period
+    owner: Owner | None = None  # kind Node for a mirror pod
+    node: str = ""
+    bound_at: float | None = None
+    nominated: str = ""
+    phase: str = "Pending"
+    ready: bool = False
+    unschedulable: bool = False  # the scheduler has tried and failed; true of every unbound pod in a file
+    unschedulable_since: float | None = None
+    scheduler: str = "default-scheduler"
+    gates: tuple[str, ...] = ()
+    reserved_for: tuple[str, ...] = ()  # Machines whose reservation taint it has been made to tolerate
+    claims: tuple[str, ...] = ()  # names of its PersistentVolumeClaims, ephemeral ones included
+    volumes: tuple[Volume, ...] = ()  # those claims, resolved when the snapshot is assembled
+    problem: str = ""  # why no node can help it now, such as a missing claim
+    group: str = ""  # the PodGroup that it names, in its own namespace
+    role: str = ""
+    provisioning_request: str = ""  # the ProvisioningRequest that it consumes
+    do_not_disrupt: bool = False
+    deletion_cost: int = 0
+    grace_period: float = 30.0
+
+    @property
+    def key(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def tied_to_node(self) -> bool:
+        """Daemon and mirror pods come and go with their node."""
+        return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")
+
+
+class Daemon(Value, frozen=True):
+    """A DaemonSet's pod as it will really be: defaults applied, and the controller's tolerations added."""
+
+    namespace: str
+    name: str
+    spec: PodSpec
+    labels: Labels = EMPTY

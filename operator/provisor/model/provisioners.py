@@ -1,0 +1,46 @@
+"""Provisioners: what may be bought, and what buying has taught us."""
+
+from provisor.model.catalog import Scope
+from provisor.model.disruption import DisruptionPolicy
+from provisor.model.labels import Requirement
+from provisor.model.resources import UNLIMITED, Limits, Resources, Usage
+from provisor.model.template import Template
+from provisor.model.values import EMPTY, FrozenMap, Value
+
+
+class Outage(Value, frozen=True):
+    """Offerings that are hidden for a while. It is remembered past `until`, so that waits can grow."""
+
+    scope: Scope
+    until: float
+    reason: str
+    strikes: int = 1
+    shared: bool = False  # the cloud is out of stock, so it holds for every Provisioner
+
+
+class ProvisionerStatus(Value, frozen=True):
+    """The part of the status that the loop owns. Conditions belong to the resource handler."""
+
+    usage: Usage = Usage()
+    outages: tuple[Outage, ...] = ()
+    observed: FrozenMap[Resources] = EMPTY  # instance type -> allocatable that fell short of the catalog
+    generation: int = 0  # the spec that `outages` and `observed` were learned under
+
+
+class Provisioner(Value, frozen=True):
+    name: str
+    template: Template = Template()
+    # A requirement with In values on a key that no instance type has lets the solver choose that label.
+    requirements: tuple[Requirement, ...] = ()
+    weight: int = 0
+    limits: Limits = UNLIMITED
+    machine_overhead: float = 0.0
+    disruption: DisruptionPolicy = DisruptionPolicy()
+    expire_after: float | None = None
+    termination_grace: float | None = None  # a drain overrides every guard this long after it began
+    problem: str = ""  # why it is not Ready. It then buys nothing and disrupts nothing; its Machines stay
+    status: ProvisionerStatus = ProvisionerStatus()
+    uid: str = ""
+    version: str = ""
+    generation: int = 0
+    deleted: float | None = None

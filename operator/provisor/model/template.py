@@ -1,0 +1,107 @@
+"""What a Provisioner stamps on its nodes, and the node that results."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from provisor.model import keys
+from provisor.model.catalog import Bins, InstanceType, Offering
+from provisor.model.labels import Labels, Taint
+from provisor.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, NOTHING, PODS, Resources
+from provisor.model.values import EMPTY, FrozenMap, Value
+
+_EVICTION_SIGNALS = {"memory.available": MEMORY, "nodefs.available": EPHEMERAL_STORAGE}
+
+
+class Threshold(Value, frozen=True):
+    """An eviction threshold: an amount, or a percentage of capacity."""
+
+    amount: int = 0
+    percent: float | None = None
+
+    def of(self, capacity: int) -> int:
+        return self.amount if self.percent is None else int(capacity * self.percent / 100)
+
+
+class Kubelet(Value, frozen=True):
+    max_pods: int | None = None
+    pods_per_core: int | None = None
+    kube_reserved: Resources = NOTHING
+    system_reserved: Resources = NOTHING
+    eviction_hard: FrozenMap[Threshold] = EMPTY  # by signal, such as memory.available
+    cluster_dns: tuple[str, ...] = ()
+
+
+class Device(Value, frozen=True):
+    """How a node advertises a device. It applies to the types that have `source`."""
+
+    resource: str
+    source: str  # the catalog's resource that it is made from; often `resource` itself
+    replicas: int = 1  # advertised per unit of the source: time slices or partitions
+    bins: Bins | None = None
+
+
+class Template(Value, frozen=True):
+    """A Machine whose template differs from its Provisioner's has drifted. Tuples are kept sorted."""
+
+    labels: Labels = EMPTY
+    annotations: Labels = EMPTY
+    taints: tuple[Taint, ...] = ()
+    startup_taints: tuple[Taint, ...] = ()
+    kubelet: Kubelet = Kubelet()
+    devices: tuple[Device, ...] = ()
+    provider: str = "{}"  # spec.provider, as JSON with sorted keys
+
+
+def node_labels(
+    provisioner: str, own: Mapping[str, str], kind: InstanceType, offering: Offering
+) -> dict[str, str]:
+    """The labels of a node, but for its hostname. `own` is the template's and those the solver chose."""
+    labels = {
+        keys.OS: "linux",
+        **own,
+        **kind.labels,
+        **offering.labels,
+        keys.ZONE: offering.zone,
+        keys.INSTANCE_TYPE: kind.name,
+        keys.CAPACITY_TYPE: offering.capacity_type,
+        keys.PROVISIONER: provisioner,
+    }
+    return {alias: labels[key] for alias, key in keys.ALIASES.items() if key in labels} | labels
+
+
+def as_launched(kind: InstanceType, template: Template) -> InstanceType:
+    """A catalog's type with the template's kubelet settings and devices applied. Apply it once."""
+    if template.kubelet == Kubelet() and not template.devices:
+        return kind
+    capacity, allocatable, bins = dict(kind.capacity), dict(kind.allocatable), dict(kind.bins)
+    _apply_kubelet(template.kubelet, capacity, allocatable)
+    present = [device for device in template.devices if kind.capacity[device.source]]
+    for device in present:
+        capacity.pop(device.source, None)
+        allocatable.pop(device.source, None)
+    for device in present:
+        capacity[device.resource] = kind.capacity[device.source] * device.replicas
+        allocatable[device.resource] = kind.allocatable[device.source] * device.replicas
+        if device.bins:
+            bins[device.resource] = device.bins
+    return replace(
+        kind, capacity=Resources.of(capacity), allocatable=Resources.of(allocatable), bins=FrozenMap(bins)
+    )
+
+
+def _apply_kubelet(kubelet: Kubelet, capacity: dict[str, int], allocatable: dict[str, int]) -> None:
+    if kubelet.max_pods is not None:
+        capacity[PODS] = allocatable[PODS] = kubelet.max_pods
+    if kubelet.pods_per_core:
+        most = kubelet.pods_per_core * max(1, capacity.get(CPU, 0) // 1000)
+        capacity[PODS] = allocatable[PODS] = min(allocatable.get(PODS, 0), most)
+    thresholds = {
+        name: kubelet.eviction_hard[signal].of(capacity.get(name, 0))
+        for signal, name in _EVICTION_SIGNALS.items()
+        if signal in kubelet.eviction_hard
+    }
+    # A provider may have taken the reservations off already, so they cap allocatable and are not subtracted.
+    for name, held in (kubelet.kube_reserved + kubelet.system_reserved + thresholds).items():
+        if name in allocatable:
+            allocatable[name] = max(0, min(allocatable[name], capacity.get(name, 0) - held))

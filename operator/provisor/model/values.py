@@ -1,0 +1,36 @@
+"""The two building blocks of the model: a frozen record and a frozen mapping."""
+
+from typing import Any, NoReturn, TypeVar
+
+from msgspec import Struct
+
+V = TypeVar("V")
+
+
+class Value(Struct, frozen=True, cache_hash=True, gc=False):
+    """An immutable, hashable record. Copy one with `msgspec.structs.replace`."""
+
+
+class FrozenMap(dict[str, V]):
+    """A hashable mapping that reads as fast as a dict."""
+
+    __slots__ = ("_hash",)
+    _hash: int
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        try:
+            return self._hash
+        except AttributeError:
+            self._hash = hash(frozenset(self.items()))
+            return self._hash
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (dict(self),)
+
+    def _refuse(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError(f"{type(self).__name__} cannot be changed; build another")
+
+    __setitem__ = __delitem__ = __ior__ = clear = pop = popitem = setdefault = update = _refuse
+
+
+EMPTY: FrozenMap[Any] = FrozenMap()
