@@ -1,0 +1,1 @@
+"""Run a real Kubernetes control plane on loopback, for the real operator to talk to."""

@@ -1,0 +1,21 @@
+"""Settings for every test: repeatable examples, and no way to reach a real cloud or cluster."""
+
+import os
+
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "provisor", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
+)
+settings.load_profile("provisor")
+
+for name in [name for name in os.environ if name.startswith("AWS_")]:
+    del os.environ[name]
+os.environ.update(
+    AWS_ACCESS_KEY_ID="testing",
+    AWS_SECRET_ACCESS_KEY="testing",
+    AWS_EC2_METADATA_DISABLED="true",
+    AWS_CONFIG_FILE=os.devnull,
+    AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+    KUBECONFIG=os.devnull,
+)
