@@ -40,8 +40,9 @@ def locate() -> Path:
                     complete.touch()
         except Exception as error:
             # rattler's errors share no base class.
+            cause = " ".join(str(error).split())
             raise SandboxError(
-                f"cannot install the control plane from conda-forge into {prefix}: {' '.join(str(error).split())}. "
+                f"cannot install the control plane from conda-forge into {prefix}: {cause}. "
                 f"Try again with access to conda-forge, or set {OVERRIDE} to a folder that holds "
                 f"{', '.join(SERVERS)} (Kubernetes {KUBERNETES})."
             ) from error
@@ -84,4 +85,5 @@ async def _install(prefix: Path, downloads: Path) -> None:
             def on_download_progress(self, download_idx: int, progress: int, total: int | None) -> None:
                 bars.update(TaskID(download_idx), completed=progress, total=total, visible=True)
 
-        await rattler.install(records, prefix, cache_dir=downloads / "packages", reporter=Reporter())
+        reporter = Reporter()  # type: ignore[abstract]  # the other callbacks are meant to do nothing
+        await rattler.install(records, prefix, cache_dir=downloads / "packages", reporter=reporter)
