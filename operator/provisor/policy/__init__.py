@@ -1,0 +1,1 @@
+"""Pure decisions: admission, provisioning, the life of Machines, and disruption."""

@@ -1,0 +1,98 @@
+"""Take a launched Machine through registration and initialisation, up to its reservation.
+
+The Node is written first. The Machine's phase follows once a snapshot shows that write.
+"""
+
+from msgspec.structs import replace
+
+from provisor.model import keys
+from provisor.model.cluster import Node
+from provisor.model.labels import Taint
+from provisor.model.machines import Machine, Phase
+from provisor.model.reasons import Reason
+from provisor.model.resources import is_extended
+from provisor.model.values import FrozenMap
+from provisor.policy import capacity, marks, outages
+from provisor.policy.cycle import Cycle
+
+
+def register(cycle: Cycle, machine: Machine, node: Node | None) -> None:
+    if node is None:
+        if cycle.due((machine.status.launched_at or machine.created) + cycle.timeouts.registration):
+            waited = f"{cycle.timeouts.registration:.0f} s"
+            _give_up(
+                cycle, machine, Reason("RegistrationTimeout", f"the instance did not join within {waited}")
+            )
+    elif keys.FINALIZER not in node.finalizers:
+        cycle.nodes[node.name] = _adopted(cycle, machine, node)
+    else:
+        machine = cycle.edit_status(
+            machine.name, phase=Phase.REGISTERED, node=node.name, registered_at=cycle.now
+        )
+        cycle.notify(machine, Reason("Registered", f"joined as Node {node.name}"))
+        initialize(cycle, machine, node)
+
+
+def _adopted(cycle: Cycle, machine: Machine, node: Node) -> Node:
+    template, expected = machine.template, capacity.expected_node(cycle, machine)
+    labels = {**(expected.labels if expected else {}), keys.HOSTNAME: node.name, **node.labels}
+    labels |= {**template.labels, **machine.labels, keys.PROVISIONER: machine.provisioner}
+    for taint in template.taints:
+        node = marks.tainted(node, taint)
+    # Every DaemonSet tolerates a cordon and ordinary pods do not, so network and device plugins land first.
+    node = marks.cordoned(marks.untainted(node, keys.RESERVED))
+    return replace(
+        node,
+        labels=FrozenMap(labels),
+        annotations=FrozenMap({**template.annotations, **node.annotations}),
+        finalizers=marks.with_finalizer(node.finalizers),
+    )
+
+
+def initialize(cycle: Cycle, machine: Machine, node: Node) -> None:
+    reservation = Taint(keys.RESERVED, machine.name)
+    if reservation in node.taints:
+        started = machine.status.initialized_at or cycle.now
+        cycle.edit_status(
+            machine.name, phase=Phase.RESERVED, reason=None, initialized_at=started, reserved_at=cycle.now
+        )
+        cycle.notify(machine, Reason("Initialized", f"Node {node.name} is ready for its pods"))
+        outages.record_success(cycle, machine)
+    elif obstacle := _obstacle(machine, node):
+        cycle.edit_status(machine.name, reason=obstacle)
+        if cycle.due((machine.status.registered_at or machine.created) + cycle.timeouts.initialization):
+            waited = f"{cycle.timeouts.initialization:.0f} s"
+            _give_up(cycle, machine, Reason("InitializationTimeout", f"after {waited}, {obstacle}"))
+    elif _daemons_settled(cycle, machine, node):
+        cycle.nodes[node.name] = marks.tainted(marks.uncordoned(node), reservation)
+
+
+def _obstacle(machine: Machine, node: Node) -> Reason | None:
+    if not node.ready:
+        return Reason("NodeNotReady", "the Node is not Ready")
+    for taint in node.taints:
+        if marks.is_passing(taint, machine.template.startup_taints):
+            return Reason("StartupTaint", f"the Node still has the taint {taint}")
+    for name in sorted(machine.requests):
+        if is_extended(name) and not node.allocatable[name]:
+            return Reason("DeviceMissing", f"the Node advertises no {name}; check its device plugin")
+    return None
+
+
+def _daemons_settled(cycle: Cycle, machine: Machine, node: Node) -> bool:
+    absent = capacity.absent_daemons(cycle, capacity.once_started(node, machine))
+    if not absent:
+        return True
+    since = machine.status.initialized_at or cycle.now
+    cycle.edit_status(
+        machine.name,
+        initialized_at=since,
+        reason=Reason("WaitingForDaemons", "daemon pods are not bound yet"),
+    )
+    return cycle.due(since + cycle.timeouts.daemons)
+
+
+def _give_up(cycle: Cycle, machine: Machine, reason: Reason) -> None:
+    outages.record_waste(cycle, machine, reason)
+    cycle.delete_machine(machine.name, reason, warning=True)
+    cycle.solve_by(cycle.now)
