@@ -1,0 +1,57 @@
+"""Where the fake cloud keeps its instances and faults, and the store that does so in memory."""
+
+from collections.abc import Sequence
+from typing import Any, Protocol
+
+from msgspec.structs import replace
+
+from provisor.cloud.fake.faults import Faults
+from provisor.cloud.fake.records import Record
+
+
+class Store(Protocol):
+    """A call that fails raises CloudError. The cloud makes one call at a time."""
+
+    def faults(self) -> Faults: ...
+
+    def set_faults(self, **fields: Any) -> None: ...
+
+    def all(self) -> list[Record]: ...
+
+    def get(self, name: str) -> Record | None: ...
+
+    def add(self, records: Sequence[Record]) -> None:
+        """In order, leaving alone any that exists. It may fail part of the way through."""
+
+    def change(self, name: str, **fields: Any) -> None: ...
+
+    def remove(self, name: str) -> None: ...
+
+
+class MemoryStore:
+    def __init__(self) -> None:
+        self._faults = Faults()
+        self._records: dict[str, Record] = {}
+
+    def faults(self) -> Faults:
+        return self._faults
+
+    def set_faults(self, **fields: Any) -> None:
+        self._faults = replace(self._faults, **fields)
+
+    def all(self) -> list[Record]:
+        return list(self._records.values())
+
+    def get(self, name: str) -> Record | None:
+        return self._records.get(name)
+
+    def add(self, records: Sequence[Record]) -> None:
+        for record in records:
+            self._records.setdefault(record.id, record)
+
+    def change(self, name: str, **fields: Any) -> None:
+        if name in self._records:
+            self._records[name] = replace(self._records[name], **fields)
+
+    def remove(self, name: str) -> None:
+        self._records.pop(name, None)
