@@ -123,14 +123,15 @@ def running(name="machine", kind=M, zone="a", owner=None, age=3600, **fields):
     bought = machine(name, kind, zone, owner=owner, created=born, **fields)
     choice, provider_id = bought.choices[0], f"fake:///{name}"
     status = MachineStatus(
-        Phase.READY, None, choice, f"i-{name}", provider_id, kind.image, kind.capacity, kind.allocatable, name,
-        born, born, born, born, born, born, born,
+        Phase.READY, None, choice, f"i-{name}", provider_id, kind.image, kind.capacity, kind.allocatable,
+        name, born, born, born, born, born, born, born,
     )  # fmt: skip
     own = {**bought.template.labels, **bought.labels}
     labels = node_labels(bought.provisioner, own, kind, Offering(zone, choice.capacity_type, choice.price))
     its_node = Node(
-        name, FrozenMap(labels | {keys.HOSTNAME: name}), kind.allocatable, kind.capacity, bought.template.taints,
-        provider_id=provider_id, uid=name, created=born, ready_changed=born, finalizers=(keys.FINALIZER,),
+        name, FrozenMap(labels | {keys.HOSTNAME: name}), kind.allocatable, kind.capacity,
+        bought.template.taints, provider_id=provider_id, uid=name, created=born, ready_changed=born,
+        finalizers=(keys.FINALIZER,),
     )  # fmt: skip
     instance = Instance(
         f"i-{name}",

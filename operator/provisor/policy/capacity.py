@@ -104,7 +104,7 @@ def once_started(node: Node, machine: Machine | None) -> Node:
 
 def _type_launched(cycle: Cycle, machine: Machine) -> InstanceType | None:
     choice = machine.status.launched or next(iter(machine.choices), None)
-    return choice and supply.type_of(cycle, machine, choice)
+    return supply.type_of(cycle, machine, choice) if choice else None
 
 
 def expected_node(cycle: Cycle, machine: Machine) -> Node | None:

@@ -20,7 +20,7 @@ _INTERRUPTION_SECONDS = 120.0  # assumed when a notice names no time
 
 
 def deadline_of(cycle: Cycle, machine: Machine) -> float | None:
-    """When a deleted Machine goes whatever still runs on it: at the cloud's time, or after the user's grace."""
+    """When a deleted Machine goes, whatever runs on it: at the cloud's time, or after the user's grace."""
     if machine.deleted is None:
         return None
     provisioner = cycle.provisioners.get(machine.provisioner)

@@ -57,8 +57,8 @@ def is_demand(cycle: Cycle, pod: Pod) -> bool:
     elif len(pod.reserved_for) >= MOST_RESERVATIONS:
         reason = Reason(
             "GaveUp",
-            f"{len(pod.reserved_for)} machines were reserved for it and the scheduler used none, so no more are "
-            "bought; see its FailedScheduling events, then recreate the pod",
+            f"{len(pod.reserved_for)} machines were reserved for it and the scheduler used none, so no more "
+            "are bought; see its FailedScheduling events, then recreate the pod",
         )
         cycle.wait(pod, reason)
         if cycle.snapshot.window_closed:

@@ -104,7 +104,7 @@ def _place_on_host(cycle: Cycle, host: str, pods: Sequence[tuple[int, Pod]]) -> 
         return
     cycle.held.update((pod.uid, host) for _, pod in pods)
     if machine and machine.status.phase == Phase.PENDING:
-        # The cloud may yet pick an offering that cannot hold these pods, so they are placed again once it has.
+        # The cloud may yet pick an offering that cannot hold these pods, so they are placed again later.
         cycle.solve_by(cycle.now + _LAUNCH_SECONDS)
 
 

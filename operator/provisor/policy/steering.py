@@ -78,10 +78,11 @@ def _advance(
 def _let_in(cycle: Cycle, machine: Machine, awaited: list[Pod], early: set[str]) -> bool:
     """Give the toleration to the pods whose turn it is. True when none is left waiting for it."""
     all_let_in = True
+    turn_ends = (machine.status.reserved_at or 0) + cycle.timeouts.order
     for pod in awaited:
         if machine.name in pod.reserved_for:
             continue
-        if pod.uid in cycle.withheld or pod.gates or (pod.uid in early and not cycle.due((machine.status.reserved_at or 0) + cycle.timeouts.order)):
+        if pod.uid in cycle.withheld or pod.gates or (pod.uid in early and not cycle.due(turn_ends)):
             all_let_in = False
         else:
             cycle.act(SteerPod(pod, machine.name))
