@@ -1,0 +1,1 @@
+"""Keep a live cluster in step with the decisions: watch, batch, decide, apply, and say what happened."""
