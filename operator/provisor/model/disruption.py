@@ -1,6 +1,55 @@
 """The settings and records of giving machines back."""
 
-from provisor.model.values import Value
+from enum import StrEnum
+
+from provisor.model.pods import Pod
+from provisor.model.reasons import Reason
+from provisor.model.values import EMPTY, FrozenMap, Value
+
+
+class Cause(StrEnum):
+    """Why provisor chooses to remove a node. Budgets and windows name these."""
+
+    EMPTY = "Empty"
+    UNDERUTILIZED = "Underutilized"
+    DRIFTED = "Drifted"
+    EXPIRED = "Expired"
+
+
+class Share(Value, frozen=True):
+    """An amount, or a percentage of some whole."""
+
+    amount: float
+    percent: bool = False
+
+    def of(self, whole: float) -> float:
+        return whole * self.amount / 100 if self.percent else self.amount
+
+    def __str__(self) -> str:
+        return f"{self.amount:g}{'%' if self.percent else ''}"
+
+
+class Schedule(Value, frozen=True):
+    """The `duration` seconds after each time that a five-field cron expression names."""
+
+    cron: str
+    duration: float
+    time_zone: str = "UTC"
+
+
+class Budget(Value, frozen=True):
+    """How many of a Provisioner's nodes may be draining at once. A percentage is rounded up."""
+
+    nodes: Share = Share(10, percent=True)
+    causes: tuple[Cause, ...] = ()  # none means all
+    schedule: Schedule | None = None  # none means always
+
+
+class Window(Value, frozen=True):
+    """Once any window names a cause, nodes go for that cause only while one of those is open."""
+
+    schedule: Schedule
+    causes: tuple[Cause, ...] = ()  # none means all
 
 
 class DisruptionPolicy(Value, frozen=True):
@@ -8,16 +57,63 @@ class DisruptionPolicy(Value, frozen=True):
 
     consolidate: bool = True  # false for WhenEmpty
     consolidate_after: float | None = 60.0  # None for Never
+    min_saving: Share = Share(4, percent=True)  # per hour; a percentage is of the nodes that go
+    budgets: tuple[Budget, ...] = (Budget(),)
+    windows: tuple[Window, ...] = ()
+    remove_first: bool = False  # a drifted or expired node may go first when limits allow no replacement
+    paused: bool = False
+
+
+class Step(StrEnum):
+    PLANNED = "Planned"  # closed to new pods; waits for replacements, or for its turn in the budget
+    DRAINING = "Draining"  # counts against the budget
+    ABANDONED = "Abandoned"  # the move was given up, and the node is open again
+    REPLACEMENT = "Replacement"  # this Machine was bought by a move
 
 
 class Disruption(Value, frozen=True):
-    """A Machine's part in a move, kept in its status."""
+    """A Machine's part in its latest move, kept in its status."""
 
-    reason: str
+    cause: Cause
+    step: Step
+    since: float
+    message: str = ""
+    attempts: int = 0  # moves that were given up; each makes the wait for the next longer
+    replaced: tuple[str, ...] = ()  # of a replacement: "type/capacity type" of each node that went, sorted
+
+    @property
+    def leaving(self) -> bool:
+        return self.step in (Step.PLANNED, Step.DRAINING)
+
+
+class Eviction(Value, frozen=True):
+    """A pod that a move evicted, remembered until its successor has a node."""
+
+    pod: Pod
+    at: float
+    home: str = ""  # the Machine that keeps room for the successor, if one does
+
+
+class Activity(Value, frozen=True):
+    pods: int  # a hash of the pods on a node
     since: float
 
 
-class DisruptionMemo(Value, frozen=True):
-    """Hints that one decision leaves for the next. Losing them costs only a repeated search."""
+class Attempt(Value, frozen=True):
+    """A set of nodes that the solver found no way to remove."""
 
+    at: float
+    cluster: int  # a hash of the cluster at that time
+    reason: Reason
+
+
+class DisruptionMemo(Value, frozen=True):
+    """Hints that one decision leaves for the next. Losing them costs a repeated search, and never safety."""
+
+    activity: FrozenMap[Activity] = EMPTY  # by Machine
+    evictions: tuple[Eviction, ...] = ()
+    surveyed: int | None = None  # a hash of the cluster when its nodes were last looked over
+    survey_at: float | None = None  # when time alone may change what that found
+    stays: FrozenMap[Reason] = EMPTY  # what it found
     searched_at: float | None = None
+    attempts: FrozenMap[Attempt] = EMPTY
