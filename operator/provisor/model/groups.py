@@ -1,8 +1,59 @@
 """Gangs of pods, and the queues that they wait in."""
 
+from enum import StrEnum
+from fractions import Fraction
+
+from provisor.model import keys
+from provisor.model.cluster import Ref
+from provisor.model.pods import Pod
 from provisor.model.reasons import Reason
-from provisor.model.resources import Resources
-from provisor.model.values import Value
+from provisor.model.resources import NOTHING, Resources
+from provisor.model.values import EMPTY, FrozenMap, Value
+
+DEFAULT_QUEUE = "default"
+
+
+class Source(StrEnum):
+    """The API that an object was written in, as its apiVersion. Of two with one name, the earlier counts."""
+
+    PROVISOR = keys.API_VERSION
+    VOLCANO = "scheduling.volcano.sh/v1beta1"
+    COSCHEDULING = "scheduling.x-k8s.io/v1alpha1"
+    REQUEST = "autoscaling.x-k8s.io/v1"
+
+
+class GroupPhase(StrEnum):
+    PENDING = "Pending"
+    INQUEUE = "Inqueue"  # admitted; fewer than its minimum are bound
+    RUNNING = "Running"  # for a ProvisioningRequest: provisioned, and booked
+    COMPLETED = "Completed"  # for a ProvisioningRequest: its booking is over
+    FAILED = "Failed"  # ProvisioningRequests only
+
+
+class GroupStatus(Value, frozen=True):
+    phase: GroupPhase = GroupPhase.PENDING
+    reason: Reason | None = None
+    changed_at: float | None = None  # when the phase last changed
+    blocked_since: float | None = None  # when it was first refused at the head of its line
+    planned_at: float | None = None  # when room was first held for this attempt; the deadline runs from it
+    released_at: float | None = None  # stored before any gate is removed, so that a release is finished
+    requeued_at: float | None = None  # takes the place of its age in the line
+    retry_at: float | None = None
+    attempts: int = 0  # those that failed since it last ran
+    domain: str = ""  # the value of its topology key
+    running: int = 0
+    succeeded: int = 0
+    failed: int = 0
+    # ProvisioningRequests only: for each pod set, how many of its pods are booked on each existing node.
+    booked: tuple[FrozenMap[int], ...] = ()
+
+
+class PodSet(Value, frozen=True):
+    """Pods that a ProvisioningRequest announces."""
+
+    template: str  # a PodTemplate in its namespace
+    count: int
+    pod: Pod | None = None  # that template, once the snapshot is assembled
 
 
 class PodGroup(Value, frozen=True):
@@ -10,15 +61,77 @@ class PodGroup(Value, frozen=True):
     name: str
     min_member: int = 1
     min_resources: Resources | None = None
-    queue: str = "default"
+    queue: str = DEFAULT_QUEUE
+    min_roles: FrozenMap[int] = EMPTY
+    priority_class: str = ""
+    priority: int | None = None  # of that class; with none, the highest of its pods counts
+    topology_key: str = ""
+    topology_required: bool = True
+    source: Source = Source.PROVISOR
+    pod_sets: tuple[PodSet, ...] = ()
+    buys: bool = True  # false for a request that only asks whether there is room
+    valid_for: float | None = None  # how long a request may wait to be met
+    problem: str = ""  # what is wrong with its spec. It is then held, and nothing is bought for it
+    ignored: tuple[str, ...] = ()  # what it asks for and does not get
+    status: GroupStatus = GroupStatus()
+    uid: str = ""
+    version: str = ""
+    created: float = 0.0
+    deleted: float | None = None
 
     @property
     def key(self) -> str:
+        if self.source is Source.REQUEST:
+            return request_key(self.namespace, self.name)
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def ref(self) -> Ref:
+        kind = "ProvisioningRequest" if self.source is Source.REQUEST else "PodGroup"
+        return Ref(kind, self.name, self.namespace, self.uid, self.source.value)
+
+
+def request_key(namespace: str, name: str) -> str:
+    """A request may share its name with a PodGroup, whose name cannot hold a colon."""
+    return f"{namespace}/request:{name}"
+
+
+class QueueStatus(Value, frozen=True):
+    """Counts and amounts include the queues below it."""
+
+    problem: str = ""
+    closed: bool = False
+    allocated: Resources = NOTHING  # requests of bound pods
+    pending: int = 0
+    inqueue: int = 0
+    running: int = 0
+    changed_at: float | None = None  # when it was first seen, or `problem` last came or went
 
 
 class Queue(Value, frozen=True):
     name: str
+    parent: str = ""
+    capability: FrozenMap[int] = EMPTY  # a resource that is not named has no cap of its own
+    deserved: FrozenMap[int] = EMPTY
+    capability_percent: Fraction | None = None  # of the parent's, for resources that are not named
+    deserved_percent: Fraction | None = None
+    weight: int = 1  # splits what no sibling is said to deserve
+    priority: int = 0
+    user_limit_factor: Fraction | None = None
+    min_user_percent: int = 100
+    max_starting: int | None = None
+    max_starting_resources: FrozenMap[int] = EMPTY
+    closed: bool = False
+    source: Source = Source.PROVISOR
+    problem: str = ""
+    ignored: tuple[str, ...] = ()
+    status: QueueStatus = QueueStatus()
+    uid: str = ""
+    version: str = ""
+
+    @property
+    def ref(self) -> Ref:
+        return Ref("Queue", self.name, "", self.uid, self.source.value)
 
 
 class GroupVerdict(Value, frozen=True):
