@@ -77,6 +77,7 @@ class Watcher:
     ) -> None:
         self.kind = kind
         self.error: str | None = None
+        self.listed_version = ""  # of the listing that the sink was last given
         self._client = client
         self._sink = sink
         self._namespace = namespace
@@ -151,6 +152,7 @@ class Watcher:
                 raise
             self._sink.replace([])
             return None
+        self.listed_version = listing.version
         self._sink.replace(listing.items)
         return listing.version
 
