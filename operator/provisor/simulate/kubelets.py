@@ -1,0 +1,81 @@
+"""Turn the fake cloud's instances into Nodes, and keep the bill."""
+
+from functools import partial
+
+from msgspec.structs import replace
+
+from provisor.cloud.fake import FakeCloud, Record, node_of
+from provisor.model.cluster import Node
+from provisor.model.instances import InstanceState
+from provisor.simulate.objects import Objects
+
+_TOLERATION_SECONDS = 300.0  # before Kubernetes deletes the pods of a NotReady node
+
+
+class Kubelets:
+    def __init__(self, objects: Objects, cloud: FakeCloud) -> None:
+        self.live: dict[str, Record] = {}  # the instances that are being paid for
+        self.started = 0
+        self._objects, self._cloud = objects, cloud
+        self._seen: dict[str, Record] = {}
+        self._registered: set[str] = set()
+
+    @property
+    def cost_per_hour(self) -> float:
+        return sum(record.price for record in self.live.values())
+
+    def run(self) -> None:
+        clock, seen = self._objects.clock, self._seen
+        self._seen = {record.id: record for record in self._cloud.records()}
+        for record in self._seen.values():
+            if seen.get(record.id) is record:
+                continue
+            self.started += record.id not in seen
+            for when in {record.ready_at, record.devices_at, record.cleared_at, record.reclaim_at}:
+                if when is not None and when > clock.now:
+                    clock.at(when, partial(self._report, record.id))
+            self._report(record.id)
+        for name in self._objects.bound.keys() - self._objects.nodes.keys():
+            for pod in self._objects.pods_on(name):
+                self._objects.remove_pod(pod.uid)
+
+    def _report(self, name: str) -> None:
+        objects, now = self._objects, self._objects.clock.now
+        if (record := self._cloud.record(name)) is None:
+            return
+        self.live[name] = record
+        if record.state_at(now) == InstanceState.TERMINATED:
+            del self.live[name]
+        fresh, node = node_of(record, now), objects.nodes.get(name)
+        if fresh and name not in self._registered:
+            self._registered.add(name)
+            objects.store(objects.nodes, fresh)
+        elif node:
+            self._update(node, fresh or replace(node, ready=False), record)
+
+    def _update(self, node: Node, fresh: Node, record: Record) -> None:
+        objects = self._objects
+        cleared = set(record.startup_taints) - set(fresh.taints)
+        after = replace(
+            node,
+            allocatable=fresh.allocatable,
+            capacity=fresh.capacity,
+            taints=tuple(taint for taint in node.taints if taint not in cleared),
+        )
+        if fresh.ready != node.ready:
+            after = replace(after, ready=fresh.ready, ready_changed=objects.clock.now)
+            for pod in objects.pods_on(node.name):
+                if pod.deleted is None:
+                    objects.edit_pod(pod.uid, ready=fresh.ready, phase="Running")
+                elif fresh.ready:
+                    objects.remove_pod(pod.uid)
+            if not fresh.ready and record.state_at(objects.clock.now) != InstanceState.TERMINATED:
+                objects.clock.after(_TOLERATION_SECONDS, partial(self._clear, node.name, after.ready_changed))
+        if after != node:
+            objects.store(objects.nodes, after)
+
+    def _clear(self, name: str, since: float) -> None:
+        if (node := self._objects.nodes.get(name)) and not node.ready and node.ready_changed == since:
+            for pod in self._objects.pods_on(name):
+                if not pod.tied_to_node:
+                    self._objects.delete_pod(pod.uid)

@@ -1,0 +1,148 @@
+"""What the API server stores, with its rules for versions, finalizers, deletion and eviction."""
+
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec.structs import replace
+
+from provisor.model.cluster import Node, PodBudget
+from provisor.model.groups import PodGroup, Queue
+from provisor.model.labels import Selector
+from provisor.model.machines import Machine
+from provisor.model.pods import Daemon, Pod
+from provisor.model.provisioners import Provisioner
+from provisor.model.values import Value
+from provisor.simulate.clock import Clock
+
+Finalized = TypeVar("Finalized", Machine, Node)
+
+
+class Protection(Value, frozen=True):
+    """The spec of a PodDisruptionBudget."""
+
+    namespace: str
+    name: str
+    selector: Selector
+    min_available: int | None = None
+    max_unavailable: int | None = None
+
+    def covers(self, pod: Pod) -> bool:
+        return pod.namespace == self.namespace and self.selector.matches(pod.labels)
+
+
+@dataclass
+class Timing:
+    start: float = 1.0  # from binding until a pod is Ready
+    stop: float = 1.0  # from deletion until it is gone, within its grace period
+
+
+@dataclass
+class Objects:
+    clock: Clock
+    timing: Timing = field(default_factory=Timing)
+    pods: dict[str, Pod] = field(default_factory=dict)  # by uid
+    nodes: dict[str, Node] = field(default_factory=dict)
+    machines: dict[str, Machine] = field(default_factory=dict)
+    provisioners: dict[str, Provisioner] = field(default_factory=dict)
+    groups: dict[str, PodGroup] = field(default_factory=dict)  # by namespace/name
+    queues: dict[str, Queue] = field(default_factory=dict)
+    daemons: dict[str, Daemon] = field(default_factory=dict)
+    protections: dict[str, Protection] = field(default_factory=dict)
+    wanted: dict[tuple[str, str], int] = field(default_factory=dict)  # replicas, by namespace and owner
+    watchers: list[Callable[[Pod | None, Pod | None], None]] = field(default_factory=list)  # before, after
+    unbound: dict[str, None] = field(default_factory=dict)  # uids, oldest first
+    bound: dict[str, dict[str, Pod]] = field(default_factory=lambda: defaultdict(dict))  # by node, then uid
+    revision: int = 0
+
+    def next_version(self) -> str:
+        self.revision += 1
+        return str(self.revision)
+
+    def store(self, table: dict[str, Finalized], value: Finalized) -> None:
+        """A deleted object stays for as long as it has a finalizer."""
+        version = self.next_version()
+        if value.deleted is not None and not value.finalizers:
+            table.pop(value.name, None)
+        else:
+            table[value.name] = replace(value, version=version, uid=value.uid or f"uid-{version}")
+
+    def delete(self, table: dict[str, Finalized], name: str) -> None:
+        if name in table and table[name].deleted is None:
+            self.store(table, replace(table[name], deleted=self.clock.now))
+
+    def pods_on(self, node: str) -> list[Pod]:
+        return list(self.bound[node].values()) if node in self.bound else []
+
+    def store_pod(self, pod: Pod) -> None:
+        pod = replace(pod, version=self.next_version())
+        before = self.pods.get(pod.uid)
+        self.pods[pod.uid] = pod
+        self._index(before, pod)
+
+    def edit_pod(self, uid: str, **fields: Any) -> None:
+        if uid in self.pods:
+            self.store_pod(replace(self.pods[uid], **fields))
+
+    def remove_pod(self, uid: str) -> None:
+        if before := self.pods.pop(uid, None):
+            self.next_version()
+            self._index(before, None)
+
+    def _index(self, before: Pod | None, after: Pod | None) -> None:
+        if before and before.node:
+            self.bound[before.node].pop(before.uid, None)
+            if not self.bound[before.node]:
+                del self.bound[before.node]
+        if before and (after is None or after.node):
+            self.unbound.pop(before.uid, None)
+        if after and not after.node:
+            self.unbound[after.uid] = None
+        elif after and not after.finished:
+            self.bound[after.node][after.uid] = after
+        for watcher in self.watchers:
+            watcher(before, after)
+
+    def delete_pod(self, uid: str, grace: float | None = None) -> None:
+        if (pod := self.pods.get(uid)) is None:
+            return
+        grace = pod.grace_period if grace is None else grace
+        if not pod.node or pod.finished or grace == 0:
+            self.remove_pod(uid)
+        elif pod.deleted is None:
+            self.edit_pod(uid, deleted=self.clock.now + grace, ready=False)
+            self.clock.after(min(grace, self.timing.stop), partial(self.end_pod, uid))
+
+    def end_pod(self, uid: str) -> None:
+        """Only a living kubelet confirms that a pod has stopped."""
+        if (pod := self.pods.get(uid)) and ((node := self.nodes.get(pod.node)) is None or node.ready):
+            self.remove_pod(uid)
+
+    def evict(self, uid: str) -> bool:
+        """The Eviction API. Returns whether this call began the pod's deletion."""
+        pod = self.pods.get(uid)
+        if pod is None or pod.deleted is not None:
+            return False
+        covering = [each for each in self.protections.values() if each.covers(pod)]
+        refused = covering and (len(covering) > 1 or self._spare(covering[0]) < pod.ready)
+        if refused and pod.phase == "Running":
+            return False
+        self.delete_pod(uid)
+        return True
+
+    def budgets(self) -> tuple[PodBudget, ...]:
+        return tuple(
+            PodBudget(each.namespace, each.name, each.selector, max(0, self._spare(each)))
+            for each in self.protections.values()
+        )
+
+    def _spare(self, protection: Protection) -> int:
+        covered = [pod for pod in self.pods.values() if protection.covers(pod)]
+        healthy = sum(pod.ready for pod in covered)
+        if protection.max_unavailable is None:
+            return healthy - (protection.min_available or 0)
+        owners = {(pod.namespace, pod.owner.name) for pod in covered if pod.owner}
+        expected = sum(self.wanted.get(owner, 0) for owner in owners)
+        return healthy - max(0, expected - protection.max_unavailable)

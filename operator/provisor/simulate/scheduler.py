@@ -1,0 +1,153 @@
+"""A plain scheduler: the default one's filters, and its liking for the emptiest node. It never preempts."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import partial
+
+from provisor.model import keys
+from provisor.model.cluster import Node
+from provisor.model.labels import Taint, untolerated
+from provisor.model.pods import Pod, PodTerm, Spread
+from provisor.model.resources import CPU, MEMORY
+from provisor.simulate.objects import Objects
+
+Filter = Callable[[Node], bool]
+_CORDON = (Taint("node.kubernetes.io/unschedulable"),)
+
+
+class Scheduler:
+    def __init__(self, objects: Objects) -> None:
+        self._objects = objects
+        self._used: dict[str, Counter[str]] = {}
+        self._repelling: dict[str, Pod] = {}
+        objects.watchers.append(self._count)
+
+    def _count(self, before: Pod | None, after: Pod | None) -> None:
+        if before and before.node and not before.finished:
+            self._used[before.node].subtract(before.spec.requests)
+            self._repelling.pop(before.uid, None)
+        if after and after.node and not after.finished:
+            self._used.setdefault(after.node, Counter()).update(after.spec.requests)
+            if after.spec.anti_affinity:
+                self._repelling[after.uid] = after
+
+    def run(self) -> None:
+        objects = self._objects
+        waiting = [pod for uid in objects.unbound if not (pod := objects.pods[uid]).gates]
+        hopeless = set()
+        for pod in sorted(waiting, key=lambda each: (-each.spec.priority, not each.nominated)):
+            likeness = pod.namespace, pod.spec, pod.labels, pod.reserved_for, pod.volumes
+            if likeness not in hopeless and (node := self._choose(pod)):
+                self.bind(pod, node.name)
+                continue
+            hopeless.add(likeness)
+            if not pod.unschedulable:
+                objects.edit_pod(pod.uid, unschedulable=True, unschedulable_since=objects.clock.now)
+
+    def bind(self, pod: Pod, node: str) -> None:
+        objects = self._objects
+        objects.edit_pod(pod.uid, node=node, bound_at=objects.clock.now, unschedulable=False, nominated="")
+        objects.clock.after(objects.timing.start, partial(self._start, pod.uid))
+
+    def _start(self, uid: str) -> None:
+        pod = self._objects.pods.get(uid)
+        node = pod and self._objects.nodes.get(pod.node)
+        if pod and node and node.ready and pod.deleted is None and not pod.finished:
+            self._objects.edit_pod(uid, phase="Running", ready=True)
+
+    def has_room(self, pod: Pod, node: Node) -> bool:
+        used = self._used.get(node.name) or Counter()
+        return all(used[name] + asked <= node.allocatable[name] for name, asked in pod.spec.requests.items())
+
+    def _choose(self, pod: Pod) -> Node | None:
+        nodes = [
+            node for node in self._objects.nodes.values() if _admits(pod, node) and self.has_room(pod, node)
+        ]
+        for passes in self._filters(pod) if nodes else ():
+            nodes = [node for node in nodes if passes(node)]
+        return min(nodes, key=lambda node: (node.name != pod.nominated, self._load(pod, node)), default=None)
+
+    def _load(self, pod: Pod, node: Node) -> float:
+        used = self._used.get(node.name) or Counter()
+        return sum(
+            (used[each] + pod.spec.requests[each]) / (node.allocatable[each] or 1) for each in (CPU, MEMORY)
+        )
+
+    def _filters(self, pod: Pod) -> list[Filter]:
+        spec, nodes = pod.spec, self._objects.nodes
+        filters = [self._spread(pod, each) for each in spec.spreads if each.hard]
+        filters += [self._affinity(pod, term) for term in spec.affinity]
+        taken = {(term.key, value) for term in spec.anti_affinity for value in self._domains(pod, term)}
+        taken |= {
+            (term.key, nodes[other.node].labels.get(term.key))
+            for other in self._repelling.values()
+            for term in other.spec.anti_affinity
+            if other.node in nodes and _selects(term, other, pod)
+        }
+        if taken:
+            filters.append(lambda node: taken.isdisjoint(node.labels.items()))
+        if spec.host_ports:
+            filters.append(partial(self._ports_are_free, pod))
+        return filters
+
+    def _ports_are_free(self, pod: Pod, node: Node) -> bool:
+        taken = [port for other in self._objects.pods_on(node.name) for port in other.spec.host_ports]
+        return not any(port.clashes(other) for port in pod.spec.host_ports for other in taken)
+
+    def _domains(self, pod: Pod, term: PodTerm) -> set[str | None]:
+        return {
+            node.labels[term.key]
+            for node in self._objects.nodes.values()
+            if term.key in node.labels
+            and any(_selects(term, pod, other) for other in self._objects.pods_on(node.name))
+        }
+
+    def _affinity(self, pod: Pod, term: PodTerm) -> Filter:
+        domains = self._domains(pod, term)
+        if not domains and _selects(term, pod, pod):
+            return lambda node: term.key in node.labels
+        return lambda node: node.labels.get(term.key) in domains
+
+    def _spread(self, pod: Pod, spread: Spread) -> Filter:
+        selector = spread.selector
+        counts: Counter[str] = Counter()
+        for node in self._objects.nodes.values():
+            if (
+                spread.key in node.labels
+                and (not spread.honor_affinity or pod.spec.selects(node.labels, node.name))
+                and not (spread.honor_taints and _shuts_out(pod, node))
+            ):
+                counts[node.labels[spread.key]] += sum(
+                    other.namespace == pod.namespace
+                    and other.deleted is None
+                    and selector.matches(other.labels)
+                    for other in self._objects.pods_on(node.name)
+                    if selector
+                )
+        least = min(counts.values()) if len(counts) >= spread.min_domains else 0
+        most = least + spread.max_skew - bool(selector and selector.matches(pod.labels))
+        return lambda node: spread.key in node.labels and counts[node.labels[spread.key]] <= most
+
+
+def _selects(term: PodTerm, owner: Pod, other: Pod) -> bool:
+    anywhere = term.namespace_selector is not None
+    in_reach = anywhere or other.namespace in (term.namespaces or (owner.namespace,))
+    return in_reach and term.selector is not None and term.selector.matches(other.labels)
+
+
+def _shuts_out(pod: Pod, node: Node) -> bool:
+    taints = [each for each in node.taints if each.key != keys.RESERVED or each.value not in pod.reserved_for]
+    return untolerated([*taints, *(_CORDON if node.unschedulable else ())], pod.spec.tolerations) is not None
+
+
+def _admits(pod: Pod, node: Node) -> bool:
+    return (
+        node.ready
+        and not ((node.taints or node.unschedulable) and _shuts_out(pod, node))
+        and pod.spec.selects(node.labels, node.name)
+        and all(
+            any(term.matches(node.labels, node.name) for term in volume.terms)
+            for volume in pod.volumes
+            if volume.terms
+        )
+    )

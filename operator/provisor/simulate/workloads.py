@@ -1,0 +1,105 @@
+"""The controllers that keep pods in being: for replicas, stateful replicas and daemons."""
+
+import itertools
+from collections import defaultdict
+
+from msgspec.structs import replace
+
+from provisor.model import keys
+from provisor.model.pods import Owner, Pod
+from provisor.simulate.objects import Objects
+from provisor.simulate.scheduler import Scheduler
+
+Key = tuple[str, str]  # namespace, name
+
+
+class Workloads:
+    def __init__(self, objects: Objects, scheduler: Scheduler) -> None:
+        self.gate_gangs = True  # as the admission webhook would
+        self._objects, self._scheduler = objects, scheduler
+        self._templates: dict[Key, Pod] = {}
+        self._members: dict[Key, dict[str, Pod]] = defaultdict(dict)
+        self._changed: dict[Key, None] = {}
+        self._served: dict[str, object] = {}  # by node: what its daemons were last worked out from
+        self._serial = itertools.count(1)
+        objects.watchers.append(self._track)
+
+    def _track(self, before: Pod | None, after: Pod | None) -> None:
+        pod = after or before
+        if pod is None or pod.owner is None:
+            return
+        if pod.tied_to_node and after is None:
+            self._served.pop(pod.node, None)
+        elif (key := (pod.namespace, pod.owner.name)) in self._templates:
+            self._changed[key] = None
+            if after:
+                self._members[key][pod.uid] = after
+            else:
+                self._members[key].pop(pod.uid, None)
+
+    def scale(self, template: Pod, replicas: int, kind: str) -> None:
+        key = template.namespace, template.name
+        self._templates[key] = replace(template, owner=Owner(kind, template.name))
+        self._objects.wanted[key] = replicas
+        self._changed[key] = None
+
+    def create(self, pod: Pod) -> None:
+        """Admit a pod. One without a node has not met the scheduler yet."""
+        if not pod.node:
+            gated = self.gate_gangs and pod.group and keys.GANG_GATE not in pod.gates
+            gates = (*pod.gates, keys.GANG_GATE) if gated else pod.gates
+            pod = replace(pod, unschedulable=False, gates=gates, created=self._objects.clock.now)
+        self._objects.store_pod(replace(pod, uid=pod.uid or f"pod-{next(self._serial)}"))
+
+    def run(self) -> None:
+        while self._changed:
+            key = next(iter(self._changed))
+            template, wanted = self._templates[key], self._objects.wanted[key]
+            stateful = template.owner and template.owner.kind == "StatefulSet"
+            (self._keep_ordinals if stateful else self._keep_count)(key, template, wanted)
+            del self._changed[key]
+            if not wanted and not self._members[key]:
+                del self._templates[key], self._members[key], self._objects.wanted[key]
+        if self._objects.daemons:
+            self._keep_daemons()
+
+    def _keep_count(self, key: Key, template: Pod, wanted: int) -> None:
+        live = [pod for pod in self._members[key].values() if pod.deleted is None and pod.phase != "Failed"]
+        for _ in range(wanted - len(live)):
+            self.create(replace(template, name=f"{template.name}-{next(self._serial)}", uid=""))
+        if len(live) <= wanted:
+            return
+        # Like a ReplicaSet, it thins out the crowded nodes first, which leaves every node part empty.
+        crowds: dict[str, int] = defaultdict(int)
+        ranked = []
+        for pod in sorted(live, key=lambda each: each.created):
+            crowds[pod.node] += 1
+            ranked.append((bool(pod.node), pod.ready, -crowds[pod.node], pod.uid))
+        for *_, uid in sorted(ranked)[: len(live) - wanted]:
+            self._objects.delete_pod(uid)
+
+    def _keep_ordinals(self, key: Key, template: Pod, wanted: int) -> None:
+        names = [f"{template.name}-{index}" for index in range(wanted)]
+        present = {pod.name: pod for pod in self._members[key].values()}
+        for name in names:
+            if present.pop(name, None) is None:
+                self.create(replace(template, name=name, uid=""))
+        for pod in present.values():
+            self._objects.delete_pod(pod.uid)
+
+    def _keep_daemons(self) -> None:
+        objects = self._objects
+        for node in objects.nodes.values():
+            if self._served.get(node.name) == (node.version, len(objects.daemons)):
+                continue
+            self._served[node.name] = node.version, len(objects.daemons)
+            present = {pod.owner.name for pod in objects.pods_on(node.name) if pod.owner and pod.tied_to_node}
+            taints = [taint for taint in node.taints if not taint.key.startswith("node.kubernetes.io/")]
+            for daemon in objects.daemons.values():
+                if daemon.name in present or not daemon.spec.admits(node.labels, taints, node.name):
+                    continue
+                name, owner = f"{daemon.name}-{next(self._serial)}", Owner("DaemonSet", daemon.name)
+                pod = Pod(daemon.namespace, name, daemon.spec, daemon.labels, name, owner=owner)
+                if node.ready and self._scheduler.has_room(pod, node):
+                    self.create(pod)
+                    self._scheduler.bind(pod, node.name)
