@@ -13,6 +13,7 @@ RUN python -m venv /opt/provisor
 COPY requirements/runtime.txt .
 RUN pip install --no-cache-dir --only-binary :all: --require-hashes --requirement runtime.txt
 COPY pyproject.toml README.md ./
+COPY examples examples
 COPY operator operator
 RUN pip install --no-cache-dir --no-deps .
 RUN NUMBA_CACHE_DIR=/opt/provisor/kernels python -c "from provisor.solver import warm; warm()" \
