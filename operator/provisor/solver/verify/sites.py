@@ -94,7 +94,7 @@ def for_sale(problem: Problem) -> Iterator[tuple[Pool, Choice, dict[str, str], S
     """Every node that could be bought if it were the only purchase, with the labels chosen for it."""
     for pool in problem.pools:
         for chosen in _label_choices(pool):
-            for kind, offering in ((kind, each) for kind in pool.types for each in kind.offerings):
+            for kind, offering in ((one, each) for one in pool.types for each in one.offerings):
                 shape = launched(problem, pool, kind, offering, chosen, UNLAUNCHED)
                 if (
                     offering.available
