@@ -55,7 +55,8 @@ class Repeats:
 class Recorder:
     """Logs each piece of news, and posts it from a thread of its own. Warnings go first."""
 
-    def __init__(self, client: Client, may_write: Callable[[], bool]) -> None:
+    def __init__(self, client: Client | None, may_write: Callable[[], bool]) -> None:
+        """With no client it only logs."""
         self._client, self._may_write = client, may_write
         self._repeats = Repeats()
         self._urgent: deque[Notify] = deque(maxlen=_MOST_WAITING)
@@ -65,7 +66,8 @@ class Recorder:
         self._last_error = ""
 
     def start(self) -> None:
-        threading.Thread(target=self._run, name="events", daemon=True).start()
+        if self._client:
+            threading.Thread(target=self._run, args=[self._client], name="events", daemon=True).start()
 
     def stop(self) -> None:
         self._stopped.set()
@@ -82,18 +84,18 @@ class Recorder:
         (self._urgent if event.warning or ref.kind != "Pod" else self._routine).append(event)
         self._waiting.set()
 
-    def _run(self) -> None:
+    def _run(self, client: Client) -> None:
         while self._waiting.wait() and not self._stopped.is_set():
             self._waiting.clear()
             while (self._urgent or self._routine) and not self._stopped.is_set():
                 began = time.monotonic()
                 if self._may_write():
-                    self._post((self._urgent or self._routine).popleft())
+                    self._post(client, (self._urgent or self._routine).popleft())
                 self._stopped.wait(began + 1 / _PER_SECOND - time.monotonic())
 
-    def _post(self, event: Notify) -> None:
+    def _post(self, client: Client, event: Notify) -> None:
         try:
-            self._client.create(kinds.EVENT, _body(event))
+            client.create(kinds.EVENT, _body(event))
         except KubeError as error:
             if type(error).__name__ != self._last_error:
                 log.warning("events are being dropped", error=str(error))

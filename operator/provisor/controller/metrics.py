@@ -5,6 +5,7 @@ from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from importlib.metadata import version
+from itertools import product
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -12,7 +13,7 @@ from prometheus_client.registry import Collector
 
 from provisor.model.actions import Action, CreateMachine, UpdateMachine
 from provisor.model.groups import GroupVerdict
-from provisor.model.instances import Failure
+from provisor.model.instances import Failure, FailureKind
 from provisor.model.keys import GANG_GATE
 from provisor.model.machines import Phase
 from provisor.model.resources import Usage
@@ -72,6 +73,11 @@ class Metrics:
         self.added_nodes = counter("shadow_added_nodes", "Nodes that the cluster added for the same pods.")
         self.added_cost = counter("shadow_added_cost_per_hour", "Their hourly price, by our catalog.")
         self.unpriced_nodes = counter("shadow_unpriced_nodes", "Added nodes that no catalog has a price for.")
+        # A series that first appears at 1 shows no increase, so an alert would miss the first failure.
+        for result in ("evicted", "refused", "forced"):
+            self.evictions.labels(result)
+        for operation, kind in product(("launch", "terminate", "list", "catalog"), FailureKind):
+            self.cloud_errors.labels(operation, kind)
 
     def _gauge(self, name: str, text: str, *labels: str) -> Gauge:
         return Gauge(name, text, labels, namespace="provisor", registry=self.registry)

@@ -1,0 +1,111 @@
+"""Make the calls to the cloud on threads of their own, so that a slow cloud never holds up a decision."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import structlog
+
+from provisor.cloud import Provider, Tracker
+from provisor.controller.metrics import Metrics
+from provisor.controller.readiness import Readiness
+from provisor.model.actions import Terminate
+from provisor.model.instances import Failure, InstanceState
+from provisor.model.provisioners import Provisioner
+from provisor.model.snapshot import Decision, Snapshot
+
+log = structlog.get_logger(__name__)
+
+_THREADS = 12
+_POLL_SECONDS = 0.2
+_SAME_ERROR_SECONDS = 60.0
+
+
+class Cloud:
+    def __init__(
+        self,
+        provider: Provider,
+        metrics: Metrics,
+        *,
+        may_write: Callable[[], bool],
+        on_change: Callable[[], None],
+        read_only: bool,
+    ) -> None:
+        self._metrics, self._may_write = metrics, may_write
+        self._tracker = Tracker(
+            provider, time.time, on_change=on_change, on_call=self._called, read_only=read_only
+        )
+        self.readiness = Readiness(provider, time.time, on_change)
+        self._pool = ThreadPoolExecutor(_THREADS, "cloud")
+        self._kick = threading.Event()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._dispatch, name="cloud", daemon=True)
+        self._provisioners: Sequence[Provisioner] = ()
+        self._orphans: set[str] = set()
+        self._logged: dict[tuple[str, str], float] = {}
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Returns once the calls under way are answered, so that a successor's listing shows them."""
+        self._stopped.set()
+        self._kick.set()
+        self._thread.join()
+        self._pool.shutdown(cancel_futures=True)
+
+    def follow(self, provisioners: Sequence[Provisioner]) -> None:
+        if provisioners != self._provisioners:
+            self._provisioners = provisioners
+            self._tracker.follow(each for each in provisioners if not each.problem)
+            self.readiness.follow(provisioners)
+            self._kick.set()
+
+    def loading(self) -> bool:
+        return self._tracker.loading() or self.readiness.loading() or self._tracker.view().listed_at is None
+
+    def snapshot_fields(self) -> dict[str, Any]:
+        return {
+            "cloud": self._tracker.view(),
+            "catalogs": self._tracker.catalogs(),
+            "provisioners": tuple(map(self.readiness.judged, self._provisioners)),
+        }
+
+    def submit(self, snapshot: Snapshot, decision: Decision) -> None:
+        self._tracker.submit(decision.actions, snapshot.machines)
+        self._kick.set()
+        orphans = {
+            each.instance_id for each in decision.actions if isinstance(each, Terminate) and each.orphan
+        }
+        for instance in filter(None, map(snapshot.cloud.instances.get, self._orphans - orphans)):
+            if instance.state == InstanceState.TERMINATED:
+                log.warning("terminated an instance that had no Machine", instance=instance.id)
+                self._metrics.orphans_terminated.inc()
+        self._orphans = orphans
+
+    def _dispatch(self) -> None:
+        while not self._stopped.is_set():
+            self._kick.clear()
+            for job in (*self._tracker.due(), *self.readiness.due()):
+                self._pool.submit(self._run, job)
+            wake_at = min(self._tracker.wake_at(), self.readiness.wake_at())
+            self._kick.wait(min(wake_at - time.time(), threading.TIMEOUT_MAX))
+
+    def _run(self, job: Callable[[], None]) -> None:
+        while not self._may_write():
+            if self._stopped.wait(_POLL_SECONDS):
+                return
+        job()
+        self._kick.set()
+
+    def _called(self, operation: str, failures: tuple[Failure, ...]) -> None:
+        self._metrics.called(operation, failures)
+        now = time.monotonic()
+        for failure in failures:
+            if now >= self._logged.get((operation, failure.code), now):
+                self._logged[operation, failure.code] = now + _SAME_ERROR_SECONDS
+                log.warning(
+                    "a call to the cloud failed", call=operation, code=failure.code, error=failure.message
+                )

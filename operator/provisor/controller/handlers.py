@@ -1,0 +1,127 @@
+"""The leader's Kopf handlers. Each minds one object; whatever spans objects is the loop's."""
+
+import asyncio
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+import kopf
+import structlog
+
+from provisor.api.schema import with_condition
+from provisor.api.store import Store
+from provisor.controller import framework
+from provisor.controller.loop import Loop
+from provisor.controller.readiness import READY
+from provisor.kube import Client, Conflict, Kind, KubeError, NotFound, kinds
+from provisor.model.keys import FINALIZER, GROUP, VERSION
+from provisor.model.reasons import Reason
+
+log = structlog.get_logger(__name__)
+
+_POLL_SECONDS = 0.5
+_RESTART_SECONDS = 5.0
+_VALID = Reason("Valid", "it can be read")
+
+
+class _NoHistory(kopf.DiffBaseStorage):
+    """No handler asks what changed, so users' objects need not carry a copy of themselves."""
+
+    def fetch(self, *, body: kopf.Body) -> kopf.BodyEssence:
+        return self.build(body=body)
+
+    def store(self, *, body: kopf.Body, patch: kopf.Patch, essence: kopf.BodyEssence) -> None:
+        return
+
+
+class Handlers:
+    """A Kopf operator on a thread of its own, so that it can start with the leadership and end with it."""
+
+    def __init__(self, client: Client, loop: Loop, may_write: Callable[[], bool]) -> None:
+        self._client, self._loop, self._may_write = client, loop, may_write
+        self._reader = Store()
+        self._stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, name="handlers", daemon=True)
+
+    def start(self) -> None:
+        self._thread.start()
+
+    def stop(self) -> None:
+        self._stopped.set()
+        self._thread.join(_RESTART_SECONDS)
+
+    def _run(self) -> None:
+        while not self._stopped.is_set():
+            try:
+                asyncio.run(self._operate())
+            except Exception as error:
+                # Kopf gives up after a long outage of the API server. The loop does not, and nor may these.
+                log.warning("the resource handlers stopped, and are started again", error=repr(error))
+            self._stopped.wait(_RESTART_SECONDS)
+
+    async def _operate(self) -> None:
+        settings = framework.quiet_settings()
+        settings.persistence.finalizer = FINALIZER
+        settings.persistence.diffbase_storage = _NoHistory()
+        settings.persistence.progress_storage = kopf.AnnotationsProgressStorage(prefix=GROUP)
+        settings.process.ultimate_exiting_timeout = None
+        settings.queueing.exit_timeout = 0.1
+        registry = framework.registry_for(self._client)
+        provisioners = GROUP, VERSION, kinds.PROVISIONER.plural
+        kopf.timer(*provisioners, id="ready", interval=_POLL_SECONDS, registry=registry)(self._show_readiness)
+        kopf.on.delete(*provisioners, id="machines", registry=registry)(self._outlast_machines)
+        for kind in (kinds.POD_GROUP, kinds.QUEUE):
+            kopf.on.event(GROUP, VERSION, kind.plural, id="valid", param=kind, registry=registry)(
+                self._validate
+            )
+        await framework.operate(registry, settings, until=self._stopped)
+
+    async def _show_readiness(self, body: kopf.Body, **_: Any) -> None:
+        metadata = body["metadata"]
+        if verdict := self._loop.cloud.readiness.verdict(metadata["uid"], metadata["generation"]):
+            await self._set_condition(kinds.PROVISIONER, body, "Ready", verdict == READY, verdict)
+
+    async def _outlast_machines(self, name: str, uid: str, **_: Any) -> None:
+        """A drain needs the Provisioner's grace period, and `kubectl delete` should return when the bill stops."""
+        while not (self._may_write() and self._is_emptied(name, uid)):
+            await asyncio.sleep(_POLL_SECONDS)
+
+    def _is_emptied(self, name: str, uid: str) -> bool:
+        # Only once the loop has seen the deletion is it sure to buy no more.
+        snapshot = self._loop.snapshot
+        return (
+            snapshot is not None
+            and not any(each.uid == uid and each.deleted is None for each in snapshot.provisioners)
+            and not any(each.provisioner == name for each in snapshot.machines)
+        )
+
+    async def _validate(self, body: kopf.Body, event: kopf.RawEvent, param: Kind, **_: Any) -> None:
+        """The loop owns the status of what it can read. What it cannot read would otherwise show nothing."""
+        if event["type"] == "DELETED":
+            return
+        if error := self._reader.read((param.group, param.kind), dict(body)).error:
+            await self._set_condition(param, body, "Valid", False, Reason("InvalidSpec", str(error)))
+        elif any(each.get("type") == "Valid" for each in body.status.get("conditions") or ()):
+            await self._set_condition(param, body, "Valid", True, _VALID)
+
+    async def _set_condition(
+        self, kind: Kind, body: kopf.Body, name: str, holds: bool, reason: Reason
+    ) -> None:
+        metadata, before = body["metadata"], list(body.status.get("conditions") or ())
+        after = with_condition(before, name, holds, reason, time.time(), metadata["generation"])
+        if after == before or not self._may_write():
+            return
+        # Not through Kopf's patch, which has no version and would overwrite the conditions of others.
+        patch = {
+            "metadata": {"resourceVersion": metadata["resourceVersion"]},
+            "status": {"conditions": after},
+        }
+        place = kind, metadata["name"], patch, metadata.get("namespace")
+        try:
+            await asyncio.to_thread(self._client.patch, *place, subresource="status")
+        except (Conflict, NotFound):
+            return  # The newer version brings another call.
+        except KubeError as error:
+            log.warning("a condition was not written", error=str(error))
+            await asyncio.sleep(_RESTART_SECONDS)

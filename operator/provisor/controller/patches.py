@@ -1,0 +1,78 @@
+"""The difference between two model values, as a patch that holds only under the version that was read."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from provisor.kube import Body
+from provisor.model import keys
+from provisor.model.actions import SteerPod
+from provisor.model.cluster import Node
+from provisor.model.labels import NO_SCHEDULE
+
+
+def under(version: str) -> Body:
+    """A JSON patch's first step. It fails as a conflict, where a `test` would fail as invalid."""
+    return {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
+
+
+def put(path: str, value: object) -> Body:
+    return {"op": "add", "path": path, "value": value}
+
+
+def overwriting(before: Mapping[str, Any], after: Mapping[str, Any]) -> Body:
+    """A merge patch that sets all of `after` and removes what only `before` has."""
+    patch: Body = dict.fromkeys(before)
+    for key, value in after.items():
+        nested = isinstance(value, Mapping) and isinstance(before.get(key), Mapping)
+        patch[key] = overwriting(before[key], value) if nested else value
+    return patch
+
+
+def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:
+    return {key: after.get(key) for key in {*before, *after} if before.get(key) != after.get(key)}
+
+
+def node_patch(before: Node, after: Node, stored_taints: list[Body]) -> Body | None:
+    """A merge patch. It replaces the list of taints, so those that stay are taken as they are stored."""
+    metadata: Body = {}
+    spec: Body = {}
+    if labels := _changed(before.labels, after.labels):
+        metadata["labels"] = labels
+    if annotations := _changed(before.annotations, after.annotations):
+        metadata["annotations"] = annotations
+    if before.finalizers != after.finalizers:
+        metadata["finalizers"] = list(after.finalizers)
+    if before.unschedulable != after.unschedulable:
+        spec["unschedulable"] = after.unschedulable
+    if before.taints != after.taints:
+        stored = {(each["key"], each["effect"]): each for each in stored_taints}
+        spec["taints"] = [
+            stored.get((each.key, each.effect), {})
+            | {"key": each.key, "value": each.value, "effect": each.effect}
+            for each in after.taints
+        ]
+    if not metadata and not spec:
+        return None
+    return {"metadata": {"resourceVersion": before.version, **metadata}, "spec": spec}
+
+
+def steering_patch(action: SteerPod) -> list[Body]:
+    """A JSON patch, since the API server lets tolerations be appended to and not replaced."""
+    pod = action.pod
+    steps = [under(pod.version)]
+    if action.machine and action.machine not in pod.reserved_for:
+        toleration = {
+            "key": keys.RESERVED,
+            "operator": "Equal",
+            "value": action.machine,
+            "effect": NO_SCHEDULE,
+        }
+        listed = pod.spec.tolerations or pod.reserved_for
+        steps.append(
+            put("/spec/tolerations/-", toleration) if listed else put("/spec/tolerations", [toleration])
+        )
+    if action.node_selector:
+        steps.append(put("/spec/nodeSelector", {**action.node_selector, **pod.spec.node_selector}))
+    if action.ungate and keys.GANG_GATE in pod.gates:
+        steps.append({"op": "remove", "path": f"/spec/schedulingGates/{pod.gates.index(keys.GANG_GATE)}"})
+    return steps

@@ -1,0 +1,107 @@
+"""Ask the provider, now and then, whether each Provisioner can launch anything."""
+
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from math import inf
+
+from msgspec.structs import replace
+
+from provisor.cloud import Provider
+from provisor.model.catalog import Catalog
+from provisor.model.errors import ProvisorError
+from provisor.model.provisioners import Provisioner
+from provisor.model.reasons import Reason
+from provisor.model.template import node_labels
+
+READY = Reason("Ready", "it can launch machines")
+_UNCHECKED = Reason("Checking", "the provider has not answered for it yet")
+_AGAIN_SECONDS, _AGAIN_AFTER_PROBLEM_SECONDS = 60.0, 10.0
+
+
+@dataclass
+class _Check:
+    provisioner: Provisioner
+    due: float = -inf
+    verdict: Reason | None = None
+
+
+class Readiness:
+    """Thread-safe. Only the jobs that `due` hands out block."""
+
+    def __init__(self, provider: Provider, clock: Callable[[], float], on_change: Callable[[], None]) -> None:
+        self._provider, self._clock, self._on_change = provider, clock, on_change
+        self._lock = threading.Lock()
+        self._checks: dict[tuple[str, int], _Check] = {}
+
+    def follow(self, provisioners: Iterable[Provisioner]) -> None:
+        with self._lock:
+            named = {(each.uid, each.generation): each for each in provisioners}
+            self._checks = {key: self._checks.get(key) or _start(each) for key, each in named.items()}
+
+    def loading(self) -> bool:
+        return any(each.verdict is None for each in self._checks.values())
+
+    def verdict(self, uid: str, generation: int) -> Reason | None:
+        """READY or what is wrong, once that is known for this very spec."""
+        check = self._checks.get((uid, generation))
+        return check.verdict if check else None
+
+    def judged(self, provisioner: Provisioner) -> Provisioner:
+        verdict = self.verdict(provisioner.uid, provisioner.generation) or _UNCHECKED
+        return provisioner if verdict == READY else replace(provisioner, problem=verdict.message)
+
+    def wake_at(self) -> float:
+        return min((each.due for each in self._checks.values()), default=inf)
+
+    def due(self) -> list[Callable[[], None]]:
+        with self._lock:
+            taken = [each for each in self._checks.values() if each.due <= self._clock()]
+            for each in taken:
+                each.due = inf
+        return [partial(self._run, each) for each in taken]
+
+    def _run(self, check: _Check) -> None:
+        provisioner = check.provisioner
+        try:
+            problems = self._provider.check(provisioner) or _unmet(
+                provisioner, self._provider.catalog(provisioner)
+            )
+        except ProvisorError as error:
+            problems = [Reason("NoCatalog", str(error))]
+        except Exception as error:  # A plug-in's bug is shown on the Provisioner, and tried again.
+            problems = [Reason("ProviderError", f"the provider's check failed: {error!r}")]
+        before = check.verdict
+        check.verdict = Reason(problems[0].code, "; ".join(map(str, problems))) if problems else READY
+        check.due = self._clock() + (_AGAIN_AFTER_PROBLEM_SECONDS if problems else _AGAIN_SECONDS)
+        if check.verdict != before:
+            self._on_change()
+
+
+def _start(provisioner: Provisioner) -> _Check:
+    if provisioner.problem:
+        return _Check(provisioner, inf, Reason("InvalidSpec", provisioner.problem))
+    return _Check(provisioner)
+
+
+def _unmet(provisioner: Provisioner, catalog: Catalog) -> list[Reason]:
+    """The first requirement that leaves no offering, in stock or not."""
+    own = provisioner.template.labels
+    left = [
+        node_labels(provisioner.name, own, kind, each) for kind in catalog.types for each in kind.offerings
+    ]
+    known = {key for labels in left for key in labels}
+    for index, rule in enumerate(provisioner.requirements):
+        if rule.key not in known:
+            continue  # The solver chooses the value of such a label.
+        offered = sorted({labels[rule.key] for labels in left if rule.key in labels})
+        if not (left := [labels for labels in left if rule.allows(labels.get(rule.key))]):
+            cause = f"no offering{' that the earlier entries allow' if index else ''} has {rule}"
+            fix = (
+                f"use one of {', '.join(offered[:12])}, or remove the entry"
+                if offered
+                else "remove the entry"
+            )
+            return [Reason("NoOfferings", f"spec.requirements: {cause}; {fix}")]
+    return []

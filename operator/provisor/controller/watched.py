@@ -1,0 +1,37 @@
+"""The kinds that a snapshot is made of."""
+
+from provisor.kube import Kind, kinds
+
+REQUIRED = (
+    kinds.POD,
+    kinds.NODE,
+    kinds.NAMESPACE,
+    kinds.DAEMON_SET,
+    kinds.LIMIT_RANGE,
+    kinds.PERSISTENT_VOLUME,
+    kinds.PERSISTENT_VOLUME_CLAIM,
+    kinds.STORAGE_CLASS,
+    kinds.CSI_NODE,
+    kinds.POD_DISRUPTION_BUDGET,
+    kinds.PRIORITY_CLASS,
+    kinds.RUNTIME_CLASS,
+    kinds.POD_TEMPLATE,
+    kinds.PROVISIONER,
+    kinds.MACHINE,
+    kinds.POD_GROUP,
+    kinds.QUEUE,
+)
+# Other projects' resources, read when their CRDs exist.
+OPTIONAL = (
+    kinds.VOLCANO_POD_GROUP,
+    kinds.VOLCANO_QUEUE,
+    kinds.COSCHEDULING_POD_GROUP,
+    kinds.PROVISIONING_REQUEST,
+)
+
+
+def store_key(kind: Kind) -> tuple[str, str]:
+    return kind.group, kind.kind
+
+
+BY_KEY = {store_key(kind): kind for kind in (*REQUIRED, *OPTIONAL)}

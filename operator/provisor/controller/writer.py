@@ -1,0 +1,139 @@
+"""Carry out one action against the API server, and tell the cache what came of it."""
+
+from provisor.api import groups, machines, provisioners
+from provisor.controller import patches
+from provisor.controller.cache import Cache
+from provisor.controller.watched import BY_KEY
+from provisor.kube import AlreadyExists, Body, Client, Kind, kinds
+from provisor.model.actions import (
+    CreateMachine,
+    DeletePod,
+    EvictPod,
+    NominatePod,
+    RefreshPods,
+    SteerPod,
+    UpdateGroup,
+    UpdateMachine,
+    UpdateNode,
+    UpdateProvisioner,
+    UpdateQueue,
+)
+from provisor.model.cluster import Node
+from provisor.model.labels import NO_EXECUTE
+from provisor.model.machines import Machine
+from provisor.model.pods import Pod
+
+Write = (
+    CreateMachine
+    | UpdateMachine
+    | UpdateNode
+    | UpdateProvisioner
+    | UpdateGroup
+    | UpdateQueue
+    | SteerPod
+    | NominatePod
+    | EvictPod
+    | DeletePod
+    | RefreshPods
+)
+
+
+class Writer:
+    """Any thread may use it. A failure is a `KubeError`."""
+
+    def __init__(self, client: Client, cache: Cache) -> None:
+        self._client, self._cache = client, cache
+
+    def write(self, action: Write) -> None:
+        match action:
+            case CreateMachine(machine):
+                self._create_machine(machine)
+            case UpdateMachine(before, after):
+                self._update_machine(before, after)
+            case UpdateNode(before, after):
+                self._update_node(before, after)
+            case UpdateProvisioner(provisioner, status):
+                # No version: only the loop writes these fields, and a new condition must not lose an outage.
+                old, new = map(provisioners.write_provisioner_status, (provisioner.status, status))
+                patch = {"metadata": {"uid": provisioner.uid}, "status": patches.overwriting(old, new)}
+                self._patch(kinds.PROVISIONER, provisioner.name, patch, part="status")
+            case UpdateGroup() | UpdateQueue():
+                self._update_group(action)
+            case SteerPod(pod):
+                self._patch(kinds.POD, pod.name, patches.steering_patch(action), pod.namespace)
+            case NominatePod(pod, node):
+                patch = {
+                    "metadata": {"resourceVersion": pod.version},
+                    "status": {"nominatedNodeName": node or None},
+                }
+                self._patch(kinds.POD, pod.name, patch, pod.namespace, part="status")
+            case EvictPod(pod):
+                self._client.evict(pod.name, pod.namespace, uid=pod.uid)
+                self._read_back(kinds.POD, pod, pod.namespace)
+            case DeletePod(pod, grace_period):
+                self._client.delete(kinds.POD, pod.name, pod.namespace, uid=pod.uid, grace=grace_period)
+                self._read_back(kinds.POD, pod, pod.namespace)
+            case RefreshPods(node):
+                for item in self._client.list_raw(kinds.POD, fields=f"spec.nodeName={node}").items:
+                    self._cache.answered(kinds.POD, item)
+
+    def _patch(
+        self,
+        kind: Kind,
+        name: str,
+        patch: Body | list[Body],
+        namespace: str | None = None,
+        part: str | None = None,
+    ) -> str:
+        """Returns the new version."""
+        body = self._client.patch(kind, name, patch, namespace, subresource=part)
+        self._cache.answered(kind, body)
+        return str(body["metadata"]["resourceVersion"])
+
+    def _read_back(self, kind: Kind, deleted: Pod | Node | Machine, namespace: str = "") -> None:
+        if body := self._client.find(kind, deleted.name, namespace):
+            self._cache.answered(kind, body)
+        else:
+            self._cache.missing(kind, namespace, deleted.name, deleted.uid)
+
+    def _create_machine(self, machine: Machine) -> None:
+        try:
+            body = self._client.create(kinds.MACHINE, machines.write_machine(machine))
+        except AlreadyExists:
+            # An earlier try took effect, though its answer never came.
+            body = self._client.get(kinds.MACHINE, machine.name)
+        self._cache.answered(kinds.MACHINE, body)
+
+    def _update_machine(self, before: Machine, after: Machine) -> None:
+        old, new, version = machines.write_machine(before), machines.write_machine(after), before.version
+        # The status goes first: once its finalizer is removed, the Machine may be gone.
+        if before.status != after.status:
+            steps = [patches.under(version), patches.put("/status", new["status"])]
+            version = self._patch(kinds.MACHINE, before.name, steps, part="status")
+        steps = [patches.put("/spec", new["spec"])] if old["spec"] != new["spec"] else []
+        if before.finalizers != after.finalizers:
+            steps.append(patches.put("/metadata/finalizers", list(after.finalizers)))
+        if steps:
+            version = self._patch(kinds.MACHINE, before.name, [patches.under(version), *steps])
+        if before.deleted is None and after.deleted is not None:
+            self._client.delete(kinds.MACHINE, before.name, uid=before.uid, version=version)
+            self._read_back(kinds.MACHINE, before)
+
+    def _update_node(self, before: Node, after: Node) -> None:
+        stored = []
+        if before.taints != after.taints and any(taint.effect == NO_EXECUTE for taint in before.taints):
+            # Such a taint carries the time when it was added, which the model does not keep.
+            stored = self._client.get(kinds.NODE, before.name)["spec"].get("taints", [])
+        version = before.version
+        if patch := patches.node_patch(before, after, stored):
+            version = self._patch(kinds.NODE, before.name, patch)
+        if before.deleted is None and after.deleted is not None:
+            self._client.delete(kinds.NODE, before.name, uid=before.uid, version=version)
+            self._read_back(kinds.NODE, before)
+
+    def _update_group(self, action: UpdateGroup | UpdateQueue) -> None:
+        after, version = action.after, action.before.version
+        kind = BY_KEY[after.source.value.partition("/")[0], after.ref.kind]
+        for body, part in groups.patches(action.before, after):
+            patch = {**body, "metadata": {**body.get("metadata", {}), "resourceVersion": version}}
+            version = self._patch(kind, after.name, patch, after.ref.namespace, part)
