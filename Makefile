@@ -9,13 +9,17 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --custom-compile-command "make lock"
 
-.PHONY: demo test test-browser lint lock clean
+.PHONY: demo test test-browser lint generate lock clean
 
 demo: $(VENV)/.demo
 	@$(BIN)/provisor demo $(ARGS)
 
+# The tests run the very kernels that the image ships. They are compiled once, before the workers start,
+# while the control plane downloads.
+test test-browser: export NUMBA_CPU_NAME = generic
 test: $(VENV)/.dev
-	$(BIN)/python -m pytest -m "not browser" -n $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/python -m tests.prepare
+	$(BIN)/python -m pytest -m "not browser" -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-browser: $(VENV)/.dev
 	$(BIN)/python -m pytest -m browser $(ARGS)
@@ -25,6 +29,11 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rewrites the files that are made from the source.
+generate: $(VENV)/.dev
+	$(BIN)/python -m provisor.api.crds
+	$(BIN)/provisor fake-cloud --crds > charts/provisor/files/fake-crds.yaml
 
 # Needs uv. Versions already locked stay; ARGS=--upgrade moves them.
 lock:

@@ -19,3 +19,8 @@ os.environ.update(
     AWS_SHARED_CREDENTIALS_FILE=os.devnull,
     KUBECONFIG=os.devnull,
 )
+
+
+def pytest_collection_modifyitems(items):
+    """Hand out the long end-to-end files first, so that the short ones even the workers out at the end."""
+    items.sort(key=lambda item: item.path.parent.name != "e2e")

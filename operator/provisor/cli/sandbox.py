@@ -36,6 +36,11 @@ def up(
     require_extra()
     from provisor.sandbox.cluster import Sandbox
 
+    if catalog:
+        from provisor.api.files import load_catalog
+
+        # A bad file is reported now, and as bad input, not later from the operator's log.
+        load_catalog(catalog)
     typer.echo("Starting the control plane...", err=True)
     with Sandbox(directory) as sandbox:
         typer.echo("Starting provisor. Its first start compiles the solver...", err=True)

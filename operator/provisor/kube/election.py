@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 
 from provisor.kube import kinds
 from provisor.kube.client import Body, Client
-from provisor.kube.errors import AlreadyExists, Conflict, KubeError
+from provisor.kube.errors import AlreadyExists, Conflict, Invalid, KubeError
 
 log = logging.getLogger(__name__)
 
@@ -82,8 +82,8 @@ class Elector:
             try:
                 self._campaign()
                 reported = None
-            except (Conflict, AlreadyExists):
-                log.debug("another replica wrote the Lease first")
+            except (Conflict, AlreadyExists, Invalid) as error:
+                log.debug("another replica wrote the Lease first: %s", error)
             except KubeError as error:
                 if str(error) != reported:
                     log.warning("leader election is held up: %s", error)
@@ -114,11 +114,10 @@ class Elector:
         if spec.get("holderIdentity") != self.identity:
             transitions = spec.get("leaseTransitions", -1) + 1
             spec |= {"holderIdentity": self.identity, "acquireTime": now, "leaseTransitions": transitions}
-        if lease is None:
-            metadata = {"name": self._name, "namespace": self._namespace}
-            self._client.create(kinds.LEASE, {"metadata": metadata, "spec": spec})
-        else:
-            self._client.replace(kinds.LEASE, {**lease, "spec": spec})
+        # An update creates a missing Lease, and unlike a create, RBAC can confine it to one name.
+        # It is refused as invalid if another replica was first.
+        metadata = lease["metadata"] if lease else {"name": self._name, "namespace": self._namespace}
+        self._client.replace(kinds.LEASE, {"metadata": metadata, "spec": spec})
         self._seen = spec
         self._trusted_until = began + self._duration * _TRUSTED_SHARE
         self._elected.set()

@@ -9,6 +9,7 @@ from types import TracebackType
 from typing import Self
 
 from provisor.api import admission, crds
+from provisor.cloud import fake
 from provisor.kube import Client, KubeError, kinds
 from provisor.model.keys import GROUP_LABELS
 from provisor.sandbox import flags, keys, programs
@@ -90,7 +91,8 @@ class Sandbox:
         return "schedulingGates" in self.client.create(kinds.POD, pod, dry_run=True)["spec"]
 
     def install_crds(self) -> None:
-        names = [self.client.apply(kinds.CRD, manifest)["metadata"]["name"] for manifest in crds.manifests()]
+        manifests = [*crds.manifests(), *fake.crds()]
+        names = [self.client.apply(kinds.CRD, manifest)["metadata"]["name"] for manifest in manifests]
         self._wait("kube-apiserver", lambda: all(map(self._established, names)))
 
     def wait_for_api_server(self) -> None:
@@ -137,7 +139,7 @@ class Sandbox:
 
 def listen_flags(port: int) -> list[str]:
     """The operator's flags for serving its probes and metrics on loopback only."""
-    return [f"--probe-port={port}"]
+    return ["--bind-address=127.0.0.1", f"--probe-port={port}"]
 
 
 def _answers(port: int, path: str) -> bool:

@@ -70,6 +70,12 @@ class Process:
         return SandboxError(f"{self.name} {what}. The end of {self.log_file}:\n{ending}")
 
 
+def check_alive(processes: Iterable[Process]) -> None:
+    for process in processes:
+        if not process.alive():
+            raise process.failure("exited")
+
+
 def wait_until(
     ready: Callable[[], object], process: Process, others: Iterable[Process], timeout: float
 ) -> None:
@@ -77,8 +83,7 @@ def wait_until(
     deadline = time.monotonic() + timeout
     watched = [*others, process]
     while True:
-        if dead := next((each for each in watched if not each.alive()), None):
-            raise dead.failure("exited")
+        check_alive(watched)
         if ready():
             return
         if time.monotonic() > deadline:
@@ -102,12 +107,17 @@ def end_all(registry: Path) -> int:
     for process in processes:
         with suppress(psutil.NoSuchProcess):
             process.kill()
-    for process in processes:
-        with suppress(psutil.NoSuchProcess):
-            # In a container nothing may reap orphans, so a zombie counts as ended.
-            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
-                time.sleep(0.01)
+    while any(map(lives, processes)):
+        time.sleep(0.01)
     return len(processes)
+
+
+def lives(process: psutil.Process) -> bool:
+    # In a container nothing may reap orphans, so a zombie counts as ended.
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
 
 
 def free_port() -> int:
