@@ -1,4 +1,5 @@
-# What provisor may buy. It picks the types, zones and counts itself.
+# What provisor may buy. It picks the types, zones and counts itself. The families are those of the
+# built-in, made-up catalog.
 apiVersion: provisor.dev/v1alpha1
 kind: Provisioner
 metadata:
@@ -6,7 +7,7 @@ metadata:
 spec:
   requirements:
     - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
-    - {key: karpenter.k8s.aws/instance-gpu-count, operator: DoesNotExist}
+    - {key: karpenter.k8s.aws/instance-family, operator: In, values: [compute, general, memory]}
   limits: {cpu: "500", costPerHour: "20"}
   # Disk and licences. It tips a close choice toward fewer machines.
   machineOverheadPerHour: "0.02"
@@ -22,7 +23,7 @@ metadata:
 spec:
   requirements:
     - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
-    - {key: karpenter.k8s.aws/instance-gpu-count, operator: Exists}
+    - {key: karpenter.k8s.aws/instance-family, operator: In, values: [gpu]}
   taints: [{key: nvidia.com/gpu, effect: NoSchedule}]
   # Too few for gang.yaml, which waits until this is 16.
   limits: {nvidia.com/gpu: "8"}
