@@ -87,7 +87,7 @@ class Provider(Protocol):
         """Returns the ids that failed. One that is gone, or not ours, is no failure. Does not raise."""
 
     def notices(self) -> list[Notice]:
-        """Warnings that have not been acknowledged; they may repeat. Raises CloudError."""
+        """Warnings not yet acknowledged. They may repeat, or name others' instances. Raises CloudError."""
 
     def acknowledge(self, notices: Sequence[Notice]) -> None:
         """These have been acted on, and need not be delivered again. Raises CloudError."""

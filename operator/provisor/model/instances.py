@@ -52,6 +52,7 @@ class Failure(Value, frozen=True):
     code: str  # the cloud's own
     message: str = ""
     scope: Scope = Scope()  # the offerings that it is about
+    avoided: bool = False  # the provider will avoid the cause by itself, so nothing need be hidden
 
 
 class LaunchResult(Value, frozen=True):

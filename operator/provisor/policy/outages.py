@@ -36,6 +36,8 @@ def forget_stale(cycle: Cycle) -> None:
 
 
 def record_failure(cycle: Cycle, provisioner: str, failure: Failure) -> None:
+    if failure.avoided:
+        return
     why = f"{failure.code}: {failure.message}".rstrip(": ")
     if failure.kind in (FailureKind.CAPACITY, FailureKind.QUOTA):
         wait = cycle.timeouts.out_of_stock

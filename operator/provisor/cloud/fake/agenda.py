@@ -11,19 +11,18 @@ from provisor.kube import KubeError
 
 log = logging.getLogger(__name__)
 
-Key = tuple[str, str]
 RETRY_SECONDS = 1.0
 
 
 class Agenda:
     """`work` returns when to call it again for that key, or infinity."""
 
-    def __init__(self, work: Callable[[Key], float], threads: int) -> None:
+    def __init__(self, work: Callable[[str], float], threads: int) -> None:
         self._work = work
         self._changed = threading.Condition()
-        self._heap: list[tuple[float, Key]] = []
-        self._due: dict[Key, float] = {}
-        self._running: set[Key] = set()
+        self._heap: list[tuple[float, str]] = []
+        self._due: dict[str, float] = {}
+        self._running: set[str] = set()
         self._stopped = False
         self._threads = [threading.Thread(target=self._serve, daemon=True) for _ in range(threads)]
 
@@ -36,7 +35,8 @@ class Agenda:
             self._stopped = True
             self._changed.notify_all()
 
-    def add(self, key: Key, at: float = 0.0) -> None:
+    def add(self, key: str, at: float = 0.0) -> None:
+        at = max(at, time.time())  # first come, first served
         with self._changed:
             if at < self._due.get(key, math.inf):
                 self._due[key] = at
@@ -48,13 +48,13 @@ class Agenda:
             try:
                 again = self._work(key)
             except Exception as error:
-                log.warning("will retry %s %s: %s", *key, error, exc_info=not isinstance(error, KubeError))
+                log.warning("will retry %s: %s", key, error, exc_info=not isinstance(error, KubeError))
                 again = time.time() + RETRY_SECONDS
             with self._changed:
                 self._running.remove(key)
                 self.add(key, min(again, self._due.pop(key, math.inf)))
 
-    def _take(self) -> Key | None:
+    def _take(self) -> str | None:
         with self._changed:
             while not self._stopped:
                 wait = self._heap[0][0] - time.time() if self._heap else 60.0

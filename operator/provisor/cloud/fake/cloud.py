@@ -100,7 +100,7 @@ class FakeCloud:
 
     def notices(self) -> list[Notice]:
         with self._lock:
-            warned = [e for e in self._store.all() if e.notice and e.provisioner and not e.acknowledged]
+            warned = [each for each in self._store.warned() if each.provisioner and not each.acknowledged]
             return [
                 Notice(each.id, each.notice, self._deadline(each), each.notice == ADVISORY) for each in warned
             ]

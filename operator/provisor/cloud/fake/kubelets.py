@@ -5,12 +5,13 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Generic, TypeVar
 
 import msgspec
 
 from provisor.cloud.fake import reports
-from provisor.cloud.fake.agenda import Agenda, Key
+from provisor.cloud.fake.agenda import Agenda
 from provisor.cloud.fake.objects import FAKE_INSTANCE, ObjectStore, read_record
 from provisor.cloud.fake.records import Record, node_of
 from provisor.cloud.fake.reports import Seen
@@ -58,7 +59,9 @@ class Kubelets:
 
     def __init__(self, client: Client) -> None:
         self._client, self._store = client, ObjectStore(client)
-        self._agenda = Agenda(self._work, threads=4)
+        # Apart, so that no heartbeat waits behind a burst of pods.
+        self._node_work = Agenda(partial(self._work, self._tend_node), threads=3)
+        self._pod_work = Agenda(partial(self._work, self._tend_pod), threads=6)
         self._records = _Table(read_record, lambda record: record.id, self._record_changed)
         self._nodes = _Table(_read, lambda node: node.metadata.name, self._node_changed)
         self._pods = _Table(_read, lambda pod: pod.metadata.uid, self._pod_changed)
@@ -77,29 +80,31 @@ class Kubelets:
             watcher.start()
         for watcher in self._watchers:
             watcher.wait_synced()
-        self._agenda.start()
+        self._node_work.start()
+        self._pod_work.start()
 
     def stop(self) -> None:
-        self._agenda.stop()
+        self._node_work.stop()
+        self._pod_work.stop()
         for watcher in self._watchers:
             watcher.stop()
 
     def _record_changed(self, name: str, before: Record | None, after: Record | None) -> None:
         if after is None:
             self._registered.discard(name)
-        self._agenda.add(("node", name))
+        self._node_work.add(name)
 
     def _node_changed(self, name: str, before: Seen | None, after: Seen | None) -> None:
         if after is None:
             self._renew_at.pop(name, None)
-        self._agenda.add(("node", name))
+        self._node_work.add(name)
         if not before or not after or before.condition("Ready").status != after.condition("Ready").status:
             self._wake_pods(name)
 
     def _pod_changed(self, uid: str, before: Seen | None, after: Seen | None) -> None:
         if after:
             self._pods_on[after.spec.node_name].add(uid)
-            self._agenda.add(("pod", uid))
+            self._pod_work.add(uid)
         elif before:
             self._pods_on[before.spec.node_name].discard(uid)
             if not self._pods_on[before.spec.node_name]:
@@ -107,14 +112,14 @@ class Kubelets:
 
     def _wake_pods(self, name: str) -> None:
         for uid in tuple(self._pods_on.get(name, ())):
-            self._agenda.add(("pod", uid))
+            self._pod_work.add(uid)
 
-    def _work(self, key: Key) -> float:
+    def _work(self, tend: Callable[[str, float], float], key: str) -> float:
         now = time.time()
         if not all(watcher.synced for watcher in self._watchers):
             return now + 0.5
         try:
-            return self._tend_node(key[1], now) if key[0] == "node" else self._tend_pod(key[1], now)
+            return tend(key, now)
         except (Conflict, NotFound):
             return now + 1.0  # The watch is about to say what changed.
 

@@ -10,7 +10,7 @@ from msgspec import inspect
 from provisor.cloud.fake.faults import Faults
 from provisor.cloud.fake.records import Record
 from provisor.cloud.provider import CloudError
-from provisor.kube import AlreadyExists, Body, Client, Kind, KubeError, NotFound
+from provisor.kube import AlreadyExists, Body, Client, Invalid, Kind, KubeError, NotFound
 from provisor.model.instances import Failure, FailureKind
 
 GROUP = "fake.provisor.dev"
@@ -51,6 +51,13 @@ class ObjectStore:
         with _as_cloud_error():
             return [read_record(raw) for raw in self._client.list_raw(FAKE_INSTANCE).items]
 
+    def warned(self) -> list[Record]:
+        with _as_cloud_error(), suppress(Invalid):
+            listing = self._client.list_raw(FAKE_INSTANCE, fields="spec.notice!=")
+            return [read_record(raw) for raw in listing.items]
+        # Before Kubernetes 1.31 a custom resource cannot be selected by a field.
+        return [record for record in self.all() if record.notice]
+
     def get(self, name: str) -> Record | None:
         with _as_cloud_error():
             body = self._client.find(FAKE_INSTANCE, name)
@@ -88,8 +95,10 @@ def _patch(kind: type[msgspec.Struct], fields: dict[str, Any]) -> Body:
 
 def crds() -> list[Body]:
     columns = {"Type": "instanceType", "Zone": "zone", "Capacity": "capacityType", "State": "state"}
+    instances = _crd(FAKE_INSTANCE, Record, columns, "An instance of provisor's fake cloud.")
+    instances["spec"]["versions"][0]["selectableFields"] = [{"jsonPath": ".spec.notice"}]
     return [
-        _crd(FAKE_INSTANCE, Record, columns, "An instance of provisor's fake cloud."),
+        instances,
         _crd(FAKE_CLOUD, Faults, {}, f"The faults of provisor's fake cloud. Only `{SETTINGS}` is read."),
     ]
 

@@ -18,6 +18,9 @@ class Store(Protocol):
 
     def all(self) -> list[Record]: ...
 
+    def warned(self) -> list[Record]:
+        """Those that have a notice."""
+
     def get(self, name: str) -> Record | None: ...
 
     def add(self, records: Sequence[Record]) -> None:
@@ -41,6 +44,9 @@ class MemoryStore:
 
     def all(self) -> list[Record]:
         return list(self._records.values())
+
+    def warned(self) -> list[Record]:
+        return [record for record in self._records.values() if record.notice]
 
     def get(self, name: str) -> Record | None:
         return self._records.get(name)
