@@ -47,7 +47,7 @@ def uninstall(
     ] = False,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Do not ask, even on a terminal.")] = False,
     timeout: Annotated[str, typer.Option(metavar="DURATION", help="How long to wait for the drain.")] = "30m",
-    provider: providers.ProviderName = "fake",
+    provider: providers.ProviderName = "",
     provider_option: providers.ProviderOptions = None,
     cluster_name: providers.ClusterName = "",
     region: providers.Region = "",
@@ -55,7 +55,7 @@ def uninstall(
 ) -> None:
     """Delete all Provisioners and Machines, and leave no finalizer, gate, taint or cordon.
 
-    Run it before `helm uninstall`. The cloud's flags are needed unless a running operator does the drain.
+    Run it before `helm uninstall`. The cloud's flags default to those that the operator last ran with.
     """
     from provisor.cli.run import duration
 
@@ -63,6 +63,7 @@ def uninstall(
         raise InvalidInput(cause="say what becomes of the nodes", fix="give either --drain or --keep-nodes")
     seconds = duration(timeout, "--timeout")
     from provisor.controller.logs import LogFormat, LogLevel, configure
+    from provisor.controller.published import Published, published
     from provisor.controller.uninstall import Uninstaller
     from provisor.kube import Client
 
@@ -72,10 +73,15 @@ def uninstall(
         fate = "terminate" if drain else "stop managing"
         server = client.credentials().server
         typer.confirm(f"Delete all Provisioners of {server}, and {fate} their machines?", abort=True)
+    was = published(client) or Published()
     uninstaller = Uninstaller(
         client,
         lambda: providers.open_provider(
-            provider, client, options=provider_option, cluster_name=cluster_name, region=region
+            provider or was.provider,
+            client,
+            options=provider_option,
+            cluster_name=cluster_name or was.cluster,
+            region=region or was.region,
         ),
         typer.echo,
     )

@@ -103,9 +103,11 @@ def run(
         region=region,
         read_only=shadow,
     )
+    from provisor.controller.published import Published
     from provisor.controller.replica import Replica
 
-    Replica(client, cloud, config).run()
+    published = Published(settings, provider, cluster_name, region, catalog.name if catalog else "")
+    Replica(client, cloud, config, published).run()
 
 
 def duration(text: str, flag: str) -> float:

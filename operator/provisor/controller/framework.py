@@ -36,7 +36,7 @@ def quiet_settings() -> kopf.OperatorSettings:
 async def operate(
     registry: kopf.OperatorRegistry, settings: kopf.OperatorSettings, until: threading.Event
 ) -> None:
-    # Kopf would wait for a thread's event on a pool thread, which keeps the process from exiting after a signal.
+    # Kopf would wait for `until` on a pool thread, which would keep the process from exiting after a signal.
     stop = asyncio.Event()
 
     async def relay() -> None:

@@ -83,7 +83,7 @@ class Handlers:
             await self._set_condition(kinds.PROVISIONER, body, "Ready", verdict == READY, verdict)
 
     async def _outlast_machines(self, name: str, uid: str, **_: Any) -> None:
-        """A drain needs the Provisioner's grace period, and `kubectl delete` should return when the bill stops."""
+        """A drain needs the Provisioner's grace period, and `kubectl delete` waits for the bill to stop."""
         while not (self._may_write() and self._is_emptied(name, uid)):
             await asyncio.sleep(_POLL_SECONDS)
 

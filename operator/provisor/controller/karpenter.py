@@ -31,7 +31,7 @@ class Rivals:
 
 
 def overlap(node_pools: list[Body], problem: Problem, plan: Plan) -> tuple[int, list[Notify]]:
-    """How many of the pods on new machines a NodePool admits, and a warning for each Provisioner concerned."""
+    """How many of the pods on new machines a NodePool admits, and a warning for each of their buyers."""
     if not node_pools:
         return 0, []
     buyers = {machine.name: machine.provisioner for machine in plan.machines}

@@ -18,6 +18,7 @@ from provisor.controller.handlers import Handlers
 from provisor.controller.live import require_crds
 from provisor.controller.loop import Loop
 from provisor.controller.metrics import Metrics
+from provisor.controller.published import Published
 from provisor.kube import Client, Elector
 from provisor.model.errors import ProvisorError
 
@@ -28,11 +29,13 @@ _STALLED_SECONDS = 600.0
 
 
 class Replica:
-    def __init__(self, client: Client, provider: Provider, config: Config) -> None:
+    def __init__(self, client: Client, provider: Provider, config: Config, published: Published) -> None:
         self._client, self._provider, self._config = client, provider, config
         self._metrics = Metrics("shadow" if config.shadow else "active")
         self._metrics.read_from(requests=lambda: client.requests)
-        self._elector = Elector(client, config.lease, client.namespace, identity())
+        self._elector = Elector(
+            client, config.lease, client.namespace, identity(), annotations=published.annotations()
+        )
         self._metrics.leader.set_function(self._elector.holds)
         self._warm, self._ending = threading.Event(), threading.Event()
         self._webhook_listens: threading.Event | None = None

@@ -50,9 +50,9 @@ class Reporter:
     def changed(self, changes: Iterable[Change], now: float) -> None:
         for before, after in changes:
             old, new = before and before.value, after and after.value
-            if isinstance(old, Pod) and isinstance(new, Pod) and new.node and not old.node:
-                if old.unschedulable or old.reserved_for:
-                    self._metrics.pod_wait.observe(max(0.0, now - new.created))
+            waited = isinstance(old, Pod) and not old.node and (old.unschedulable or old.reserved_for)
+            if waited and isinstance(new, Pod) and new.node:
+                self._metrics.pod_wait.observe(max(0.0, now - new.created))
 
     def decided(self, snapshot: Snapshot, decision: Decision, outcome: Outcome) -> None:
         plan = decision.plan
@@ -91,7 +91,7 @@ class Reporter:
 
 
 def _events_that_hold(decision: Decision, undone: list[Write]) -> Iterator[Notify]:
-    """Leaves out those about a step that was not stored. A later decision takes it, and tells of it, again."""
+    """Leaves out those about a step that was not stored. A later decision will take it again."""
     stale = {each.before.uid for each in undone if isinstance(each, UpdateMachine)}
     unbought = {pod.uid for each in undone if isinstance(each, CreateMachine) for pod in each.machine.pods}
     for event in decision.actions:

@@ -12,6 +12,7 @@ from provisor.controller import release
 from provisor.controller.config import LEASE, Config, identity
 from provisor.controller.loop import Loop
 from provisor.controller.metrics import Metrics
+from provisor.controller.published import find_lease
 from provisor.kube import Body, Client, Conflict, Elector, Kind, kinds
 from provisor.model import keys
 from provisor.model.errors import ProvisorError
@@ -68,7 +69,7 @@ class Uninstaller:
             if _provider_id(node) in ours - shown and _is_ready(node) and not _is_kept(node):
                 raise ProvisorError(
                     f"the cloud does not show the instance of Node {node['metadata']['name']} "
-                    f"({_provider_id(node)}); give --provider, --cluster-name and --region as the operator had them"
+                    f"({_provider_id(node)}); check your credentials, --provider, --cluster-name and --region"
                 )
         return provider
 
@@ -92,12 +93,8 @@ class Uninstaller:
                 time.sleep(_POLL_SECONDS)
         self._say("All Machines are gone.")
 
-    def _lease(self) -> Body | None:
-        leases = self._client.list(kinds.LEASE, fields=f"metadata.name={LEASE}")
-        return max(leases, key=lambda each: each["spec"].get("renewTime") or "", default=None)
-
     def _lease_namespace(self) -> str:
-        lease = self._lease()
+        lease = find_lease(self._client)
         return str(lease["metadata"]["namespace"]) if lease else self._client.namespace
 
     @contextmanager
@@ -117,7 +114,7 @@ class Uninstaller:
             elector.stop()
 
     def _seize(self, holder: str) -> bool:
-        while lease := self._lease():
+        while lease := find_lease(self._client):
             try:
                 self._client.replace(
                     kinds.LEASE, {**lease, "spec": {**lease["spec"], "holderIdentity": holder}}
