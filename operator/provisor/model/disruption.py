@@ -103,7 +103,7 @@ class Attempt(Value, frozen=True):
     """A set of nodes that the solver found no way to remove."""
 
     at: float
-    cluster: int  # a hash of the cluster at that time
+    cluster: int | None  # a hash of the cluster at that time; None if other nodes had no bearing on it
     reason: Reason
 
 
@@ -116,4 +116,6 @@ class DisruptionMemo(Value, frozen=True):
     survey_at: float | None = None  # when time alone may change what that found
     stays: FrozenMap[Reason] = EMPTY  # what it found
     searched_at: float | None = None
+    exhausted: int | None = None  # a hash of the cluster in which the search had nothing left to try
+    verdicts: FrozenMap[Reason] = EMPTY  # by node: what the last search found
     attempts: FrozenMap[Attempt] = EMPTY

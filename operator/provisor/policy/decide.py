@@ -3,7 +3,7 @@
 from provisor.model.snapshot import Decision, Snapshot
 from provisor.policy import gangs, holds, lifecycle, provisioning, steering, supply
 from provisor.policy.cycle import Cycle
-from provisor.policy.disruption import disrupt
+from provisor.policy.disruption import disrupt, follow_evictions
 from provisor.policy.sweep import sweep
 
 
@@ -14,6 +14,7 @@ def decide(snapshot: Snapshot) -> Decision:
     if not snapshot.dry_run:
         lifecycle.advance(cycle)
         sweep(cycle)
+        follow_evictions(cycle)
     plan = provisioning.provision(cycle, gangs.admit(cycle))
     if not snapshot.dry_run:
         gangs.advance(cycle, plan)

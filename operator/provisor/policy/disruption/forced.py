@@ -47,8 +47,8 @@ def replace_dead_nodes(cycle: Cycle) -> None:
         elif len(unready) > max(1, _MOST_UNREADY * len(started)):
             cycle.stays[node.name] = Reason(
                 "ClusterUnhealthy",
-                f"more than {_MOST_UNREADY:.0%} of the cluster's nodes are NotReady, which points to the network "
-                "or the control plane; delete its Machine to replace it all the same",
+                f"more than {_MOST_UNREADY:.0%} of the cluster's nodes are NotReady, which points to the "
+                "network or the control plane; delete its Machine to replace it all the same",
             )
             cycle.notify(machine, cycle.stays[node.name], warning=True)
         else:
