@@ -23,6 +23,7 @@ class Node(Value, frozen=True):
     created: float = 0.0
     deleted: float | None = None
     finalizers: tuple[str, ...] = ()
+    attached_volumes: int = 0  # a drain waits for them to be detached
 
     @property
     def do_not_disrupt(self) -> bool:

@@ -5,7 +5,7 @@ class ProvisorError(Exception):
     """Something that the user can put right. The command line exits with status 1."""
 
 
-class InvalidInput(ProvisorError):
+class InvalidInput(ProvisorError, ValueError):
     """A file, object or option is wrong. The command line exits with status 2."""
 
     def __init__(self, *, cause: str, fix: str, obj: str = "", field: str = "", file: str = "") -> None:

@@ -1,0 +1,1 @@
+"""Translate manifests to and from the model."""

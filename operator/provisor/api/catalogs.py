@@ -1,0 +1,148 @@
+"""The Catalog file."""
+
+from collections.abc import Mapping
+from typing import Any, Self
+
+from pydantic import Field, model_validator
+
+from provisor.api.schema import Count, LabelMap, Price, ResourceList, Schema, validate
+from provisor.api.templates import BinsSpec, repeated
+from provisor.api.wire import Body
+from provisor.model import keys
+from provisor.model.catalog import Catalog, InstanceType, Offering
+from provisor.model.errors import InvalidInput
+from provisor.model.resources import PODS, Resources, show
+from provisor.model.values import EMPTY, FrozenMap
+
+KIND = "Catalog"
+MOST_TYPES = 10_000
+MOST_OFFERINGS = 200
+_KUBELET_PODS = 110
+
+
+class OfferingEntry(Schema):
+    zone: str = Field(min_length=1, max_length=63)
+    capacity_type: str = Field(default=keys.ON_DEMAND, min_length=1, max_length=63)
+    """`on-demand`, `spot`, or another word of the cloud's."""
+    price: Price
+    """Per hour."""
+    available: bool = True
+    """Whether it can be launched."""
+    labels: LabelMap = EMPTY
+    """Node labels that depend on the place, such as a zone id."""
+    remaining: Count | None = None
+    """How many more can be had. By default, any number."""
+
+
+class TypeEntry(Schema):
+    name: str = Field(min_length=1, max_length=63)
+    labels: LabelMap = EMPTY
+    """Node labels. Those for the instance type, zone and capacity type are added."""
+    capacity: ResourceList
+    """What limits count. `pods` is 110 unless it is given."""
+    allocatable: ResourceList = EMPTY
+    """What pods can use. A resource that is left out has its capacity."""
+    bins: dict[str, BinsSpec] = Field(default={})
+    """By resource, the groups that its devices come in."""
+    attach_limits: dict[str, Count] = Field(default={})
+    """By CSI driver, how many volumes a node can attach."""
+    image: str = ""
+    """What a launch would boot. A Machine with another image has drifted."""
+    offerings: list[OfferingEntry] = Field(max_length=MOST_OFFERINGS)
+    """Where and how it is sold."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if place := repeated((each.zone, each.capacity_type) for each in self.offerings):
+            raise InvalidInput(
+                field="offerings", cause=f"{' '.join(place)} comes twice", fix="keep one price"
+            )
+        for name, usable in self.allocatable.items():
+            if usable > self.capacity.get(name, usable):
+                cause = f"{show(name, usable)} is more than the capacity, {show(name, self.capacity[name])}"
+                raise InvalidInput(field=f"allocatable.{name}", cause=cause, fix="check the units of both")
+        return self
+
+    def to_model(self) -> InstanceType:
+        capacity = {PODS: _KUBELET_PODS, **self.allocatable, **self.capacity}
+        return InstanceType(
+            self.name,
+            Resources.of(capacity),
+            Resources.of({**capacity, **self.allocatable}),
+            tuple(
+                Offering(
+                    each.zone,
+                    each.capacity_type,
+                    each.price,
+                    each.available,
+                    FrozenMap(each.labels) or EMPTY,
+                    each.remaining,
+                )
+                for each in self.offerings
+            ),
+            FrozenMap(self.labels),
+            FrozenMap({name: each.to_model() for name, each in self.bins.items()}),
+            FrozenMap(self.attach_limits),
+            self.image,
+        )
+
+
+class CatalogFile(Schema):
+    """A Catalog lists what a cloud sells. It is a file, and is not applied to a cluster."""
+
+    instance_types: list[TypeEntry] = Field(min_length=1, max_length=MOST_TYPES)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if name := repeated(each.name for each in self.instance_types):
+            raise InvalidInput(field="instanceTypes", cause=f"{name} comes twice", fix="list each type once")
+        return self
+
+
+def read_catalog(body: Mapping[str, Any]) -> Catalog:
+    metadata, types = body.get("metadata"), body.get("instanceTypes")
+    name = str(metadata.get("name") or "catalog") if isinstance(metadata, dict) else "catalog"
+    if isinstance(types, list) and len(types) > MOST_TYPES:
+        cause = f"it has {len(types):,} types, and the limit is {MOST_TYPES:,}"
+        raise InvalidInput(obj=f"{KIND}/{name}", field="instanceTypes", cause=cause, fix="leave some out")
+    content = {key: value for key, value in body.items() if key not in ("apiVersion", "kind", "metadata")}
+    try:
+        listed = validate(CatalogFile, content, "")
+    except InvalidInput as error:
+        raise error.within(obj=f"{KIND}/{name}") from None
+    return Catalog(name, tuple(each.to_model() for each in listed.instance_types))
+
+
+def write_catalog(catalog: Catalog) -> Body:
+    return {
+        "apiVersion": keys.API_VERSION,
+        "kind": KIND,
+        "metadata": {"name": catalog.name},
+        "instanceTypes": [_write_type(kind) for kind in catalog.types],
+    }
+
+
+def _write_type(kind: InstanceType) -> Body:
+    entry = TypeEntry.model_construct(
+        name=kind.name,
+        labels=kind.labels,
+        # Zeros are written out, because a resource that is left out has a default.
+        capacity={PODS: 0, **dict.fromkeys(kind.allocatable, 0), **kind.capacity},
+        allocatable={**dict.fromkeys(kind.capacity, 0), **kind.allocatable},
+        bins={name: BinsSpec.of(each) for name, each in kind.bins.items()},
+        attach_limits=kind.attach_limits,
+        image=kind.image,
+        offerings=[],
+    )
+    return {**entry.brief(), "offerings": [_write_offering(each) for each in kind.offerings]}
+
+
+def _write_offering(offering: Offering) -> Body:
+    written: Body = {"zone": offering.zone, "capacityType": offering.capacity_type, "price": offering.price}
+    if not offering.available:
+        written["available"] = False
+    if offering.labels:
+        written["labels"] = dict(offering.labels)
+    if offering.remaining is not None:
+        written["remaining"] = offering.remaining
+    return written

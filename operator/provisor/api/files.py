@@ -1,0 +1,259 @@
+"""Turn the files that a user names into a Snapshot."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from provisor.api import catalogs, karpenter, workloads
+from provisor.api import store as kinds
+from provisor.api.default_catalog import default_catalog
+from provisor.api.documents import Document, expand, read_documents
+from provisor.api.pods import read_template
+from provisor.api.provisioners import read_valid_provisioner
+from provisor.api.store import Entry, Kind, Store, describe, name_of
+from provisor.api.units import quoted
+from provisor.model import keys
+from provisor.model.catalog import Catalog, Choice
+from provisor.model.cluster import Node
+from provisor.model.errors import InvalidInput
+from provisor.model.machines import Machine, MachineStatus, Phase
+from provisor.model.provisioners import Provisioner
+from provisor.model.settings import Settings
+from provisor.model.snapshot import Snapshot
+from provisor.model.values import FrozenMap, Value
+
+MOST_NODES = 20_000
+_CATALOG = (keys.GROUP, catalogs.KIND)
+_OURS = sorted(kind for group, kind in (*kinds.KINDS, _CATALOG) if group == keys.GROUP)
+_DEFAULT_SETTINGS = Settings()
+
+
+class Loaded(Value, frozen=True):
+    snapshot: Snapshot
+    catalog: Catalog
+    notices: tuple[str, ...]  # what was assumed or left out
+
+
+def load_catalog(path: Path | str) -> Catalog:
+    documents = [each for each in read_documents(path) if (each.group, each.kind) == _CATALOG]
+    if not documents:
+        fix = (
+            f"give a file with apiVersion: {keys.API_VERSION} and kind: Catalog, as `provisor catalog` writes"
+        )
+        raise InvalidInput(file=str(path), cause="it holds no Catalog", fix=fix)
+    return _only_catalog(documents)
+
+
+def gather(paths: Sequence[Path | str]) -> dict[Kind, list[Document]]:
+    """Every object of these files and folders, by group and kind."""
+    found: dict[Kind, list[Document]] = defaultdict(list)
+    for path in expand(paths):
+        for document in read_documents(path):
+            found[document.group, document.kind].append(document)
+            if len(found[kinds.POD]) > workloads.MOST_PODS:
+                raise workloads.too_many_pods(len(found[kinds.POD])).within(file=document.file)
+    if not found:
+        names = ", ".join("standard input" if str(each) == "-" else str(each) for each in paths)
+        raise InvalidInput(
+            file=names, cause="it holds no objects", fix="give Kubernetes manifests in YAML or JSON"
+        )
+    return found
+
+
+def load(
+    paths: Sequence[Path | str], catalog: Path | None = None, settings: Settings = _DEFAULT_SETTINGS
+) -> Loaded:
+    """Of two objects with one name the later counts, as with `kubectl apply`."""
+    found, notices = gather(paths), []
+    _check_kinds(found)
+    if catalog is not None:
+        offered = load_catalog(catalog)
+    elif found[_CATALOG]:
+        offered = _only_catalog(found[_CATALOG])
+    else:
+        offered = default_catalog()
+        notices.append("no Catalog was given, so the machines and prices are made up; see --catalog")
+    store = _fill(found)
+    notices += _add_provisioners(store, found)
+    snapshot = store.snapshot(settings=settings, dry_run=True)
+    notices += _omissions(store, found, snapshot)
+    snapshot = replace(
+        _with_machines(snapshot, offered),
+        now=max(_times(snapshot), default=0.0),
+        catalogs=FrozenMap({each.name: offered for each in snapshot.provisioners}),
+    )
+    return Loaded(snapshot, offered, tuple(notices))
+
+
+def _check_kinds(found: dict[Kind, list[Document]]) -> None:
+    """Other projects' kinds are skipped, but a slip in one of ours would quietly change the plan."""
+    for (group, kind), documents in found.items():
+        for document in documents if group == keys.GROUP else ():
+            if kind not in _OURS:
+                error = InvalidInput(
+                    field="kind", cause=f"{quoted(kind)} is unknown", fix=f"use {', '.join(_OURS)}"
+                )
+                raise _placed(error, document)
+            if document.api_version != keys.API_VERSION:
+                cause = f"{quoted(document.api_version)} is unknown"
+                raise _placed(
+                    InvalidInput(field="apiVersion", cause=cause, fix=f"use {keys.API_VERSION}"), document
+                )
+    if len(nodes := found[kinds.NODE]) > MOST_NODES:
+        cause = f"it has {len(nodes):,} nodes, and the limit is {MOST_NODES:,}"
+        raise InvalidInput(file=nodes[-1].file, cause=cause, fix="plan one cluster at a time")
+
+
+def _placed(error: InvalidInput, document: Document) -> InvalidInput:
+    entry = name_of((document.group, document.kind), document.raw)
+    namespaced = document.group != keys.GROUP or document.kind == "PodGroup"
+    return error.within(
+        file=document.file, obj=describe(entry if namespaced else replace(entry, namespace=""))
+    )
+
+
+def _only_catalog(documents: list[Document]) -> Catalog:
+    read = {}
+    for document in documents:
+        try:
+            catalog = catalogs.read_catalog(document.body)
+        except InvalidInput as error:
+            raise error.within(file=document.file) from None
+        read[catalog.name] = catalog
+    if len(read) > 1:
+        cause = f"there are several Catalogs: {', '.join(read)}"
+        raise InvalidInput(file=documents[-1].file, cause=cause, fix="keep one, or choose it with --catalog")
+    return catalog
+
+
+def _fill(found: dict[Kind, list[Document]]) -> Store:
+    store = Store(files=True)
+    # Pods come last, because the defaults that they get may be anywhere in the input.
+    for kind in sorted(kinds.KINDS, key=lambda kind: kind == kinds.POD):
+        for number, document in enumerate(found[kind]):
+            try:
+                store.put(_read(store, kind, document, number))
+            except InvalidInput as error:
+                raise _placed(error, document) from None
+    read = []
+    for kind in sorted(workloads.KINDS):
+        for number, document in enumerate(found[kind]):
+            try:
+                read.append(
+                    workloads.Workload(
+                        replace(document, raw=workloads.with_generated_name(document.raw, number))
+                    )
+                )
+            except InvalidInput as error:
+                raise _placed(error, document) from None
+    workloads.expand(store, read)
+    return store
+
+
+def _read(store: Store, kind: Kind, document: Document, number: int) -> Entry:
+    entry = store.read(kind, document.raw)
+    if not entry.name:
+        entry = store.read(kind, workloads.with_generated_name(document.raw, number))
+    if entry.error:
+        raise entry.error
+    if kind == kinds.PROVISIONER and entry.value.problem:
+        read_valid_provisioner(document.body)
+    if kind == kinds.POD and entry.value.claims and not entry.node:
+        claims = workloads.ephemeral_claims(read_template(document.raw))
+        workloads.add_claims(
+            store, entry.namespace, {f"{entry.name}-{name}": each for name, each in claims.items()}
+        )
+    return entry
+
+
+def _add_provisioners(store: Store, found: dict[Kind, list[Document]]) -> Iterator[str]:
+    """Provisioners in the input replace Karpenter's pools, whether or not they have the same names."""
+    pools = sum(len(found[kind]) for kind in karpenter.POOLS)
+    if store.values(kinds.PROVISIONER):
+        if pools:
+            yield "Karpenter's pools are left out, because the input has Provisioners"
+    elif pools:
+        imported = karpenter.convert(found)
+        for manifest in imported.manifests:
+            store.put(store.read(kinds.PROVISIONER, manifest))
+        yield f"{len(imported.manifests)} of Karpenter's pools are read as Provisioners"
+        for finding in imported.findings:
+            if finding.outcome == karpenter.Outcome.UNSUPPORTED and finding.affects_plans:
+                yield f"{finding.source}: {finding.field} is not supported: {finding.note}"
+    else:
+        store.put(Entry(kinds.PROVISIONER, "", "default", value=Provisioner("default")))
+        yield "no Provisioner was given, so one that allows everything is assumed"
+
+
+def _omissions(store: Store, found: dict[Kind, list[Document]], snapshot: Snapshot) -> Iterator[str]:
+    known = {*kinds.KINDS, *workloads.KINDS, *karpenter.KINDS, _CATALOG}
+    skipped = Counter[str]()
+    for kind, documents in found.items():
+        if kind not in known and kind[1] != "List" and documents:
+            skipped[kind[1]] += len(documents)
+    if skipped:
+        yield f"skipped {', '.join(f'{count} {kind}' for kind, count in sorted(skipped.items()))}"
+    if assumed := store.assumed:
+        yield f"not in the input, and taken to change nothing: {', '.join(assumed)}"
+    names = {node.name for node in snapshot.nodes}
+    if strays := sum(1 for pod in snapshot.pods if pod.node and pod.node not in names and not pod.finished):
+        yield f"{strays} of the pods are bound to nodes that are not in the input, and are left out"
+
+
+def _times(snapshot: Snapshot) -> Iterable[float]:
+    """The newest time in the input stands for now, so that the same files always give the same plan."""
+    for pod in snapshot.pods:
+        yield pod.bound_at or pod.unschedulable_since or pod.created
+    for node in snapshot.nodes:
+        yield node.ready_changed
+    for machine in snapshot.machines:
+        yield machine.status.pods_changed_at or machine.created
+
+
+def _with_machines(snapshot: Snapshot, catalog: Catalog) -> Snapshot:
+    """A dump often has a Provisioner's Nodes without their Machines, and they count against its limits."""
+    provisioners = {each.name: each for each in snapshot.provisioners}
+    known = {machine.status.provider_id for machine in snapshot.machines} - {""}
+    names = {machine.name for machine in snapshot.machines}
+    prices = {
+        (kind.name, each.zone, each.capacity_type): each.price
+        for kind in (catalog.types if snapshot.nodes else ())
+        for each in kind.offerings
+    }
+    nodes, machines = [], list(snapshot.machines)
+    for node in snapshot.nodes:
+        owner = next(filter(None, map(node.labels.get, (keys.PROVISIONER, *karpenter.POOL_LABELS))), "")
+        if owner in provisioners and node.provider_id not in known and node.name not in names:
+            node = replace(node, provider_id=node.provider_id or f"file:///{node.name}")
+            machines.append(_machine_behind(node, provisioners[owner], prices))
+        nodes.append(node)
+    return replace(snapshot, nodes=tuple(nodes), machines=tuple(machines))
+
+
+def _machine_behind(node: Node, owner: Provisioner, prices: dict[tuple[str, str, str], float]) -> Machine:
+    labels, born = node.labels, node.created
+    place = (
+        labels.get(keys.INSTANCE_TYPE, ""),
+        labels.get(keys.ZONE, ""),
+        labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND),
+    )
+    choice = Choice(*place, prices.get(place, 0.0))
+    status = MachineStatus(
+        Phase.READY,
+        launched=choice,
+        instance_id=node.name,
+        provider_id=node.provider_id,
+        capacity=node.capacity,
+        allocatable=node.allocatable,
+        node=node.name,
+        launched_at=born,
+        registered_at=born,
+        initialized_at=born,
+        ready_at=born,
+        pods_changed_at=born,
+    )
+    return Machine(
+        node.name, owner.name, (choice,), template=owner.template, status=status, uid=node.name, created=born
+    )

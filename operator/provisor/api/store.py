@@ -1,0 +1,380 @@
+"""The objects of a cluster, from files or from watches, and the Snapshot that they add up to."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, TypeVar
+
+import msgspec
+from msgspec.structs import replace
+
+from provisor.api import cluster, groups, volumes
+from provisor.api.defaults import Defaults, read_limit_range, read_priority_class, read_runtime_class
+from provisor.api.machines import read_machine
+from provisor.api.pods import read_pod, template_daemon, template_pod
+from provisor.api.provisioners import read_provisioner
+from provisor.api.wire import DEFAULT_NAMESPACE, Body, Json, Reader, Wire, body_of
+from provisor.model import keys
+from provisor.model.cluster import Node, PodBudget, Ref, Unreadable
+from provisor.model.errors import InvalidInput
+from provisor.model.pods import Daemon, Pod
+from provisor.model.snapshot import Snapshot
+from provisor.model.values import FrozenMap
+
+T = TypeVar("T")
+Kind = tuple[str, str]  # API group and kind
+Key = tuple[str, str]  # namespace and name
+
+POD, NODE, NAMESPACE = ("", "Pod"), ("", "Node"), ("", "Namespace")
+CLAIM, DISK = ("", "PersistentVolumeClaim"), ("", "PersistentVolume")
+STORAGE_CLASS, CSI_NODE = ("storage.k8s.io", "StorageClass"), ("storage.k8s.io", "CSINode")
+LIMIT_RANGE, POD_TEMPLATE = ("", "LimitRange"), ("", "PodTemplate")
+PRIORITY_CLASS, RUNTIME_CLASS = ("scheduling.k8s.io", "PriorityClass"), ("node.k8s.io", "RuntimeClass")
+DAEMON_SET, BUDGET = ("apps", "DaemonSet"), ("policy", "PodDisruptionBudget")
+PROVISIONER, MACHINE = (keys.GROUP, "Provisioner"), (keys.GROUP, "Machine")
+
+
+def _of_body(read: Callable[[Body], Any]) -> Callable[[Json], Any]:
+    return lambda raw: read(body_of(raw))
+
+
+_READERS: dict[Kind, Callable[[Json], Any]] = {
+    POD: read_pod,
+    NODE: cluster.read_node,
+    NAMESPACE: cluster.read_namespace,
+    BUDGET: cluster.read_budget,
+    DAEMON_SET: cluster.read_daemon_set,
+    POD_TEMPLATE: cluster.read_pod_template,
+    CLAIM: volumes.read_claim,
+    DISK: volumes.read_disk,
+    STORAGE_CLASS: volumes.read_storage_class,
+    CSI_NODE: volumes.read_attach_limits,
+    LIMIT_RANGE: read_limit_range,
+    PRIORITY_CLASS: read_priority_class,
+    RUNTIME_CLASS: read_runtime_class,
+    PROVISIONER: _of_body(read_provisioner),
+    MACHINE: _of_body(read_machine),
+    **{kind: _of_body(read) for kind, read in groups.READERS.items()},
+}
+KINDS = tuple(_READERS)
+DEFAULTING = (LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS)
+_CLUSTER_SCOPED = {
+    *(NODE, NAMESPACE, DISK, STORAGE_CLASS, CSI_NODE, PRIORITY_CLASS, RUNTIME_CLASS, PROVISIONER, MACHINE),
+    *groups.CLUSTER_SCOPED,
+}
+_VERSIONS = {"scheduling.volcano.sh": "v1beta1", "scheduling.x-k8s.io": "v1alpha1"}
+
+
+class Entry(msgspec.Struct, frozen=True, gc=False):
+    kind: Kind
+    namespace: str
+    name: str
+    uid: str = ""
+    version: str = ""
+    value: Any = None  # None if it could not be read, or means nothing to us
+    error: InvalidInput | None = None
+    node: str = ""  # of a pod
+
+
+class _Names(Wire):
+    name: str = ""
+    namespace: str = ""
+    uid: str = ""
+    resource_version: str = ""
+
+
+class _Bound(Wire):
+    node_name: str = ""
+
+
+class _Identity(Wire):
+    metadata: _Names = msgspec.field(default_factory=_Names)
+
+
+class _Placed(Wire):
+    spec: _Bound = msgspec.field(default_factory=_Bound)
+
+
+_identity, _placed = Reader(_Identity), Reader(_Placed)
+
+
+class Store:
+    """Keeps what was read and derives the rest again only when its sources change. It takes no lock.
+
+    `files` is for objects that may never have met an API server or a scheduler; see `read_pod`.
+    """
+
+    def __init__(self, *, files: bool = False) -> None:
+        self._files = files
+        self._entries: dict[Kind, dict[Key, Entry]] = defaultdict(dict)
+        self._changes: dict[object, int] = defaultdict(int)
+        self._derived: dict[str, tuple[list[int], Any]] = {}
+        self._unreadable: dict[tuple[Kind, Key], Unreadable] = {}
+        self._pods: dict[Key, Pod] = {}  # with their volumes resolved, unless they are in `_unresolved`
+        self._unresolved: set[Key] = set()
+        self._mounts: dict[Key, set[Key]] = defaultdict(set)  # claim -> pods
+        self._resolved_by: volumes.Storage | None = None
+        self._daemon_pods: dict[Key, dict[str, Pod]] = defaultdict(dict)
+
+    def read(self, kind: Kind, raw: Json | Body) -> Entry:
+        """Decode an object without storing it. One that is wrong comes back with its `error`."""
+        if isinstance(raw, dict):
+            raw = msgspec.json.encode(raw)
+        try:
+            if kind == POD:
+                return pod_entry(read_pod(raw, self.defaults if self._files else None))
+            names = _identity(raw).metadata
+            if not names.name:
+                raise InvalidInput(field="metadata.name", cause="it is missing", fix="give the object a name")
+            return _entry(kind, names, _READERS[kind](raw))
+        except InvalidInput as error:
+            return _failed(kind, raw, error)
+
+    def put(self, entry: Entry) -> Entry | None:
+        """Returns the entry that it replaces."""
+        key, kind = (entry.namespace, entry.name), entry.kind
+        before = self._entries[kind].get(key)
+        self._entries[kind][key] = entry
+        self._changed(kind, key, before, entry)
+        return before
+
+    def remove(self, kind: Kind, namespace: str, name: str) -> Entry | None:
+        before = self._entries[kind].pop((namespace, name), None)
+        if before is not None:
+            self._changed(kind, (namespace, name), before, None)
+        return before
+
+    def replace(self, kind: Kind, entries: Iterable[Entry]) -> None:
+        """These are all the objects of the kind."""
+        gone = set(self._entries[kind])
+        for entry in entries:
+            gone.discard((entry.namespace, entry.name))
+            self.put(entry)
+        for key in gone:
+            self.remove(kind, *key)
+
+    def get(self, kind: Kind, namespace: str, name: str) -> Entry | None:
+        return self._entries[kind].get((namespace, name))
+
+    def entries(self, kind: Kind) -> list[Entry]:
+        return list(self._entries[kind].values())
+
+    def values(self, kind: Kind) -> list[Any]:
+        return [each.value for each in self._entries[kind].values() if each.value is not None]
+
+    @property
+    def defaults(self) -> Defaults:
+        return self._cached("defaults", DEFAULTING, self._read_defaults)
+
+    @property
+    def assumed(self) -> list[str]:
+        """Classes that objects name and the store lacks, and that were taken to add nothing."""
+        return sorted(self.defaults.unknown | self._storage().unknown)
+
+    def template(self, namespace: str, name: str) -> Pod | None:
+        """The pod that a PodTemplate describes."""
+        template = self._value(POD_TEMPLATE, (namespace, name))
+        return None if template is None else template_pod(template, namespace, name, self.defaults)
+
+    def snapshot(self, **fields: Any) -> Snapshot:
+        self._resolve_volumes()
+        gang_kinds = (*groups.READERS, POD_TEMPLATE, *DEFAULTING)
+        own = {
+            "pods": self._cached(
+                "pods", (POD, CLAIM, DISK, STORAGE_CLASS), lambda: tuple(self._pods.values())
+            ),
+            "nodes": self._cached("nodes", (NODE, CSI_NODE), self._nodes),
+            "machines": self._cached("machines", (MACHINE,), lambda: tuple(self.values(MACHINE))),
+            "provisioners": tuple(self.values(PROVISIONER)),
+            "daemons": self._daemons(),
+            "namespaces": self._cached("namespaces", (NAMESPACE,), lambda: FrozenMap(self._named(NAMESPACE))),
+            "budgets": self._cached("budgets", (BUDGET, POD) if self._files else (BUDGET,), self._budgets),
+            "unreadable": tuple(self._unreadable.values()),
+            **self._cached("groups", gang_kinds, lambda: groups.assemble(self)),
+        }
+        return Snapshot(**(own | fields))
+
+    def _cached(self, name: str, sources: Iterable[object], derive: Callable[[], T]) -> T:
+        changes = [self._changes[each] for each in sources]
+        if name not in self._derived or self._derived[name][0] != changes:
+            self._derived[name] = (changes, derive())
+        return self._derived[name][1]  # type: ignore[no-any-return]
+
+    def _value(self, kind: Kind, key: Key) -> Any:
+        entry = self._entries[kind].get(key)
+        return None if entry is None else entry.value
+
+    def _named(self, kind: Kind) -> dict[str, Any]:
+        return {each.name: each.value for each in self._entries[kind].values() if each.value is not None}
+
+    def _changed(self, kind: Kind, key: Key, before: Entry | None, after: Entry | None) -> None:
+        self._changes[kind] += 1
+        if after is not None and after.error is not None:
+            ref = Ref(kind[1], after.name, after.namespace, after.uid, _api_version(kind))
+            self._unreadable[kind, key] = Unreadable(ref, str(after.error), after.node)
+        elif before is not None and before.error is not None:
+            del self._unreadable[kind, key]
+        if kind == POD:
+            if before is not None and before.value is not None:
+                self._forget_pod(key, before.value)
+            if after is not None and after.value is not None:
+                self._index_pod(key, after.value)
+            else:
+                self._pods.pop(key, None)
+        elif kind == CLAIM:
+            self._unresolved.update(self._mounts.get(key, ()))
+
+    def _index_pod(self, key: Key, pod: Pod) -> None:
+        self._pods[key] = pod
+        for claim in pod.claims:
+            self._mounts[pod.namespace, claim].add(key)
+            self._unresolved.add(key)
+            self._recheck_sharers((pod.namespace, claim))
+        if pod.owner is not None and pod.owner.kind == "DaemonSet":
+            self._daemon_pods[pod.namespace, pod.owner.name][pod.name] = pod
+            self._changes["daemon pods"] += 1
+
+    def _forget_pod(self, key: Key, pod: Pod) -> None:
+        self._unresolved.discard(key)
+        for claim in {(pod.namespace, name) for name in pod.claims}:
+            self._mounts[claim].discard(key)
+            self._recheck_sharers(claim)
+            if not self._mounts[claim]:
+                del self._mounts[claim]
+        if pod.owner is not None and pod.owner.kind == "DaemonSet":
+            owner = (pod.namespace, pod.owner.name)
+            del self._daemon_pods[owner][pod.name]
+            self._changes["daemon pods"] += 1
+            if not self._daemon_pods[owner]:
+                del self._daemon_pods[owner]
+
+    def _exclusive(self, claim: Key) -> bool:
+        found = self._value(CLAIM, claim)
+        return found is not None and "ReadWriteOncePod" in found.modes
+
+    def _recheck_sharers(self, claim: Key) -> None:
+        if self._exclusive(claim):
+            self._unresolved.update(self._mounts[claim])
+
+    def _storage(self) -> volumes.Storage:
+        def derive() -> volumes.Storage:
+            return volumes.Storage(self._named(DISK), self._named(STORAGE_CLASS), self._files)
+
+        return self._cached("storage", (DISK, STORAGE_CLASS), derive)
+
+    def _resolve_volumes(self) -> None:
+        storage = self._storage()
+        if storage is not self._resolved_by:
+            self._resolved_by = storage
+            self._unresolved.update(*self._mounts.values())
+        for key in self._unresolved:
+            pod = self._value(POD, key)
+            pod = storage.resolve(
+                pod, {name: self._value(CLAIM, (pod.namespace, name)) for name in pod.claims}
+            )
+            if not pod.node and not pod.problem and (rivalry := self._rivalry(pod)):
+                pod = replace(pod, problem=rivalry)
+            self._pods[key] = pod
+        self._unresolved.clear()
+
+    def _rivalry(self, pod: Pod) -> str:
+        """Only one pod may mount a ReadWriteOncePod claim: the one that is bound, or else the oldest."""
+        for name in pod.claims:
+            if self._exclusive((pod.namespace, name)):
+                users = (self._pods[key] for key in self._mounts[pod.namespace, name])
+                live = [each for each in users if not each.finished]
+                holder = min(live, key=lambda each: (not each.node, each.created, each.name), default=pod)
+                if holder.name != pod.name:
+                    return f"its ReadWriteOncePod claim {name} is taken by the pod {holder.name}"
+        return ""
+
+    def _read_defaults(self) -> Defaults:
+        ranges = sorted(self._entries[LIMIT_RANGE].items())
+        return Defaults.of(
+            self.values(PRIORITY_CLASS),
+            self.values(RUNTIME_CLASS),
+            ((each.namespace, each.value) for _, each in ranges if each.value),
+        )
+
+    def _nodes(self) -> tuple[Node, ...]:
+        limits = self._named(CSI_NODE)
+        earlier: Mapping[str, Node] = {each.name: each for each in self._derived.get("nodes", ((), ()))[1]}
+
+        def joined(node: Node) -> Node:
+            if not limits.get(node.name):
+                return node
+            # The solver's caches go by identity, so a node that has not changed stays the same object.
+            node = replace(node, attach_limits=limits[node.name])
+            return earlier[node.name] if earlier.get(node.name) == node else node
+
+        return tuple(map(joined, self.values(NODE)))
+
+    def _daemons(self) -> tuple[Daemon, ...]:
+        def declared() -> list[Daemon]:
+            return [
+                template_daemon(each.value, each.namespace, each.name, self.defaults)
+                for _, each in sorted(self._entries[DAEMON_SET].items())
+                if each.value is not None
+            ]
+
+        daemons = self._cached("declared daemons", (DAEMON_SET, *DEFAULTING), declared)
+        sources = (DAEMON_SET, *DEFAULTING, "daemon pods")
+        return self._cached("daemons", sources, lambda: tuple(map(self._as_it_runs, daemons)))
+
+    def _as_it_runs(self, daemon: Daemon) -> Daemon:
+        """Webhooks add sidecars and raise requests, which only a real pod shows."""
+        pods = self._daemon_pods.get((daemon.namespace, daemon.name))
+        if not pods:
+            return daemon
+        newest = max(pods.values(), key=lambda pod: (pod.created, pod.name))
+        requests = daemon.spec.requests.at_least(newest.spec.requests)
+        return (
+            daemon
+            if requests == daemon.spec.requests
+            else replace(daemon, spec=replace(daemon.spec, requests=requests))
+        )
+
+    def _budgets(self) -> tuple[PodBudget, ...]:
+        budgets = self.values(BUDGET)
+        pods = defaultdict(list)
+        if not all(isinstance(each, PodBudget) for each in budgets):
+            for pod in self._pods.values():
+                pods[pod.namespace].append(pod)
+        return tuple(
+            each if isinstance(each, PodBudget) else each.counted(pods[each.budget.namespace])
+            for each in budgets
+        )
+
+
+def pod_entry(pod: Pod) -> Entry:
+    return Entry(POD, pod.namespace, pod.name, pod.uid, pod.version, pod, None, pod.node)
+
+
+def _entry(kind: Kind, names: _Names, value: Any) -> Entry:
+    namespace = "" if kind in _CLUSTER_SCOPED else names.namespace or DEFAULT_NAMESPACE
+    return Entry(kind, namespace, names.name, names.uid, names.resource_version, value)
+
+
+def name_of(kind: Kind, raw: Json) -> Entry:
+    """An entry with no value: as much of the object's identity as can be read."""
+    try:
+        return _entry(kind, _identity(raw).metadata, None)
+    except InvalidInput:
+        return _entry(kind, _Names(), None)
+
+
+def _failed(kind: Kind, raw: Json, error: InvalidInput) -> Entry:
+    entry = name_of(kind, raw)
+    try:
+        node = _placed(raw).spec.node_name if kind == POD else ""
+    except InvalidInput:
+        node = ""
+    return replace(entry, error=error.within(obj=describe(entry)), node=node)
+
+
+def describe(entry: Entry) -> str:
+    """Kind/name, or Kind/namespace/name."""
+    return "/".join(filter(None, (entry.kind[1], entry.name and entry.namespace, entry.name)))
+
+
+def _api_version(kind: Kind) -> str:
+    return "" if kind[0] in ("", keys.GROUP) else f"{kind[0]}/{_VERSIONS.get(kind[0], 'v1')}"

@@ -1,0 +1,257 @@
+"""What a Provisioner stamps on its nodes. A Machine keeps a copy, by which drift is told."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from provisor.api import units
+from provisor.api.schema import (
+    NUMBER_OR_TEXT,
+    Count,
+    LabelKey,
+    LabelMap,
+    LabelValue,
+    ResourceList,
+    Schema,
+    coded,
+    rules,
+)
+from provisor.api.wire import one_of
+from provisor.model import keys
+from provisor.model.catalog import Bins
+from provisor.model.errors import InvalidInput
+from provisor.model.labels import Taint
+from provisor.model.resources import MEMORY, Resources, show
+from provisor.model.template import Device, Kubelet, Template, Threshold
+from provisor.model.values import EMPTY, FrozenMap
+
+OWN_LABELS = (keys.HOSTNAME, keys.PROVISIONER)
+_OWN_TAINTS = (keys.RESERVED, keys.DISRUPTED)
+_RESERVABLE = ("cpu", "memory", "ephemeral-storage", "pid")
+_SIGNALS = (
+    "memory.available",
+    "nodefs.available",
+    "nodefs.inodesFree",
+    "imagefs.available",
+    "imagefs.inodesFree",
+    "pid.available",
+)
+Positive = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]
+
+
+def set_by_provisor(key: str, field: str) -> InvalidInput:
+    return InvalidInput(field=field, cause=f"provisor sets {key} itself", fix="remove it")
+
+
+def repeated(values: Iterable[Any]) -> Any:
+    """The first value that comes twice, or None."""
+    return next((value for value, count in Counter(values).items() if count > 1), None)
+
+
+def _keys_among(allowed: tuple[str, ...]) -> Any:
+    return rules((f"self.all(key, key in {list(allowed)})", f"the keys are {', '.join(allowed)}"))
+
+
+def _read_threshold(value: object) -> Threshold:
+    if not (isinstance(value, str) and value.endswith("%")):
+        return Threshold(units.amount(MEMORY, value))
+    if not value[:-1].replace(".", "", 1).isdecimal() or float(value[:-1]) > 100:
+        raise InvalidInput(cause=f"{units.quoted(value)} is not a percentage", fix="use 0% to 100%")
+    return Threshold(percent=float(value[:-1]))
+
+
+def _write_threshold(threshold: Threshold) -> str:
+    if threshold.percent is None:
+        return show(MEMORY, threshold.amount)
+    return f"{units.write_money(threshold.percent)}%"
+
+
+_Threshold = Annotated[
+    Threshold,
+    coded(
+        _read_threshold,
+        _write_threshold,
+        pattern=rf"{units.QUANTITY_PATTERN}|^(100(\.0+)?|[0-9]{{1,2}}(\.[0-9]+)?)%$",
+        **NUMBER_OR_TEXT,
+        **{"x-word": "quantity or percentage"},
+    ),
+]
+
+
+class TaintSpec(Schema):
+    RULES = ((f"!(self.key in {list(_OWN_TAINTS)})", "provisor sets this taint itself"),)
+
+    key: LabelKey
+    value: LabelValue = ""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.key in _OWN_TAINTS:
+            raise set_by_provisor(self.key, "key")
+        return self
+
+
+class BinsSpec(Schema):
+    size: Positive
+    """Devices in one group, such as a ring of cards. A larger request takes whole groups."""
+    requests: list[Positive] = Field(default=[], max_length=64)
+    """The requests below `size` that are valid. Empty allows any."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if any(each > self.size for each in self.requests):
+            cause = f"{max(self.requests)} is more than the size, {self.size}"
+            raise InvalidInput(field="requests", cause=cause, fix="list only requests that fit one group")
+        return self
+
+    def to_model(self) -> Bins:
+        return Bins(self.size, tuple(sorted(set(self.requests))))
+
+    @classmethod
+    def of(cls, bins: Bins) -> Self:
+        return cls.model_construct(size=bins.size, requests=list(bins.requests))
+
+
+class DeviceSpec(Schema):
+    resource: LabelKey
+    """The resource that nodes advertise."""
+    source: LabelKey | None = None
+    """The catalog's resource that it is made from. By default, `resource` itself."""
+    replicas: Positive = 1
+    """How many are advertised for each unit of the source: time slices or partitions."""
+    bins: BinsSpec | None = None
+    """The groups that the devices come in."""
+
+
+class KubeletSpec(Schema):
+    max_pods: Count | None = None
+    """The most pods on a node."""
+    pods_per_core: Count | None = None
+    """The most pods for each CPU. 0 sets no limit."""
+    kube_reserved: Annotated[ResourceList, _keys_among(_RESERVABLE)] = EMPTY
+    """Held back for the kubelet and the container runtime: cpu, memory, ephemeral-storage, pid."""
+    system_reserved: Annotated[ResourceList, _keys_among(_RESERVABLE)] = EMPTY
+    """Held back for the operating system."""
+    eviction_hard: Annotated[dict[str, _Threshold], _keys_among(_SIGNALS)] = Field(default={})
+    """Eviction thresholds by signal, such as `memory.available: 200Mi` or `nodefs.available: 10%`."""
+    cluster_dns: list[str] = Field(default=[], alias="clusterDNS", max_length=16)
+    """The addresses of the cluster's DNS servers."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        maps: dict[str, tuple[Mapping[str, object], tuple[str, ...]]] = {
+            "kubeReserved": (self.kube_reserved, _RESERVABLE),
+            "systemReserved": (self.system_reserved, _RESERVABLE),
+            "evictionHard": (self.eviction_hard, _SIGNALS),
+        }
+        for field, (given, allowed) in maps.items():
+            for key in given:
+                one_of(key, allowed, field)
+        return self
+
+    def to_model(self) -> Kubelet:
+        return Kubelet(
+            self.max_pods,
+            self.pods_per_core,
+            Resources(self.kube_reserved),
+            Resources(self.system_reserved),
+            FrozenMap(self.eviction_hard),
+            tuple(self.cluster_dns),
+        )
+
+    @classmethod
+    def of(cls, kubelet: Kubelet) -> Self:
+        return cls.model_construct(
+            max_pods=kubelet.max_pods,
+            pods_per_core=kubelet.pods_per_core,
+            kube_reserved=kubelet.kube_reserved,
+            system_reserved=kubelet.system_reserved,
+            eviction_hard=kubelet.eviction_hard,
+            cluster_dns=list(kubelet.cluster_dns),
+        )
+
+
+class TemplateSpec(Schema):
+    labels: Annotated[
+        LabelMap, rules(*((f"!('{key}' in self)", f"provisor sets {key} itself") for key in OWN_LABELS))
+    ] = Field(default=EMPTY, max_length=100)
+    """Labels for every node. One that instance types or offerings have also narrows what is bought."""
+    annotations: dict[LabelKey, str] = Field(default={})
+    """Annotations for every node."""
+    taints: list[TaintSpec] = Field(default=[], max_length=100)
+    """Taints for every node. Only pods that tolerate them are planned there."""
+    startup_taints: list[TaintSpec] = Field(default=[], max_length=100)
+    """Taints that something else removes once a node has started. Pods need not tolerate them."""
+    kubelet_configuration: KubeletSpec | None = None
+    """Kubelet settings. They also change how much a node is expected to hold."""
+    devices: list[DeviceSpec] = Field(default=[], max_length=32)
+    """How nodes advertise accelerators, where that differs from the catalog."""
+    provider: dict[str, Any] = Field(default={})
+    """Settings for the cloud provider, which checks them and reports in the Ready condition."""
+
+    @field_validator("labels")
+    @classmethod
+    def _check_labels(cls, labels: dict[str, str]) -> dict[str, str]:
+        for key in OWN_LABELS:
+            if key in labels:
+                raise set_by_provisor(key, key)
+        return labels
+
+    @model_validator(mode="after")
+    def _check_repeats(self) -> Self:
+        if taint := repeated(f"{each.key}:{each.effect}" for each in (*self.taints, *self.startup_taints)):
+            fix = "list it once, in taints or in startupTaints"
+            raise InvalidInput(field="taints", cause=f"{taint} comes twice", fix=fix)
+        if resource := repeated(each.resource for each in self.devices):
+            raise InvalidInput(field="devices", cause=f"{resource} comes twice", fix="list it once")
+        return self
+
+    def template(self) -> Template:
+        devices = (
+            Device(
+                each.resource, each.source or each.resource, each.replicas, each.bins and each.bins.to_model()
+            )
+            for each in sorted(self.devices, key=lambda each: each.resource)
+        )
+        return Template(
+            FrozenMap(self.labels),
+            FrozenMap(self.annotations),
+            _read_taints(self.taints),
+            _read_taints(self.startup_taints),
+            self.kubelet_configuration.to_model() if self.kubelet_configuration else Kubelet(),
+            tuple(devices),
+            json.dumps(self.provider, sort_keys=True),
+        )
+
+
+def template_fields(template: Template) -> dict[str, Any]:
+    """The fields of a TemplateSpec."""
+    return {
+        "labels": template.labels,
+        "annotations": template.annotations,
+        "taints": _write_taints(template.taints),
+        "startup_taints": _write_taints(template.startup_taints),
+        "kubelet_configuration": None if template.kubelet == Kubelet() else KubeletSpec.of(template.kubelet),
+        "devices": [
+            DeviceSpec.model_construct(
+                resource=each.resource,
+                source=each.source,
+                replicas=each.replicas,
+                bins=each.bins and BinsSpec.of(each.bins),
+            )
+            for each in template.devices
+        ],
+        "provider": json.loads(template.provider),
+    }
+
+
+def _read_taints(taints: list[TaintSpec]) -> tuple[Taint, ...]:
+    return tuple(Taint(*each) for each in sorted((each.key, each.value, each.effect) for each in taints))
+
+
+def _write_taints(taints: tuple[Taint, ...]) -> list[TaintSpec]:
+    return [TaintSpec.model_construct(key=each.key, value=each.value, effect=each.effect) for each in taints]

@@ -1,0 +1,298 @@
+"""Resolve a pod's claims to the nodes that can mount them, and the attach limits that they count against."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import msgspec
+from msgspec.structs import replace
+
+from provisor.api.requests import Needs
+from provisor.api.selectors import LabelSelector, NodeSelector, read_node_terms, read_selector
+from provisor.api.units import Quantity, read_resources
+from provisor.api.wire import Json, Meta, Reader, Wire
+from provisor.model import keys
+from provisor.model.labels import Labels, NodeTerm, Requirement, Selector
+from provisor.model.pods import Pod, Volume
+from provisor.model.values import FrozenMap, Value
+
+_STATIC = "kubernetes.io/no-provisioner"
+_MIGRATED = {
+    "kubernetes.io/aws-ebs": "ebs.csi.aws.com",
+    "kubernetes.io/gce-pd": "pd.csi.storage.gke.io",
+    "kubernetes.io/azure-disk": "disk.csi.azure.com",
+    "kubernetes.io/cinder": "cinder.csi.openstack.org",
+}
+# A driver adds its own zone label only once it runs on the node, so no node that is for sale has it.
+_ZONE_KEYS = {
+    "topology.ebs.csi.aws.com/zone": keys.ZONE,
+    "topology.gke.io/zone": keys.ZONE,
+    "topology.disk.csi.azure.com/zone": keys.ZONE,
+    **keys.ALIASES,
+}
+
+
+class Claim(Value, frozen=True):
+    volume: str = ""
+    storage_class: str | None = None  # None for the default class
+    size: int = 0
+    modes: tuple[str, ...] = ()
+    selector: Selector | None = None
+    selected_node: str = ""
+    lost: bool = False
+    deleted: bool = False
+
+
+class Disk(Value, frozen=True):
+    """A PersistentVolume."""
+
+    driver: str
+    terms: tuple[NodeTerm, ...]
+    storage_class: str
+    size: int
+    modes: tuple[str, ...]
+    labels: Labels
+    claimed_by: str  # namespace/name
+
+
+class StorageClass(Value, frozen=True):
+    driver: str
+    terms: tuple[NodeTerm, ...] = ()
+    waits: bool = True  # for the first consumer
+    default: bool = False
+    created: float = 0.0
+
+
+class _ClaimSpec(Wire):
+    volume_name: str = ""
+    storage_class_name: str | None = None
+    access_modes: tuple[str, ...] = ()
+    resources: Needs = msgspec.field(default_factory=Needs)
+    selector: LabelSelector | None = None
+
+
+class _Phase(Wire):
+    phase: str = ""
+
+
+class _Claim(Wire):
+    metadata: Meta = msgspec.field(default_factory=Meta)
+    spec: _ClaimSpec = msgspec.field(default_factory=_ClaimSpec)
+    status: _Phase = msgspec.field(default_factory=_Phase)
+
+
+class _Source(Wire):
+    driver: str = ""
+
+
+class _ClaimRef(Wire):
+    namespace: str = ""
+    name: str = ""
+
+
+class _Affinity(Wire):
+    required: NodeSelector | None = None
+
+
+class _DiskSpec(Wire):
+    capacity: dict[str, Quantity] = {}
+    access_modes: tuple[str, ...] = ()
+    storage_class_name: str = ""
+    claim_ref: _ClaimRef | None = None
+    node_affinity: _Affinity = msgspec.field(default_factory=_Affinity)
+    csi: _Source | None = None
+    aws_elastic_block_store: _Source | None = None
+    gce_persistent_disk: _Source | None = None
+    azure_disk: _Source | None = None
+    cinder: _Source | None = None
+
+
+class _Disk(Wire):
+    metadata: Meta
+    spec: _DiskSpec = msgspec.field(default_factory=_DiskSpec)
+
+
+class _TopologyLabel(Wire):
+    key: str
+    values: tuple[str, ...] = ()
+
+
+class _Topology(Wire):
+    match_label_expressions: tuple[_TopologyLabel, ...] = ()
+
+
+class _StorageClass(Wire):
+    metadata: Meta
+    provisioner: str = ""
+    volume_binding_mode: str = ""
+    allowed_topologies: tuple[_Topology, ...] = ()
+
+
+class _Allocatable(Wire):
+    count: int | None = None
+
+
+class _Driver(Wire):
+    name: str
+    allocatable: _Allocatable = msgspec.field(default_factory=_Allocatable)
+
+
+class _Drivers(Wire):
+    drivers: tuple[_Driver, ...] | None = None
+
+
+class _CsiNode(Wire):
+    spec: _Drivers = msgspec.field(default_factory=_Drivers)
+
+
+_claim, _disk, _storage_class, _csi_node = (
+    Reader(_Claim),
+    Reader(_Disk),
+    Reader(_StorageClass),
+    Reader(_CsiNode),
+)
+
+
+def read_claim(raw: Json) -> Claim:
+    claim = _claim(raw)
+    meta, spec = claim.metadata, claim.spec
+    return Claim(
+        spec.volume_name,
+        meta.annotations.get("volume.beta.kubernetes.io/storage-class", spec.storage_class_name),
+        read_resources(spec.resources.requests, "spec.resources.requests")["storage"],
+        spec.access_modes,
+        read_selector(spec.selector, "spec.selector"),
+        meta.annotations.get("volume.kubernetes.io/selected-node", ""),
+        claim.status.phase == "Lost",
+        meta.deleted is not None,
+    )
+
+
+def read_disk(raw: Json) -> Disk:
+    disk = _disk(raw)
+    spec, labels = disk.spec, disk.metadata.labels
+    in_tree = (spec.aws_elastic_block_store, spec.gce_persistent_disk, spec.azure_disk, spec.cinder)
+    drivers = (driver for driver, source in zip(_MIGRATED.values(), in_tree, strict=True) if source)
+    terms = read_node_terms(spec.node_affinity.required, "spec.nodeAffinity.required")
+    placed = tuple(
+        Requirement(key, "In", tuple(sorted(value.split("__"))))
+        for key, value in sorted(labels.items())
+        if keys.ALIASES.get(key, key) in (keys.ZONE, keys.REGION)
+    )
+    if placed and not terms:
+        terms = (NodeTerm(placed),)
+    return Disk(
+        spec.csi.driver if spec.csi else next(drivers, ""),
+        tuple(map(_with_usual_keys, terms)),
+        spec.storage_class_name,
+        read_resources(spec.capacity, "spec.capacity")["storage"],
+        spec.access_modes,
+        FrozenMap(labels),
+        f"{spec.claim_ref.namespace}/{spec.claim_ref.name}" if spec.claim_ref else "",
+    )
+
+
+def read_storage_class(raw: Json) -> StorageClass:
+    wire = _storage_class(raw)
+    terms = (
+        NodeTerm(tuple(Requirement(each.key, "In", each.values) for each in topology.match_label_expressions))
+        for topology in wire.allowed_topologies
+    )
+    marks = (f"storageclass{stage}.kubernetes.io/is-default-class" for stage in ("", ".beta"))
+    return StorageClass(
+        _MIGRATED.get(wire.provisioner, wire.provisioner),
+        tuple(map(_with_usual_keys, terms)),
+        wire.volume_binding_mode == "WaitForFirstConsumer",
+        any(wire.metadata.annotations.get(mark) == "true" for mark in marks),
+        wire.metadata.created,
+    )
+
+
+def read_attach_limits(raw: Json) -> FrozenMap[int]:
+    drivers = _csi_node(raw).spec.drivers or ()
+    return FrozenMap(
+        {each.name: each.allocatable.count for each in drivers if each.allocatable.count is not None}
+    )
+
+
+def _with_usual_keys(term: NodeTerm) -> NodeTerm:
+    return NodeTerm(
+        tuple(replace(each, key=_ZONE_KEYS.get(each.key, each.key)) for each in term.labels), term.fields
+    )
+
+
+@dataclass
+class Storage:
+    """The volumes and classes of a cluster. `partial` is for files, which often leave the classes out."""
+
+    disks: Mapping[str, Disk]
+    classes: Mapping[str, StorageClass]
+    partial: bool = False
+    unknown: set[str] = field(default_factory=set)  # the Kind/name of what was assumed
+
+    def resolve(self, pod: Pod, claims: Mapping[str, Claim | None]) -> Pod:
+        volumes, problem = [], ""
+        for name, claim in claims.items():
+            found = self._volume(f"{pod.namespace}/{name}", claim)
+            if isinstance(found, Volume):
+                volumes.append(found)
+            elif not problem:
+                problem = f"its PersistentVolumeClaim {name} {found}"
+        return replace(pod, volumes=tuple(volumes), problem=problem)
+
+    def _volume(self, key: str, claim: Claim | None) -> Volume | str:
+        """The volume, or what is wrong with the claim."""
+        if claim is None:
+            return "does not exist"
+        if claim.deleted or claim.lost:
+            return "is being deleted" if claim.deleted else "has lost its volume"
+        if not claim.volume:
+            return self._unbound(key, claim)
+        if disk := self.disks.get(claim.volume):
+            return Volume(key, disk.driver, disk.terms)
+        return f"is bound to the PersistentVolume {claim.volume}, which does not exist"
+
+    def _unbound(self, key: str, claim: Claim) -> Volume | str:
+        name = self._default_class if claim.storage_class is None else claim.storage_class
+        kind = self.classes.get(name)
+        if kind is None and self.partial and not self.classes and claim.storage_class != "":
+            self.unknown.add(f"StorageClass/{name}" if name else "a default StorageClass")
+            kind = StorageClass("")
+        if kind is None and name:
+            return f"names the StorageClass {name}, which does not exist"
+        if kind is None or not kind.waits:
+            return "is not bound yet, and its class does not wait for a pod"
+        if claim.selected_node:
+            pinned = Requirement("metadata.name", "In", (claim.selected_node,))
+            return Volume(key, kind.driver, (NodeTerm(fields=(pinned,)),))
+        if kind.driver != _STATIC:
+            return Volume(key, kind.driver, kind.terms)
+        fitting = [disk for disk in self._by_class[name] if _suits(disk, claim, key)]
+        if not fitting:
+            return f"is not bound, and no free PersistentVolume of the class {name} suits it"
+        anywhere = any(not disk.terms for disk in fitting)
+        terms = () if anywhere else tuple(dict.fromkeys(term for disk in fitting for term in disk.terms))
+        return Volume(key, fitting[0].driver, terms)
+
+    @cached_property
+    def _default_class(self) -> str:
+        return max(
+            ((each.created, name) for name, each in self.classes.items() if each.default), default=(0, "")
+        )[1]
+
+    @cached_property
+    def _by_class(self) -> dict[str, list[Disk]]:
+        disks = defaultdict(list)
+        for disk in self.disks.values():
+            disks[disk.storage_class].append(disk)
+        return disks
+
+
+def _suits(disk: Disk, claim: Claim, key: str) -> bool:
+    return (
+        disk.claimed_by in ("", key)
+        and disk.size >= claim.size
+        and set(claim.modes) <= set(disk.modes)
+        and (claim.selector is None or claim.selector.matches(disk.labels))
+    )

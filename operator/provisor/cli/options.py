@@ -1,0 +1,99 @@
+"""Arguments and options that several commands share."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from provisor.api.units import read_money
+from provisor.model.errors import InvalidInput
+from provisor.model.resources import Limits
+from provisor.model.settings import Settings
+from provisor.report.text import printable
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+    HTML = "html"
+
+
+DEFAULT_CUTOFF = -10
+
+Files = Annotated[
+    list[Path],
+    typer.Argument(
+        metavar="FILE...",
+        help="Manifests in YAML or JSON, folders of them, or - for standard input.",
+        show_default=False,
+    ),
+]
+Output = Annotated[Format, typer.Option("--output", "-o", help="How the result is written.")]
+CatalogFile = Annotated[
+    Path | None, typer.Option("--catalog", metavar="FILE", help="A Catalog of instance types and prices.")
+]
+OvercommitFactors = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--overcommit-factor",
+        metavar="[RESOURCE=]FACTOR",
+        help="Admit groups up to this multiple of capacity (1.2), for all resources or for one. Repeatable.",
+    ),
+]
+PayForPreferences = Annotated[
+    bool, typer.Option("--pay-for-preferences", help="Honour soft rules even where that costs more.")
+]
+PriorityCutoff = Annotated[
+    int,
+    typer.Option(
+        "--priority-cutoff",
+        min=-(2**31),
+        max=2**31,
+        metavar="N",
+        help="Buy nothing for pods of lower priority.",
+    ),
+]
+MaxMachines = Annotated[
+    int | None,
+    typer.Option(
+        "--max-machines", min=0, max=2**31, metavar="N", help="A cap on machines, over all Provisioners."
+    ),
+]
+MaxCostPerHour = Annotated[
+    float | None,
+    typer.Option(
+        "--max-hourly-cost", metavar="AMOUNT", help="A cap on the hourly cost, over all Provisioners."
+    ),
+]
+
+
+def notify(notices: Iterable[str], word: str = "note") -> None:
+    for notice in notices:
+        typer.echo(f"{word}: {printable(notice)}", err=True)
+
+
+def settings(
+    *,
+    overcommit: list[str] | None = None,
+    priority_cutoff: int = DEFAULT_CUTOFF,
+    max_machines: int | None = None,
+    max_cost: float | None = None,
+    **fields: Any,
+) -> Settings:
+    from provisor.policy.admission.overcommit import parse_factors
+
+    factors = parse_factors(overcommit or [])
+    notify(factors.warnings, "warning")
+    try:
+        limits = Limits(nodes=max_machines, cost=None if max_cost is None else read_money(max_cost))
+    except InvalidInput as error:
+        raise error.within(field="--max-hourly-cost") from None
+    return Settings(
+        limits=limits,
+        overcommit=factors.general,
+        overcommit_by_resource=factors.by_resource,
+        priority_cutoff=priority_cutoff,
+        **fields,
+    )

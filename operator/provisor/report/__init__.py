@@ -1,0 +1,1 @@
+"""Render plans, reasons and runs as text, JSON or HTML."""
