@@ -18,7 +18,7 @@ class Effect(IntEnum):
 
 
 def effect_of(before: Entry | None, after: Entry | None) -> Effect:
-    old, new = before and before.value, after and after.value
+    old, new = before.value if before else None, after.value if after else None
     if isinstance(new, Pod):
         return _of_pod(old, new)
     if before is None or after is None:

@@ -96,7 +96,7 @@ class Handlers:
             and not any(each.provisioner == name for each in snapshot.machines)
         )
 
-    async def _validate(self, body: kopf.Body, event: kopf.RawEvent, param: Kind, **_: Any) -> None:
+    async def _validate(self, *, body: kopf.Body, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
         """The loop owns the status of what it can read. What it cannot read would otherwise show nothing."""
         if event["type"] == "DELETED":
             return

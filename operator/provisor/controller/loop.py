@@ -60,7 +60,7 @@ class Loop:
             threading.Event(),
             threading.Event(),
         )
-        self._may_write = lambda: may_write() and not self._stopped.is_set()
+        self._may_write: Callable[[], bool] = lambda: may_write() and not self._stopped.is_set()
         self._cache = caches.Cache(self._woken.set)
         self._watchers = caches.watchers(client, self._cache)
         self.cloud = Cloud(
@@ -80,6 +80,7 @@ class Loop:
         self._decide_at = -inf
         self._loading_since = inf
         self._rest = _LEAST_REST
+        self._patience = 0.0  # so that one pod with no place does not keep the solver busy on a busy cluster
         self._thread = threading.Thread(target=self._run, name="loop", daemon=True)
         metrics.read_from(
             synced=lambda: {each.kind.name: each.synced for each in self._watchers},
@@ -87,8 +88,11 @@ class Loop:
         )
 
     def start(self) -> None:
-        for part in (*self._watchers, self.cloud, self._reporter, self._thread):
-            part.start()
+        for watcher in self._watchers:
+            watcher.start()
+        self.cloud.start()
+        self._reporter.start()
+        self._thread.start()
 
     def stop(self) -> None:
         """Returns once no write is under way."""
@@ -96,8 +100,10 @@ class Loop:
         self._woken.set()
         self._thread.join()
         self._applier.close()
-        for part in (self.cloud, self._reporter, *self._watchers):
-            part.stop()
+        self.cloud.stop()
+        self._reporter.stop()
+        for watcher in self._watchers:
+            watcher.stop()
 
     def _on_cloud_change(self) -> None:
         self._cloud_changed.set()
@@ -142,7 +148,7 @@ class Loop:
         if effect == Effect.ARRIVAL:
             self._window.extend(now)
         elif effect == Effect.ROOM:
-            self._window.open(now)
+            self._window.open(now, self._patience)
         if effect != Effect.NONE:
             self._decide_at = -inf
         self._reporter.changed(changes, now)
@@ -158,8 +164,11 @@ class Loop:
         snapshot = self._take_snapshot(now)
         decision = self._shadow.decide(snapshot) if self._shadow else decide(snapshot)
         self._metrics.decided(snapshot, decision, time.perf_counter() - began)
+        pause = _REST_FACTOR * (time.thread_time() - began_cpu)
         if decision.problem is None:
-            self._rest = min(_MOST_REST, max(_LEAST_REST, _REST_FACTOR * (time.thread_time() - began_cpu)))
+            self._rest = min(_MOST_REST, max(_LEAST_REST, pause))
+        else:
+            self._patience = pause
         self._memo = decision.memo
         self._decide_at = min(now + _HEARTBEAT_SECONDS, inf if decision.wake_at is None else decision.wake_at)
         if decision.solve_at is not None:

@@ -15,6 +15,11 @@ def under(version: str) -> Body:
     return {"op": "replace", "path": "/metadata/resourceVersion", "value": version}
 
 
+def guarded(patch: Body, version: str) -> Body:
+    """The same for a merge patch."""
+    return {**patch, "metadata": {**patch.get("metadata", {}), "resourceVersion": version}}
+
+
 def put(path: str, value: object) -> Body:
     return {"op": "add", "path": path, "value": value}
 

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from provisor.api.admission import policy_manifests
+from provisor.controller.patches import guarded
 from provisor.kube import Body, Client, Conflict, Kind, KubeError, NotFound, kinds
 from provisor.model import keys
 
@@ -48,12 +49,8 @@ def _patch(client: Client, kind: Kind, body: Body | None, edit: Edit, tries: int
         return False
     metadata = body["metadata"]
     name, namespace = metadata["name"], metadata.get("namespace")
-    guarded = {
-        **patch,
-        "metadata": {**patch.get("metadata", {}), "resourceVersion": metadata["resourceVersion"]},
-    }
     try:
-        client.patch(kind, name, guarded, namespace)
+        client.patch(kind, name, guarded(patch, metadata["resourceVersion"]), namespace)
     except NotFound:
         return False
     except Conflict:

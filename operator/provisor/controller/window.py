@@ -18,10 +18,10 @@ class Window:
         """A pod arrived, and more may follow."""
         self._opened, self._quiet_since = min(self._opened, now), now
 
-    def open(self, now: float) -> None:
+    def open(self, now: float, patience: float = 0.0) -> None:
         """Room may have changed. That extends nothing, or a busy cluster would always wait the longest."""
         if self._opened == inf:
-            self.extend(now)
+            self._opened, self._quiet_since = now, now + patience
 
     def close_by(self, when: float) -> None:
         self._asked_for = min(self._asked_for, when)

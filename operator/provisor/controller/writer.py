@@ -134,6 +134,6 @@ class Writer:
     def _update_group(self, action: UpdateGroup | UpdateQueue) -> None:
         after, version = action.after, action.before.version
         kind = BY_KEY[after.source.value.partition("/")[0], after.ref.kind]
-        for body, part in groups.patches(action.before, after):
-            patch = {**body, "metadata": {**body.get("metadata", {}), "resourceVersion": version}}
-            version = self._patch(kind, after.name, patch, after.ref.namespace, part)
+        for each in groups.patches(action.before, after):
+            patch = patches.guarded(each.body, version)
+            version = self._patch(kind, after.name, patch, after.ref.namespace, each.subresource)

@@ -1,0 +1,31 @@
+from provisor.controller.events import REWORDED_AGAIN_SECONDS, SAME_AGAIN_SECONDS, Repeats
+from provisor.model.actions import Notify
+from provisor.model.cluster import Ref
+from provisor.model.reasons import Reason
+
+
+def event(name="pod", code="NoFit", message="too large", warning=True):
+    return Notify(Ref("Pod", name, "default"), Reason(code, message), warning)
+
+
+def test_the_same_event_is_posted_again_only_before_it_would_expire():
+    repeats = Repeats()
+    assert [repeats.is_news(event(), now) for now in (0, 1, 600, SAME_AGAIN_SECONDS)] == [
+        True,
+        False,
+        False,
+        True,
+    ]
+
+
+def test_another_object_or_reason_is_news():
+    repeats = Repeats()
+    assert all(repeats.is_news(each, 0) for each in (event(), event("other"), event(code="LimitReached")))
+
+
+def test_a_reworded_warning_waits_and_a_new_step_does_not():
+    repeats = Repeats()
+    repeats.is_news(event(), 0)
+    assert not repeats.is_news(event(message="still too large"), 1)
+    assert repeats.is_news(event(message="still too large"), REWORDED_AGAIN_SECONDS)
+    assert all(repeats.is_news(event(code="Nominated", message=name, warning=False), 40) for name in "ab")
