@@ -1,3 +1,5 @@
+from functools import partial
+
 import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
@@ -69,16 +71,16 @@ def test_it_never_falls_behind_our_writes_and_ends_equal_to_the_server(steps):
     for version, (step, name) in enumerate(steps, 2):
         if step in ("ours", "theirs"):
             server[name] = version
-            on_the_way.append(lambda item=node(name, version): cache.watched(kinds.NODE, item))
+            on_the_way.append(partial(cache.watched, kinds.NODE, node(name, version)))
             if step == "ours":
                 ours[name] = version
                 cache.answered(kinds.NODE, node(name, version))
         elif step == "delete" and server.pop(name, None):
             ours.pop(name, None)
-            on_the_way.append(lambda item=node(name, version): cache.watched(kinds.NODE, item, removed=True))
+            on_the_way.append(partial(cache.watched, kinds.NODE, node(name, version), removed=True))
         elif step == "relist":
             items = [node(*each) for each in server.items()]
-            on_the_way = [lambda items=items, at=str(version): cache.listed(kinds.NODE, items, at)]
+            on_the_way = [partial(cache.listed, kinds.NODE, items, str(version))]
         elif step == "deliver" and on_the_way:
             on_the_way.pop(0)()
         assert all(shown(cache).get(name, 0) >= version for name, version in ours.items())

@@ -1,4 +1,7 @@
-"""The leader's Kopf handlers. Each minds one object; whatever spans objects is the loop's."""
+"""The leader's Kopf handlers: each Provisioner's Ready condition and finalizer.
+
+A handler minds one object. Whether a PodGroup or Queue is sound depends on others, so that is the loop's.
+"""
 
 import asyncio
 import threading
@@ -10,19 +13,17 @@ import kopf
 import structlog
 
 from provisor.api.schema import with_condition
-from provisor.api.store import Store
 from provisor.controller import framework
 from provisor.controller.loop import Loop
+from provisor.controller.patches import guarded
 from provisor.controller.readiness import READY
-from provisor.kube import Client, Conflict, Kind, KubeError, NotFound, kinds
+from provisor.kube import Client, Conflict, KubeError, NotFound, kinds
 from provisor.model.keys import FINALIZER, GROUP, VERSION
-from provisor.model.reasons import Reason
 
 log = structlog.get_logger(__name__)
 
 _POLL_SECONDS = 0.5
 _RESTART_SECONDS = 5.0
-_VALID = Reason("Valid", "it can be read")
 
 
 class _NoHistory(kopf.DiffBaseStorage):
@@ -40,7 +41,6 @@ class Handlers:
 
     def __init__(self, client: Client, loop: Loop, may_write: Callable[[], bool]) -> None:
         self._client, self._loop, self._may_write = client, loop, may_write
-        self._reader = Store()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._run, name="handlers", daemon=True)
 
@@ -71,16 +71,25 @@ class Handlers:
         provisioners = GROUP, VERSION, kinds.PROVISIONER.plural
         kopf.timer(*provisioners, id="ready", interval=_POLL_SECONDS, registry=registry)(self._show_readiness)
         kopf.on.delete(*provisioners, id="machines", registry=registry)(self._outlast_machines)
-        for kind in (kinds.POD_GROUP, kinds.QUEUE):
-            kopf.on.event(GROUP, VERSION, kind.plural, id="valid", param=kind, registry=registry)(
-                self._validate
-            )
         await framework.operate(registry, settings, until=self._stopped)
 
-    async def _show_readiness(self, body: kopf.Body, **_: Any) -> None:
-        metadata = body["metadata"]
-        if verdict := self._loop.cloud.readiness.verdict(metadata["uid"], metadata["generation"]):
-            await self._set_condition(kinds.PROVISIONER, body, "Ready", verdict == READY, verdict)
+    async def _show_readiness(self, body: kopf.Body, name: str, uid: str, **_: Any) -> None:
+        generation, version = body["metadata"]["generation"], body["metadata"]["resourceVersion"]
+        if (verdict := self._loop.cloud.readiness.verdict(uid, generation)) is None:
+            return
+        before = list(body.status.get("conditions") or ())
+        after = with_condition(before, "Ready", verdict == READY, verdict, time.time(), generation)
+        if after == before or not self._may_write():
+            return
+        # Not through Kopf's patch, which has no version and would overwrite the conditions of others.
+        patch = guarded({"status": {"conditions": after}}, version)
+        try:
+            await asyncio.to_thread(self._client.patch, kinds.PROVISIONER, name, patch, subresource="status")
+        except (Conflict, NotFound):
+            return  # The next call has the newer version.
+        except KubeError as error:
+            log.warning("a condition was not written", error=str(error))
+            await asyncio.sleep(_RESTART_SECONDS)
 
     async def _outlast_machines(self, name: str, uid: str, **_: Any) -> None:
         """A drain needs the Provisioner's grace period, and `kubectl delete` waits for the bill to stop."""
@@ -95,33 +104,3 @@ class Handlers:
             and not any(each.uid == uid and each.deleted is None for each in snapshot.provisioners)
             and not any(each.provisioner == name for each in snapshot.machines)
         )
-
-    async def _validate(self, *, body: kopf.Body, event: kopf.RawEvent, param: Any = None, **_: Any) -> None:
-        """The loop owns the status of what it can read. What it cannot read would otherwise show nothing."""
-        if event["type"] == "DELETED":
-            return
-        if error := self._reader.read((param.group, param.kind), dict(body)).error:
-            await self._set_condition(param, body, "Valid", False, Reason("InvalidSpec", str(error)))
-        elif any(each.get("type") == "Valid" for each in body.status.get("conditions") or ()):
-            await self._set_condition(param, body, "Valid", True, _VALID)
-
-    async def _set_condition(
-        self, kind: Kind, body: kopf.Body, name: str, holds: bool, reason: Reason
-    ) -> None:
-        metadata, before = body["metadata"], list(body.status.get("conditions") or ())
-        after = with_condition(before, name, holds, reason, time.time(), metadata["generation"])
-        if after == before or not self._may_write():
-            return
-        # Not through Kopf's patch, which has no version and would overwrite the conditions of others.
-        patch = {
-            "metadata": {"resourceVersion": metadata["resourceVersion"]},
-            "status": {"conditions": after},
-        }
-        place = kind, metadata["name"], patch, metadata.get("namespace")
-        try:
-            await asyncio.to_thread(self._client.patch, *place, subresource="status")
-        except (Conflict, NotFound):
-            return  # The newer version brings another call.
-        except KubeError as error:
-            log.warning("a condition was not written", error=str(error))
-            await asyncio.sleep(_RESTART_SECONDS)
