@@ -64,7 +64,7 @@ MaxMachines = Annotated[
 MaxCostPerHour = Annotated[
     float | None,
     typer.Option(
-        "--max-hourly-cost", metavar="AMOUNT", help="A cap on the hourly cost, over all Provisioners."
+        "--max-cost-per-hour", metavar="AMOUNT", help="A cap on the hourly cost, over all Provisioners."
     ),
 ]
 
@@ -89,7 +89,7 @@ def settings(
     try:
         limits = Limits(nodes=max_machines, cost=None if max_cost is None else read_money(max_cost))
     except InvalidInput as error:
-        raise error.within(field="--max-hourly-cost") from None
+        raise error.within(field="--max-cost-per-hour") from None
     return Settings(
         limits=limits,
         overcommit=factors.general,
