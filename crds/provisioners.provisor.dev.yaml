@@ -165,9 +165,6 @@ spec:
                     description: 'Held back for the kubelet and the container runtime: cpu, memory, ephemeral-storage,
                       pid.'
                     type: object
-                    x-kubernetes-validations:
-                    - message: the keys are cpu, memory, ephemeral-storage, pid
-                      rule: self.all(key, key in ['cpu', 'memory', 'ephemeral-storage', 'pid'])
                   systemReserved:
                     additionalProperties:
                       minimum: 0
@@ -175,9 +172,6 @@ spec:
                       x-kubernetes-preserve-unknown-fields: true
                     description: Held back for the operating system.
                     type: object
-                    x-kubernetes-validations:
-                    - message: the keys are cpu, memory, ephemeral-storage, pid
-                      rule: self.all(key, key in ['cpu', 'memory', 'ephemeral-storage', 'pid'])
                   evictionHard:
                     additionalProperties:
                       minimum: 0
@@ -186,11 +180,6 @@ spec:
                     description: 'Eviction thresholds by signal, such as `memory.available: 200Mi` or `nodefs.available:
                       10%`.'
                     type: object
-                    x-kubernetes-validations:
-                    - message: the keys are memory.available, nodefs.available, nodefs.inodesFree, imagefs.available,
-                        imagefs.inodesFree, pid.available
-                      rule: self.all(key, key in ['memory.available', 'nodefs.available', 'nodefs.inodesFree', 'imagefs.available',
-                        'imagefs.inodesFree', 'pid.available'])
                   clusterDNS:
                     description: The addresses of the cluster's DNS servers.
                     items:

@@ -17,7 +17,7 @@ from provisor.model.cluster import Node, PodBudget
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import Labels, Taint
 from provisor.model.pods import Pod
-from provisor.model.values import FrozenMap, Value
+from provisor.model.values import EMPTY, FrozenMap, Value
 
 
 class _Taint(Wire):
@@ -37,7 +37,7 @@ class _Attached(Wire):
 
 
 class _NodeStatus(Wire):
-    capacity: dict[str, Quantity] = {}
+    capacity: dict[str, Quantity] = EMPTY
     allocatable: dict[str, Quantity] | None = None
     conditions: tuple[Condition, ...] = ()
     volumes_attached: tuple[_Attached, ...] = ()

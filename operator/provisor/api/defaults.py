@@ -9,6 +9,7 @@ from provisor.api.podspecs import Spec, Toleration
 from provisor.api.requests import Container, Needs
 from provisor.api.units import Quantity, read_millis
 from provisor.api.wire import Json, Meta, Reader, Wire
+from provisor.model.values import EMPTY
 
 _BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
 
@@ -20,11 +21,11 @@ class PriorityClass(Wire):
 
 
 class _Overhead(Wire):
-    pod_fixed: dict[str, Quantity] = {}
+    pod_fixed: dict[str, Quantity] = EMPTY
 
 
 class _Scheduling(Wire):
-    node_selector: dict[str, str] = {}
+    node_selector: dict[str, str] = EMPTY
     tolerations: tuple[Toleration, ...] = ()
 
 
@@ -36,10 +37,10 @@ class RuntimeClass(Wire):
 
 class _Limit(Wire):
     type: str = ""
-    max: dict[str, Quantity] = {}
-    min: dict[str, Quantity] = {}
-    default: dict[str, Quantity] = {}
-    default_request: dict[str, Quantity] = {}
+    max: dict[str, Quantity] = EMPTY
+    min: dict[str, Quantity] = EMPTY
+    default: dict[str, Quantity] = EMPTY
+    default_request: dict[str, Quantity] = EMPTY
 
 
 class _Limits(Wire):

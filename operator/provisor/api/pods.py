@@ -26,6 +26,7 @@ from provisor.model import keys
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import NO_EXECUTE, NO_SCHEDULE, Toleration
 from provisor.model.pods import Daemon, Owner, Pod
+from provisor.model.values import EMPTY
 
 _ROLE = "volcano.sh/task-spec"
 _CONSUMES = "consume-provisioning-request"
@@ -62,14 +63,14 @@ class _Meta(Wire):
     resource_version: str = ""
     creation_timestamp: str | None = None
     deletion_timestamp: str | None = None
-    labels: dict[str, str] = {}
+    labels: dict[str, str] = EMPTY
     annotations: _Annotations | None = None
     owner_references: tuple[OwnerReference, ...] = ()
 
 
 class _ContainerStatus(Wire):
     name: str = ""
-    allocated_resources: dict[str, Quantity] = {}
+    allocated_resources: dict[str, Quantity] = EMPTY
     resources: Needs | None = None
 
 

@@ -94,7 +94,7 @@ class _Claim(Wire):
 
 
 class _Ephemeral(Wire):
-    volume_claim_template: dict[str, Any] = {}
+    volume_claim_template: dict[str, Any] = EMPTY
 
 
 class _Present(Wire):
@@ -122,8 +122,8 @@ class Spec(Wire):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
     resources: Needs | None = None
-    overhead: dict[str, Quantity] = {}
-    node_selector: dict[str, str] = {}
+    overhead: dict[str, Quantity] = EMPTY
+    node_selector: dict[str, str] = EMPTY
     affinity: _Affinity | None = None
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[_Spread, ...] = ()

@@ -6,13 +6,14 @@ from provisor.api.units import Quantity, read_millis, whole
 from provisor.api.wire import Wire
 from provisor.model.errors import InvalidInput
 from provisor.model.resources import CPU, MEMORY, PODS, Resources
+from provisor.model.values import EMPTY
 
 Millis = dict[str, int]
 
 
 class Needs(Wire):
-    requests: dict[str, Quantity] = {}
-    limits: dict[str, Quantity] = {}
+    requests: dict[str, Quantity] = EMPTY
+    limits: dict[str, Quantity] = EMPTY
 
 
 class Port(Wire):

@@ -7,6 +7,7 @@ from typing import TypeVar, cast
 from provisor.api.wire import Wire, one_of
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import NodeTerm, Operator, Requirement, Selector
+from provisor.model.values import EMPTY
 
 A, B = TypeVar("A"), TypeVar("B")
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
@@ -21,7 +22,7 @@ class Expression(Wire):
 
 
 class LabelSelector(Wire):
-    match_labels: dict[str, str] = {}
+    match_labels: dict[str, str] = EMPTY
     match_expressions: tuple[Expression, ...] = ()
 
 

@@ -51,10 +51,6 @@ def repeated(values: Iterable[Any]) -> Any:
     return next((value for value, count in Counter(values).items() if count > 1), None)
 
 
-def _keys_among(allowed: tuple[str, ...]) -> Any:
-    return rules((f"self.all(key, key in {list(allowed)})", f"the keys are {', '.join(allowed)}"))
-
-
 def _read_threshold(value: object) -> Threshold:
     if not (isinstance(value, str) and value.endswith("%")):
         return Threshold(units.amount(MEMORY, value))
@@ -132,11 +128,11 @@ class KubeletSpec(Schema):
     """The most pods on a node."""
     pods_per_core: Count | None = None
     """The most pods for each CPU. 0 sets no limit."""
-    kube_reserved: Annotated[ResourceList, _keys_among(_RESERVABLE)] = EMPTY
+    kube_reserved: ResourceList = EMPTY
     """Held back for the kubelet and the container runtime: cpu, memory, ephemeral-storage, pid."""
-    system_reserved: Annotated[ResourceList, _keys_among(_RESERVABLE)] = EMPTY
+    system_reserved: ResourceList = EMPTY
     """Held back for the operating system."""
-    eviction_hard: Annotated[dict[str, _Threshold], _keys_among(_SIGNALS)] = Field(default={})
+    eviction_hard: dict[str, _Threshold] = Field(default={})
     """Eviction thresholds by signal, such as `memory.available: 200Mi` or `nodefs.available: 10%`."""
     cluster_dns: list[str] = Field(default=[], alias="clusterDNS", max_length=16)
     """The addresses of the cluster's DNS servers."""

@@ -15,7 +15,7 @@ from provisor.api.wire import Json, Meta, Reader, Wire
 from provisor.model import keys
 from provisor.model.labels import Labels, NodeTerm, Requirement, Selector
 from provisor.model.pods import Pod, Volume
-from provisor.model.values import FrozenMap, Value
+from provisor.model.values import EMPTY, FrozenMap, Value
 
 _STATIC = "kubernetes.io/no-provisioner"
 _MIGRATED = {
@@ -96,7 +96,7 @@ class _Affinity(Wire):
 
 
 class _DiskSpec(Wire):
-    capacity: dict[str, Quantity] = {}
+    capacity: dict[str, Quantity] = EMPTY
     access_modes: tuple[str, ...] = ()
     storage_class_name: str = ""
     claim_ref: _ClaimRef | None = None
