@@ -3,6 +3,8 @@
 import pytest
 from msgspec.structs import replace
 
+from provisor.api.default_catalog import default_catalog
+from provisor.cloud import Options, load
 from provisor.cloud.conformance import ProviderSuite
 from provisor.cloud.fake import FAKE_CLOUD, FAKE_INSTANCE, on_cluster
 from provisor.cloud.fake.objects import ObjectStore
@@ -13,7 +15,7 @@ from provisor.model.instances import LaunchRequest
 from provisor.model.labels import Taint
 from provisor.model.template import Template
 from provisor.model.values import FrozenMap
-from tests.builders import GPU, instance_type
+from tests.builders import GPU, instance_type, provisioner
 from tests.cloud.fake_rig import FakeRig
 from tests.e2e.harness import deployment, pod, wait_for
 
@@ -76,6 +78,15 @@ def test_instances_become_nodes_that_run_and_end_pods(cluster):
     wait_for(lambda: not cluster.running(), "its pods to go")
     assert [node["metadata"]["name"] for node in cluster.nodes()] == ["foreign"]
     assert client.get(kinds.POD, "theirs", "default")["status"]["phase"] == "Pending"
+
+
+def test_a_reader_sees_the_catalog_that_the_operator_sells(cluster):
+    def sold(**options):
+        return load("fake", Options(client=cluster.client, **options)).catalog(provisioner())
+
+    assert sold(read_only=True) == default_catalog()
+    assert sold(catalog=Catalog("test", (KIND,))).name == "test"
+    assert [(kind.name, kind.offerings) for kind in sold(read_only=True).types] == [("g", KIND.offerings)]
 
 
 def _faults(**spec):

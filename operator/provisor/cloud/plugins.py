@@ -25,6 +25,10 @@ def parse_options(pairs: Iterable[str]) -> FrozenMap[str]:
 
 def load(name: str, options: Options) -> Provider:
     plugin = _import(_find(name))
+    return plugin.create(check_options(name, plugin, options))
+
+
+def check_options(name: str, plugin: Plugin, options: Options) -> Options:
     if unknown := sorted(options.values.keys() - plugin.options.keys()):
         known = ", ".join(f"{key} ({meaning})" for key, meaning in sorted(plugin.options.items()))
         raise InvalidInput(
@@ -32,7 +36,7 @@ def load(name: str, options: Options) -> Provider:
             cause=f"the provider {name} has no option {unknown[0]!r}",
             fix=f"use one of {known}" if known else "remove it",
         )
-    return plugin.create(options)
+    return options
 
 
 def _find(name: str) -> EntryPoint:

@@ -60,6 +60,14 @@ class Options:
             )
         return number
 
+    def switch(self, key: str) -> bool:
+        """An option that is true or false, and false unless it is given."""
+        value = self.values.get(key, "false").lower()
+        if value not in ("true", "false"):
+            cause = f"{self.values[key]!r} is neither true nor false"
+            raise InvalidInput(field=f"--provider-option {key}", cause=cause, fix=f"write it as {key}=true")
+        return value == "true"
+
 
 class Provider(Protocol):
     """A cloud. Every method may block, and is called from several threads at once.

@@ -2,6 +2,7 @@
 
 import time
 
+from provisor.api.default_catalog import default_catalog
 from provisor.cloud.fake.cloud import FakeCloud
 from provisor.cloud.fake.faults import Faults, Stock
 from provisor.cloud.fake.objects import FAKE_CLOUD, FAKE_INSTANCE, ObjectStore, crds
@@ -26,16 +27,17 @@ __all__ = [
 
 def on_cluster(client: Client, catalog: Catalog | None = None) -> FakeCloud:
     """The fake cloud of a cluster. Any number of these share its instances and faults."""
-    return _create(Options(catalog=catalog, client=client))
+    return _create(Options(catalog=catalog or ObjectStore(client).published(), client=client))
 
 
 def _create(options: Options) -> FakeCloud:
-    from provisor.api.default_catalog import default_catalog
-
+    store = ObjectStore(options.client) if options.client else None
+    # `explain` and a shadow must see what the running operator sells.
+    catalog = options.catalog or (store.published() if store and options.read_only else None)
     return FakeCloud(
-        options.catalog or default_catalog(),
+        catalog or default_catalog(),
         time.time,
-        store=ObjectStore(options.client) if options.client else None,
+        store=store,
         boot_seconds=options.seconds("boot-seconds", 0.0),
         read_only=options.read_only,
     )

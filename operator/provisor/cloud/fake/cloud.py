@@ -49,7 +49,7 @@ class FakeCloud:
         self.pace = pace
         self.launch_calls = 0
         self._clock, self._store, self._boot_seconds = clock, store or MemoryStore(), boot_seconds
-        self._read_only = read_only
+        self._read_only = self._published = read_only
         self._lock = threading.RLock()
         self._given = self._catalog = catalog
         self._image = ""
@@ -64,6 +64,9 @@ class FakeCloud:
     def catalog(self, provisioner: Provisioner) -> Catalog:
         with self._lock:
             self._use_image(self.faults.image)
+            if not self._published:
+                self._store.publish(self._given)
+                self._published = True
             return self._catalog
 
     def launch(self, request: LaunchRequest) -> LaunchResult:

@@ -1,5 +1,7 @@
 """The fake cloud as API objects, so that its instances outlive the operator."""
 
+import base64
+import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -7,16 +9,19 @@ from typing import Any
 import msgspec
 from msgspec import inspect
 
+from provisor.api.catalogs import read_catalog, write_catalog
 from provisor.cloud.fake.faults import Faults
 from provisor.cloud.fake.records import Record
 from provisor.cloud.provider import CloudError
 from provisor.kube import AlreadyExists, Body, Client, Invalid, Kind, KubeError, NotFound
+from provisor.model.catalog import Catalog
 from provisor.model.instances import Failure, FailureKind
 
 GROUP = "fake.provisor.dev"
 FAKE_INSTANCE = Kind(GROUP, "v1alpha1", "fakeinstances", "FakeInstance", False)
 FAKE_CLOUD = Kind(GROUP, "v1alpha1", "fakeclouds", "FakeCloud", False)
-SETTINGS = "default"
+SETTINGS, ON_SALE = "default", "catalog"
+_MOST_PACKED = 2**20  # etcd takes no object much larger
 
 
 class _Stored(msgspec.Struct):
@@ -40,12 +45,25 @@ class ObjectStore:
         return msgspec.convert((body or {}).get("spec", {}), Faults)
 
     def set_faults(self, **fields: Any) -> None:
-        patch = _patch(Faults, fields)
+        self._put(SETTINGS, _patch(Faults, fields))
+
+    def publish(self, catalog: Catalog) -> None:
+        packed = base64.b64encode(zlib.compress(msgspec.json.encode(write_catalog(catalog)))).decode()
+        self._put(ON_SALE, {"spec": {}, "catalog": packed if len(packed) <= _MOST_PACKED else ""})
+
+    def published(self) -> Catalog | None:
+        with _as_cloud_error():
+            packed = (self._client.find(FAKE_CLOUD, ON_SALE) or {}).get("catalog")
+        return (
+            read_catalog(msgspec.json.decode(zlib.decompress(base64.b64decode(packed)))) if packed else None
+        )
+
+    def _put(self, name: str, patch: Body) -> None:
         with _as_cloud_error():
             try:
-                self._client.patch(FAKE_CLOUD, SETTINGS, patch)
+                self._client.patch(FAKE_CLOUD, name, patch)
             except NotFound:
-                self._client.create(FAKE_CLOUD, {"metadata": {"name": SETTINGS}, **patch})
+                self._client.create(FAKE_CLOUD, {"metadata": {"name": name}, **patch})
 
     def all(self) -> list[Record]:
         with _as_cloud_error():
@@ -97,10 +115,11 @@ def crds() -> list[Body]:
     columns = {"Type": "instanceType", "Zone": "zone", "Capacity": "capacityType", "State": "state"}
     instances = _crd(FAKE_INSTANCE, Record, columns, "An instance of provisor's fake cloud.")
     instances["spec"]["versions"][0]["selectableFields"] = [{"jsonPath": ".spec.notice"}]
-    return [
-        instances,
-        _crd(FAKE_CLOUD, Faults, {}, f"The faults of provisor's fake cloud. Only `{SETTINGS}` is read."),
-    ]
+    about = f"provisor's fake cloud: `{SETTINGS}` holds its faults, and `{ON_SALE}` what it sells."
+    clouds = _crd(FAKE_CLOUD, Faults, {}, about)
+    packed = {"type": "string", "description": "The operator's Catalog, as compressed JSON."}
+    clouds["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["catalog"] = packed
+    return [instances, clouds]
 
 
 def _crd(kind: Kind, spec: type[msgspec.Struct], columns: dict[str, str], description: str) -> Body:

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from provisor.cloud.fake.faults import Faults
 from provisor.cloud.fake.records import Record
+from provisor.model.catalog import Catalog
 
 
 class Store(Protocol):
@@ -15,6 +16,9 @@ class Store(Protocol):
     def faults(self) -> Faults: ...
 
     def set_faults(self, **fields: Any) -> None: ...
+
+    def publish(self, catalog: Catalog) -> None:
+        """Let other processes see what is on sale."""
 
     def all(self) -> list[Record]: ...
 
@@ -41,6 +45,9 @@ class MemoryStore:
 
     def set_faults(self, **fields: Any) -> None:
         self._faults = replace(self._faults, **fields)
+
+    def publish(self, catalog: Catalog) -> None:
+        """No other process can see this store."""
 
     def all(self) -> list[Record]:
         return list(self._records.values())

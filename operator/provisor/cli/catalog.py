@@ -1,0 +1,78 @@
+"""`provisor catalog`: write what a cloud sells as a Catalog."""
+
+import json
+import time
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+import yaml
+
+from provisor.cli.providers import ProviderName, ProviderOptions, Region, open_provider
+from provisor.model.catalog import Catalog
+from provisor.model.errors import InvalidInput
+from provisor.model.provisioners import Provisioner
+
+
+class Format(StrEnum):
+    YAML = "yaml"
+    JSON = "json"
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+
+def catalog(
+    provider: ProviderName = "fake",
+    region: Region = "",
+    prices: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="CSV with name and usd_per_hour; it overrides the cloud's prices."),
+    ] = None,
+    isolated: Annotated[bool, typer.Option("--isolated", help="Never call AWS's Pricing API.")] = False,
+    metal: Annotated[bool, typer.Option("--metal", help="Include EC2's bare-metal types.")] = False,
+    options: ProviderOptions = None,
+    output: Annotated[Format, typer.Option("--output", "-o", help="How it is written.")] = Format.YAML,
+) -> None:
+    """Write a cloud's instance types and prices as a Catalog, for plan and simulate. It only reads."""
+    from provisor.api.catalogs import write_catalog
+
+    given = [
+        *(options or ()),
+        *([f"prices={prices}"] if prices else []),
+        *(["isolated=true"] if isolated else []),
+    ]
+    if provider == "ec2":
+        listed = _of_region(region, given, metal)
+    elif prices or isolated or metal:
+        cause = f"the provider {provider} does not take --prices, --isolated or --metal"
+        raise InvalidInput(cause=cause, fix="add --provider ec2")
+    else:
+        cloud = open_provider(provider, None, options=given, region=region, read_only=True)
+        listed = cloud.catalog(Provisioner("default"))
+    body = write_catalog(listed)
+    if output == Format.JSON:
+        typer.echo(json.dumps(body))
+    else:
+        typer.echo(
+            yaml.dump(body, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=4096), nl=False
+        )
+
+
+def _of_region(region: str, given: list[str], metal: bool) -> Catalog:
+    """The provider's own catalog needs a cluster and a Provisioner, and whoever tries provisor has neither."""
+    from provisor.cloud import Options, parse_options
+    from provisor.cloud.ec2 import PLUGIN
+    from provisor.cloud.ec2.aws import Aws
+    from provisor.cloud.ec2.cache import Cache
+    from provisor.cloud.ec2.market import MarketReader
+    from provisor.cloud.plugins import check_options
+
+    options = check_options("ec2", PLUGIN, Options(values=parse_options(given)))
+    market = MarketReader(Aws(region), Cache(time.time), time.time, options).read()
+    for remark in market.remarks():
+        typer.echo(f"notice: {remark}", err=True)
+    return market.catalog(metal=metal)

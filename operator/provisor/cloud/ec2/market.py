@@ -1,0 +1,177 @@
+"""What a region sells: its types, where they are offered, and at what price."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from provisor.cloud.ec2 import prices, shapes
+from provisor.cloud.ec2.aws import Aws, where
+from provisor.cloud.ec2.cache import Cache
+from provisor.cloud.ec2.prices import Prices
+from provisor.cloud.ec2.shapes import Shape
+from provisor.cloud.ec2.spec import DEFAULT_DISK_GIB
+from provisor.cloud.provider import Clock, CloudError, Options
+from provisor.model import keys
+from provisor.model.catalog import Catalog, InstanceType, Offering, Scope
+from provisor.model.errors import InvalidInput
+from provisor.model.instances import Failure, FailureKind
+from provisor.model.labels import Labels
+from provisor.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY
+from provisor.model.template import Kubelet
+from provisor.model.values import FrozenMap
+
+T = TypeVar("T")
+_HALF_DAY, _SPOT_SECONDS, _FILE_SECONDS = 43_200.0, 900.0, 60.0
+_ZONE_ID_LABEL = "topology.k8s.aws/zone-id"
+# The EBS driver sets this one, and the volumes that it made long ago still select on it.
+_EBS_ZONE_LABEL = "topology.ebs.csi.aws.com/zone"
+
+
+@dataclass(frozen=True)
+class Market:
+    region: str
+    shapes: Mapping[str, Shape]
+    zones: Mapping[str, Labels]  # with the labels of a node there
+    offered: Mapping[str, frozenset[str]]  # type -> zones
+    listed: Prices
+    spot: Prices
+    own: Prices
+    failures: tuple[str, ...]  # of the sources that it does without
+
+    def price(self, name: str, zone: str, capacity_type: str) -> float | None:
+        exact, anywhere = Scope(name, zone, capacity_type), Scope(name, "", capacity_type)
+        return (
+            self.own.get(exact) or self.own.get(anywhere) or self.spot.get(exact) or self.listed.get(anywhere)
+        )
+
+    def catalog(self, *, metal: bool) -> Catalog:
+        """All of it, as nodes with the default disk and kubelet."""
+        everywhere = dict.fromkeys(self.zones, True)
+        return self.narrowed(
+            Kubelet(), DEFAULT_DISK_GIB, everywhere, lambda e: "" if metal or not e.metal else None
+        )
+
+    def narrowed(
+        self, kubelet: Kubelet, disk_gib: int, zones: Mapping[str, bool], image: Callable[[Shape], str | None]
+    ) -> Catalog:
+        """`zones` says whether each can take an instance now. A type whose `image` is None is left out."""
+        return Catalog(f"ec2-{self.region}", tuple(self._types(kubelet, disk_gib, zones, image)))
+
+    def _types(
+        self, kubelet: Kubelet, disk_gib: int, zones: Mapping[str, bool], image: Callable[[Shape], str | None]
+    ) -> Iterator[InstanceType]:
+        priced = self._priced()
+        for name, shape in sorted(self.shapes.items()):
+            if name not in priced or (booted := image(shape)) is None:
+                continue
+            offerings = tuple(
+                Offering(zone, capacity_type, price, zones[zone], self.zones[zone])
+                for zone in sorted(self.offered[name] & zones.keys())
+                for capacity_type in shape.capacity_types
+                if (price := self.price(name, zone, capacity_type))
+            )
+            capacity, allocatable = shapes.size(shape, kubelet, disk_gib)
+            if offerings and all(allocatable[each] for each in (CPU, MEMORY, EPHEMERAL_STORAGE)):
+                labels = FrozenMap({**shape.labels, keys.REGION: self.region})
+                limits = shapes.attach_limits(shape)
+                yield InstanceType(
+                    name, capacity, allocatable, offerings, labels, attach_limits=limits, image=booted
+                )
+
+    def remarks(self) -> list[str]:
+        """What the user should know of the gaps in it."""
+        unpriced = sorted((self.shapes.keys() & self.offered.keys()) - self._priced())
+        unknown = sorted({scope.instance_type for scope in self.own} - self.shapes.keys())
+        elsewhere = sorted({scope.zone for scope in self.own} - self.zones.keys() - {""})
+        gaps = {
+            "instance types left out because they have no price": unpriced,
+            f"names in the price file that are no Linux instance type in {self.region}": unknown,
+            f"zones in the price file that are not in {self.region}": elsewhere,
+        }
+        return [
+            *self.failures,
+            *(f"{gap} ({len(each)}): {', '.join(each)}" for gap, each in gaps.items() if each),
+        ]
+
+    def _priced(self) -> set[str]:
+        # A spot price alone is not trusted: nothing says what the type may come to cost.
+        return {scope.instance_type for scope in (*self.listed, *self.own)} & self.offered.keys()
+
+
+class MarketReader:
+    def __init__(self, aws: Aws, cache: Cache, clock: Clock, options: Options) -> None:
+        self._aws, self._cache, self._clock = aws, cache, clock
+        self._price_file, self._isolated = options.values.get("prices", ""), options.switch("isolated")
+        if self._isolated and not self._price_file:
+            cause = "without the Pricing API, nothing says what an instance costs"
+            raise InvalidInput(field="isolated", cause=cause, fix="give a price file too")
+        self.own_prices()
+
+    def own_prices(self) -> Prices:
+        read = partial(prices.read_price_file, self._price_file)
+        return self._cache.get("price-file", _FILE_SECONDS, read) if self._price_file else {}
+
+    def zones(self) -> dict[str, Labels]:
+        return self._cache.get("zones", _HALF_DAY, self._zones)
+
+    def shapes(self) -> dict[str, Shape]:
+        return self._cache.get("instance-types", _HALF_DAY, self._shapes)
+
+    def read(self) -> Market:
+        """Raises CloudError while a source that it cannot do without has never answered."""
+        zones, kinds, own = self.zones(), self.shapes(), self.own_prices()
+        offered = self._cache.get("offerings", _HALF_DAY, self._offered)
+        failures, listed, spot = [], Prices(), Prices()
+        try:
+            if not self._isolated:
+                read = partial(prices.list_prices, self._aws)
+                listed = self._cache.get("list-prices", _HALF_DAY, read, optional=bool(own))
+        except CloudError as error:
+            if not own:
+                raise CloudError(replace(error.failure, message=f"{error}; or give a price file")) from error
+            failures.append(f"only the price file gives on-demand prices: {error}")
+        try:
+            spot = self._cache.get("spot-prices", _SPOT_SECONDS, self._spot, optional=True)
+        except CloudError as error:
+            failures.append(f"spot offerings are left out: {error}")
+        return Market(self._aws.region, kinds, zones, offered, listed, spot, own, tuple(failures))
+
+    def _spot(self) -> Prices:
+        return prices.spot_prices(self._aws, self._clock())
+
+    def _zones(self) -> dict[str, Labels]:
+        # Local and Wavelength Zones have prices of their own, which the region's would misstate.
+        filters = [where("zone-type", "availability-zone")]
+        found = self._aws.call("ec2:DescribeAvailabilityZones", Filters=filters)["AvailabilityZones"]
+        return {
+            zone["ZoneName"]: FrozenMap({_ZONE_ID_LABEL: zone["ZoneId"], _EBS_ZONE_LABEL: zone["ZoneName"]})
+            for zone in self._some("zones", found)
+        }
+
+    def _shapes(self) -> dict[str, Shape]:
+        found = self._aws.pages("ec2:DescribeInstanceTypes", "InstanceTypes", MaxResults=100)
+        usable = [shape for shape in map(shapes.read_shape, found) if shape]
+        return {shape.name: shape for shape in self._some("instance types", usable)}
+
+    def _offered(self) -> dict[str, frozenset[str]]:
+        zones = defaultdict(set)
+        found = self._aws.pages(
+            "ec2:DescribeInstanceTypeOfferings",
+            "InstanceTypeOfferings",
+            LocationType="availability-zone",
+            MaxResults=1000,
+        )
+        for offering in self._some("offerings", list(found)):
+            zones[offering["InstanceType"]].add(offering["Location"])
+        return {name: frozenset(each) for name, each in zones.items()}
+
+    def _some(self, what: str, found: list[T]) -> list[T]:
+        """No region is empty, so an empty answer must not replace the last good one."""
+        if not found:
+            message = f"EC2 lists no {what} in {self._aws.region}; check --region"
+            raise CloudError(Failure(FailureKind.CONFIG, "EmptyRegion", message))
+        return found
