@@ -84,3 +84,19 @@ class Plan(Value, frozen=True):
     @property
     def cost(self) -> float:
         return sum(micros(machine.choices[0].price) for machine in self.machines) / MICROS
+
+
+class FunnelStep(Value, frozen=True):
+    rule: str
+    removed: int  # offerings that had passed every earlier step
+
+
+class Funnel(Value, frozen=True):
+    """How one Provisioner's offerings fall away for one pod."""
+
+    provisioner: str
+    offerings: int
+    steps: tuple[FunnelStep, ...] = ()  # only those that removed any
+    left: int = 0
+    cheapest: Choice | None = None  # of those left
+    hint: str = ""  # when none is left: the one change that would give the cheapest offering

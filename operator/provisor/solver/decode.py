@@ -1,0 +1,100 @@
+"""Read a plan out of the kernels' books."""
+
+from collections.abc import Iterator
+from itertools import count
+
+import numpy as np
+
+from provisor.model import keys
+from provisor.model.catalog import Choice
+from provisor.model.plan import NewMachine, Placement, Plan
+from provisor.model.resources import Resources
+from provisor.model.values import FrozenMap
+from provisor.solver.encode import Encoding
+from provisor.solver.kernels.choices import list_choices
+from provisor.solver.kernels.tables import NONE, Ints, State
+from provisor.solver.reasons import Reasons
+
+
+def decode(encoding: Encoding, state: State) -> Plan:
+    groups, log = encoding.groups, state.log[: state.now["steps"]]
+    unplaced = tuple(Reasons(encoding, state).unplaced()) if len(log) < len(groups.pods) else ()
+    machines = tuple(_machines(encoding, state))
+    names = [node.name for node in encoding.shapes.fleet.nodes] + [machine.name for machine in machines]
+    # The nth placement of a group is its nth pod's.
+    by_group = np.argsort(log["group"], kind="stable")
+    pods = np.empty(len(log), np.int64)
+    pods[by_group] = np.arange(len(log)) + (np.cumsum(state.left) - state.left)[log["group"][by_group]]
+    placements = tuple(
+        map(
+            Placement,
+            map(groups.pods.__getitem__, pods.tolist()),
+            map(names.__getitem__, log["site"].tolist()),
+        )
+    )
+    return Plan(machines, placements, unplaced, FrozenMap(_domains(encoding, state, names)))
+
+
+def _machines(encoding: Encoding, state: State) -> Iterator[NewMachine]:
+    shapes, first, end = encoding.shapes, encoding.tables.hosts, state.now["sites"]
+    if first == end:
+        return
+    market, taken = shapes.market, {node.name for node in shapes.fleet.nodes}
+    numbers = [count(1) for _ in market.sellers]
+    table = np.hstack([_choices(encoding, state), state.load[first:end]])
+    width = table.shape[1] - state.load.shape[1]
+    known: dict[bytes, tuple[str, Iterator[int], tuple[Choice, ...], Resources, FrozenMap[str]]] = {}
+    lists: dict[bytes, tuple[Choice, ...]] = {}
+    for at, row in enumerate(table.view(f"V{table.shape[1] * 8}").ravel().tolist()):
+        if row not in known:
+            values = table[at].tolist()
+            listed = row[: width * 8]
+            if listed not in lists:
+                choices = [market.choice(offer) for offer in values[:width] if offer != NONE]
+                lists[listed] = tuple(sorted(choices, key=lambda each: each.price))
+            pool, seller, chosen, _ = market.variants[market.variant[values[0]]]
+            requests = _requests(encoding, values[0], values[width:])
+            known[row] = seller.name, numbers[pool], lists[listed], requests, chosen
+        owner, number, *rest = known[row]
+        while (name := f"{owner}-{next(number)}") in taken:
+            pass
+        taken.add(name)
+        yield NewMachine(name, owner, *rest)  # type: ignore[arg-type]
+
+
+def _choices(encoding: Encoding, state: State) -> Ints:
+    t, log = encoding.tables, state.log[: state.now["steps"]]
+    machines, groups = state.now["sites"] - t.hosts, len(t.count)
+    pairs = np.sort((log["site"] - t.hosts) * groups + log["group"])
+    pairs = pairs[(pairs >= 0) & (np.diff(pairs, prepend=NONE) != 0)]
+    start = np.searchsorted(pairs, np.arange(machines + 1) * groups)
+    most = max(1, min(encoding.problem.max_choices, t.offers))
+    escorts = int(np.diff(t.escort_start).max()) if len(t.escorts) else 0
+    choices = np.full((machines, max(most, escorts + 1)), NONE)
+    list_choices(
+        t, state, start, pairs % groups, most, choices, np.full((3, t.offers + t.room.shape[1]), NONE)
+    )
+    return choices
+
+
+def _requests(encoding: Encoding, offer: int, load: list[int]) -> Resources:
+    sizing = encoding.sizing
+    total = dict(sizing.daemon_requests[encoding.shapes.crew[offer]])
+    for name, amount in zip(sizing.names, load, strict=False):
+        if amount:
+            total[name] = total.get(name, 0) + amount
+    return Resources(total)
+
+
+def _domains(encoding: Encoding, state: State, names: list[str]) -> Iterator[tuple[str, str]]:
+    for unit in np.flatnonzero(state.settled != NONE).tolist():
+        first, domain = encoding.tables.units[unit]["first"], state.settled[unit]
+        if (index := encoding.groups.gang[first]) != NONE and (
+            gang := encoding.problem.gangs[index]
+        ).topology_key:
+            if gang.topology_key != keys.HOSTNAME:
+                yield gang.name, encoding.shapes.ranked(gang.topology_key)[1][domain]
+                continue
+            log, nodes = state.log[: state.now["steps"]], encoding.shapes.fleet.nodes
+            site = log["site"][log["group"] == first][0]
+            yield gang.name, nodes[site].labels[keys.HOSTNAME] if site < len(nodes) else names[site]

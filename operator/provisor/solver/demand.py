@@ -1,0 +1,66 @@
+"""Sort pods into those that are alike, so that all later work is done once for each kind."""
+
+from collections import defaultdict
+from operator import attrgetter
+from typing import NamedTuple
+
+from msgspec.structs import astuple
+
+from provisor.model.plan import Problem
+from provisor.model.pods import Pod, PodSpec
+from provisor.model.resources import Resources
+from provisor.solver.arrays import Numbering
+from provisor.solver.kernels.tables import NONE
+from provisor.solver.shapes import devices
+
+_LOOKS = attrgetter("spec", "labels", "namespace", "volumes", "problem", "deleted")
+
+
+class Profile(NamedTuple):
+    """Pods that differ at most in how much they request."""
+
+    pod: Pod  # one of them
+    stance: int  # equal for specs that differ only in requests
+    gang: int  # index into Problem.gangs, or NONE
+
+
+class Demand:
+    """Everything is numbered in the order of age and uid, so the order of the input has no say."""
+
+    def __init__(self, problem: Problem) -> None:
+        pods = sorted(problem.pods, key=attrgetter("uid"))
+        pods.sort(key=attrgetter("created"))
+        gangs = {uid: index for index, gang in enumerate(problem.gangs) for uid in gang.pods}
+        alike: dict[tuple[object, ...], list[Pod]] = defaultdict(list)
+        if gangs:
+            for pod in pods:
+                alike[*_LOOKS(pod), gangs.get(pod.uid, NONE)].append(pod)
+        else:
+            for pod, looks in zip(pods, map(_LOOKS, pods), strict=True):
+                alike[looks].append(pod)
+        self.lots = list(alike.values())  # pods that are alike in every way
+        self.sizes: list[int] = []  # by lot, an index into `requests`
+        self.profile_of: list[int] = []  # by lot
+        self.profiles: list[Profile] = []
+        self.stances: list[PodSpec] = []  # one spec of each
+        sizes, stances = Numbering[Resources](), Numbering[tuple[object, ...]]()
+        profiles = Numbering[tuple[object, ...]]()
+        by_spec: dict[PodSpec, tuple[int, int]] = {}
+        wanted: list[tuple[tuple[str, int], ...]] = []
+        for looks, lot in alike.items():
+            pod = lot[0]
+            known = by_spec.get(pod.spec)
+            if known is None:
+                spec = pod.spec
+                size = sizes[spec.requests]
+                if size == len(wanted):
+                    wanted.append(devices(spec))
+                known = by_spec[spec] = size, stances[astuple(spec)[1:], wanted[size]]
+                if known[1] == len(self.stances):
+                    self.stances.append(spec)
+            profile = profiles[known[1], looks[1:]]
+            if profile == len(self.profiles):
+                self.profiles.append(Profile(pod, known[1], gangs.get(pod.uid, NONE)))
+            self.sizes.append(known[0])
+            self.profile_of.append(profile)
+        self.requests = list(sizes)

@@ -1,0 +1,164 @@
+"""Merge pods that no rule tells apart, and decide in which order the groups are served."""
+
+from collections import defaultdict
+from itertools import accumulate
+
+import numpy as np
+
+from provisor.model import keys
+from provisor.model.plan import Problem
+from provisor.model.pods import Pod
+from provisor.model.resources import is_extended
+from provisor.solver.arrays import Numbering, classes, ints, representatives
+from provisor.solver.budget import Budget
+from provisor.solver.demand import Demand
+from provisor.solver.kernels.tables import (
+    ATTRACT,
+    CLAN,
+    FENCED_GANG,
+    GANG,
+    LOOSE,
+    NEVER,
+    NONE,
+    SPREAD,
+    UNIT,
+    Ints,
+)
+from provisor.solver.shapes import Shapes
+from provisor.solver.sizing import Sizing
+from provisor.solver.ties import Bond, Ties
+
+_FOLLOWS_CLOSELY, _FOLLOWS, _SPREADS_OVER_NODES, _OTHER = range(4)
+
+
+def below_cutoff(problem: Problem, pod: Pod) -> bool:
+    return problem.priority_cutoff is not None and pod.spec.priority < problem.priority_cutoff
+
+
+class Groups:
+    """The arrays are those of `Tables` with the same names; `pods` holds each group's pods in turn."""
+
+    def __init__(
+        self, problem: Problem, shapes: Shapes, budget: Budget, demand: Demand, sizing: Sizing
+    ) -> None:
+        self._problem, self._shapes, self._budget, self._sizing = problem, shapes, budget, sizing
+        self.masks = Numbering[int]()
+        self.relations = Ties(problem, shapes, sizing, demand, self.masks)
+        self._reach: dict[int, int] = {}
+        extras, kinds = Numbering[tuple[int, ...]](), Numbering[tuple[int, ...]]()
+        kind_of = []
+        for index, profile in enumerate(demand.profiles):
+            extra, shares = sizing.beyond_requests(profile.pod)
+            mask = self.masks[self._mask(profile.pod, profile.stance)]
+            ties = self.relations.of_profile(index, profile, shares)
+            kind_of.append(kinds[extras[extra], mask, ties, profile.pod.spec.priority, profile.gang])
+        kind, size = ints(kind_of)[demand.profile_of], ints(demand.sizes)
+        group_of = classes([kind, size], len(kind))
+        first = representatives(group_of)
+        kind, table = kind[first], ints(list(kinds))
+        added = ints([each or [0] * len(sizing.titles) for each in extras])
+        need = sizing.need[size[first]] + added[table[kind, 0]]
+        units, unit_of, urgency = self._units(list(kinds))
+        order = np.lexsort((first, -self._bulk(need), *self._scarcity(need), urgency[kind], unit_of[kind]))
+        self.need, kind = need[order], kind[order]
+        self.mask, self.ties, self.priority, self.gang = np.ascontiguousarray(table[kind, 1:].T)
+        group_of = np.argsort(order)[group_of]
+        self.pods = [pod for lot in np.argsort(group_of, kind="stable").tolist() for pod in demand.lots[lot]]
+        self.count = np.bincount(group_of, list(map(len, demand.lots))).astype(np.int64)
+        self.start = np.cumsum(self.count) - self.count
+        ends = [0, *accumulate(np.bincount(unit_of[kind]).tolist())]
+        rows = [(kind, ends[u], ends[u + 1], view, domain) for u, (kind, view, domain) in enumerate(units)]
+        self.units = np.array(rows, UNIT)
+
+    def _mask(self, pod: Pod, stance: int) -> int:
+        shapes = self._shapes
+        if pod.problem or pod.spec.unmodelled:
+            return 0
+        mask = None if pod.volumes else self._reach.get(stance)
+        if mask is None:
+            mask = self._budget.within & ~self._sizing.overfull_for(pod)
+            for _, passing in shapes.filters(pod.spec, pod.volumes):
+                mask &= passing
+            if below_cutoff(self._problem, pod):
+                mask &= ~shapes.all_offers
+            if not pod.volumes:
+                self._reach[stance] = mask
+        return mask
+
+    def _bulk(self, need: Ints) -> np.ndarray:
+        """Each group's largest request, as a share of the average node."""
+        typical = np.median(self._sizing.free, axis=0) if self._shapes.size else 0
+        return np.asarray((need / (typical + 1)).max(axis=1, initial=0))
+
+    def _scarcity(self, need: Ints) -> list[Ints]:
+        """Devices go first and largest first, or plain pods would take the room beside them."""
+        return [-need[:, column] for column, name in enumerate(self._sizing.names) if is_extended(name)]
+
+    def _units(self, kinds: list[tuple[int, ...]]) -> tuple[list[tuple[int, int, int]], Ints, Ints]:
+        """The units in order, each as kind, view and domain; and by kind of pod, its unit and its urgency."""
+        relations, gangs = self.relations, self._problem.gangs
+        bonds, view_of = list(relations.bonds), [each.view for each in relations.counters]
+        local = [each.key == keys.HOSTNAME for each in relations.views]
+        traits = [_traits(bond, view_of, local) for bond in bonds]
+        top: dict[int, int] = defaultdict(lambda: -NEVER)
+        for _, _, _, priority, gang in kinds:
+            top[gang] = max(top[gang], priority)
+        # Gangs keep their given order, so each ranks with the most urgent that comes after it.
+        rank = dict(
+            zip(
+                sorted(top, reverse=True),
+                accumulate(map(top.get, sorted(top, reverse=True)), max),
+                strict=True,
+            )
+        )  # type: ignore[arg-type]
+        names, founded = [], {}
+        for _, _, ties, priority, gang in kinds:
+            clan = traits[ties][1]
+            if gang != NONE:
+                names.append((-rank[gang], 0, gang))
+            else:
+                names.append((-priority, 2, 0) if clan == NONE else (-priority, 1, clan))
+            if clan != NONE:
+                founded[names[-1]] = view_of[clan]
+        units, numbers = [], {name: number for number, name in enumerate(sorted(set(names)))}
+        for name in numbers:
+            gang = gangs[name[2]] if name[1] == 0 else None
+            if gang and gang.topology_key:
+                kind = FENCED_GANG if gang.topology_required else GANG
+                units.append(
+                    (
+                        kind,
+                        relations.view(gang.topology_key),
+                        self._domain(gang.topology_key, gang.topology_value),
+                    )
+                )
+            else:
+                units.append(((GANG, CLAN, LOOSE)[name[1]], founded.get(name, NONE), NONE))
+        widest = max(each.bit_count() for each in self.masks)
+        narrow = [2 * each.bit_count() <= widest for each in self.masks]
+        urgency = [2 * traits[ties][0] + (not narrow[mask]) for _, mask, ties, _, _ in kinds]
+        return units, ints([numbers[name] for name in names]), ints(urgency)
+
+    def _domain(self, key: str, value: str) -> int:
+        """The number of a domain: NONE if none is named, and NEVER if no node can have it."""
+        if not value:
+            return NONE
+        if key == keys.HOSTNAME:
+            values = [node.labels.get(key, "") for node in self._shapes.fleet.nodes]
+        else:
+            values = self._shapes.ranked(key)[1]
+        return values.index(value) if value in values else NEVER
+
+
+def _traits(bond: Bond, view_of: list[int], local: list[bool]) -> tuple[int, int]:
+    """How early a pod must go for its rules to be met, and the counter of the clan that it could found."""
+    urgency, clan = _OTHER, NONE
+    for rule in bond.rules:
+        if rule.kind == ATTRACT:
+            closely = local[view_of[rule.counter]]
+            urgency = min(urgency, _FOLLOWS_CLOSELY if closely else _FOLLOWS)
+            if rule.own and (closely or clan == NONE):
+                clan = rule.counter
+        elif rule.kind == SPREAD and local[view_of[rule.counter]]:
+            urgency = min(urgency, _SPREADS_OVER_NODES)
+    return urgency, clan

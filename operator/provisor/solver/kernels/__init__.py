@@ -1,0 +1,1 @@
+"""The compiled part of the solver. Kernels allocate nothing: Python hands them every array."""

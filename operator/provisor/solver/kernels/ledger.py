@@ -1,0 +1,189 @@
+"""Keep the books of a plan: what is on each site, what it counts toward, and what it uses up."""
+
+from provisor.solver.kernels.jit import inner
+from provisor.solver.kernels.tables import LOCAL, NEVER, NONE, SHARE, SPREAD, Bytes, State, Tables
+
+
+@inner
+def has(masks: Bytes, mask: int, shape: int) -> bool:
+    return bool(masks[mask, shape >> 3] >> (shape & 7) & 1)
+
+
+@inner
+def domain_of(t: Tables, view: int, shape: int, site: int) -> int:
+    if not has(t.masks, t.view_mask[view], shape):
+        return NONE
+    return site if t.view_key[view] == LOCAL else int(t.domain[t.view_key[view], shape])
+
+
+@inner
+def _slot(s: State, counter: int, domain: int) -> int:
+    key, last = ((counter + 1) << 24) + domain, len(s.tallies) - 1
+    slot = (counter * 40503 + domain * 2654435761 + (domain >> 7)) & last
+    while s.tallies[slot, 0] != key and s.tallies[slot, 0] != 0:
+        slot = (slot + 1) & last
+    return slot
+
+
+@inner
+def tally(s: State, counter: int, domain: int) -> int:
+    return 0 if domain == NONE else int(s.tallies[_slot(s, counter, domain), 1])
+
+
+@inner
+def bump(t: Tables, s: State, counter: int, site: int, by: int) -> None:
+    domain = domain_of(t, t.counter_view[counter], s.shape[site], site)
+    if domain != NONE:
+        slot = _slot(s, counter, domain)
+        s.totals[counter] += by
+        s.tallies[slot, 1] += by
+        # Emptying a slot breaks no chain of probes, because entries leave in the reverse of their arrival.
+        s.tallies[slot, 0] = ((counter + 1) << 24) + domain if s.tallies[slot, 1] else 0
+
+
+@inner
+def count_in(t: Tables, s: State, ties: int, site: int, by: int) -> None:
+    first, end = t.add_start[ties], t.add_start[ties + 1]
+    for at in range(first, end):
+        bump(t, s, t.adds[at if by > 0 else first + end - 1 - at], site, by)
+
+
+@inner
+def need_on(t: Tables, s: State, group: int, site: int) -> None:
+    """Set `s.need` to what one more pod would take of a site, less what it shares with those there."""
+    for r in range(len(s.need)):
+        s.need[r] = t.need[group, r]
+    for q in range(t.rule_start[t.ties[group]], t.rule_start[t.ties[group] + 1]):
+        rule = t.rules[q]
+        if rule["kind"] == SHARE and tally(s, rule["counter"], site):
+            s.need[rule["detail"]] -= rule["amount"]
+
+
+@inner
+def has_room(t: Tables, s: State, site: int, shape: int) -> bool:
+    """Whether the site, as this shape, holds its load and `s.need`."""
+    fits = True
+    for r in range(len(s.need)):
+        fits &= s.load[site, r] + s.need[r] <= t.free[shape, r]
+    return fits
+
+
+@inner
+def affordable(t: Tables, s: State, offer: int, instead_of: int) -> bool:
+    """Whether stock and limits allow the offer, in place of another of its pool or of NONE."""
+    if t.stock[offer] != NONE and s.supply[t.stock[offer]] <= 0:
+        return False
+    for k in range(s.room.shape[1]):
+        more = t.usage[offer, k] - (0 if instead_of == NONE else t.usage[instead_of, k])
+        if more > s.room[t.pool[offer], k] or more > s.room[len(s.room) - 1, k]:
+            return False
+    return True
+
+
+@inner
+def _charge(t: Tables, s: State, offer: int, times: int) -> None:
+    s.now.cost += times * t.cost[offer]
+    if t.stock[offer] != NONE:
+        s.supply[t.stock[offer]] -= times
+    for k in range(s.room.shape[1]):
+        s.room[t.pool[offer], k] -= times * t.usage[offer, k]
+        s.room[len(s.room) - 1, k] -= times * t.usage[offer, k]
+
+
+@inner
+def mark_domains(t: Tables, s: State, shape: int, before: int, after: int) -> None:
+    """Change the birth of the domains that a shape lies in, where it is `before`."""
+    for view in range(len(t.view_key)):
+        if t.view_key[view] != LOCAL:
+            domain = domain_of(t, view, shape, 0)
+            if domain != NONE and s.born[view, domain] == before:
+                s.born[view, domain] = after
+
+
+@inner
+def _mark_machine(t: Tables, s: State, offer: int, before: int, after: int) -> None:
+    mark_domains(t, s, offer, before, after)
+    for at in range(t.escort_start[offer], t.escort_start[offer + 1]):
+        mark_domains(t, s, t.escorts[at], before, after)
+
+
+@inner
+def put(t: Tables, s: State, group: int, site: int, shape: int) -> None:
+    """Place a pod. The next unused site opens a machine, and another shape resizes one."""
+    step, now = s.log[s.now.steps], s.now
+    step["group"], step["site"], step["offer_before"] = group, site, s.shape[site]
+    if site == now.sites:
+        step["offer_before"], s.shape[site], s.last_mask[site] = NONE, shape, NONE
+        now.sites += 1
+        _charge(t, s, shape, 1)
+        _mark_machine(t, s, shape, NEVER, now.steps)
+        count_in(t, s, t.crew[shape], site, 1)
+    elif shape != s.shape[site]:
+        _charge(t, s, s.shape[site], -1)
+        _charge(t, s, shape, 1)
+        s.shape[site] = shape
+    step["mask_before"] = known = s.last_mask[site]
+    while known != NONE and t.mask[s.log[known]["group"]] != t.mask[group]:
+        known = s.log[known]["mask_before"]
+    if known == NONE:
+        s.last_mask[site] = now.steps
+    _rely(t, s, group, site)
+    need_on(t, s, group, site)
+    for r in range(len(s.need)):
+        s.load[site, r] += s.need[r]
+    count_in(t, s, t.ties[group], site, 1)
+    s.left[group] -= 1
+    now.steps += 1
+
+
+@inner
+def _rely(t: Tables, s: State, group: int, site: int) -> None:
+    for q in range(t.rule_start[t.ties[group]], t.rule_start[t.ties[group] + 1]):
+        rule = t.rules[q]
+        if rule["kind"] == SPREAD:
+            view = t.counter_view[rule["counter"]]
+            here = tally(s, rule["counter"], domain_of(t, view, s.shape[site], site))
+            if here + rule["own"] > rule["amount"]:
+                s.relied[view] = min(s.relied[view], s.now.steps)
+                if site >= t.hosts:
+                    s.sealed[view] = min(s.sealed[view], s.now.steps)
+
+
+@inner
+def undo(t: Tables, s: State, steps: int) -> None:
+    """Take back the last placements, until `steps` are left."""
+    now = s.now
+    while now.steps > steps:
+        now.steps -= 1
+        step = s.log[now.steps]
+        group, site, shape = step["group"], step["site"], s.shape[step["site"]]
+        s.left[group] += 1
+        count_in(t, s, t.ties[group], site, -1)
+        need_on(t, s, group, site)
+        for r in range(len(s.need)):
+            s.load[site, r] -= s.need[r]
+        s.last_mask[site] = step["mask_before"]
+        if step["offer_before"] == NONE:
+            count_in(t, s, t.crew[shape], site, -1)
+            _mark_machine(t, s, shape, now.steps, NEVER)
+            _charge(t, s, shape, -1)
+            now.sites -= 1
+        elif step["offer_before"] != shape:
+            _charge(t, s, shape, -1)
+            _charge(t, s, step["offer_before"], 1)
+            s.shape[site] = step["offer_before"]
+    for view in range(len(s.relied)):
+        s.relied[view] = s.relied[view] if s.relied[view] < steps else NEVER
+        s.sealed[view] = s.sealed[view] if s.sealed[view] < steps else NEVER
+
+
+@inner
+def start_hosts(t: Tables, s: State) -> None:
+    """Enter the hosts, their pods and their coming daemons in empty books."""
+    for host in range(t.hosts):
+        s.shape[host], s.last_mask[host] = t.offers + host, NONE
+        mark_domains(t, s, t.offers + host, NEVER, -1)
+        count_in(t, s, t.crew[t.offers + host], host, 1)
+    for at in range(len(t.seeds)):
+        bump(t, s, t.seeds[at, 0], t.seeds[at, 1], t.seeds[at, 2])
+    s.now.sites = t.hosts

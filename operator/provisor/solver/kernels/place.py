@@ -1,0 +1,208 @@
+"""Place pods one at a time under every rule. This settles who is served, in which domains and in what order."""
+
+from provisor.solver.kernels.jit import by_reference, inner, kernel
+from provisor.solver.kernels.ledger import (
+    affordable,
+    has,
+    has_room,
+    need_on,
+    put,
+    start_hosts,
+    undo,
+)
+from provisor.solver.kernels.options import AT_A_PRICE, FOR_FREE, ON_HOSTS, place_one
+from provisor.solver.kernels.rules import broken_by_opening, broken_rule, escorted
+from provisor.solver.kernels.tables import (
+    ANY_MACHINE,
+    ATTRACT,
+    CLAN,
+    FENCED_GANG,
+    LOCAL,
+    LOOSE,
+    NEVER,
+    NONE,
+    Ints,
+    State,
+    Tables,
+)
+
+_LEADERS_TRIED = 4
+
+
+@kernel
+def place(tables: Tables, state: State) -> None:
+    """Place what is left of each unit in turn, for as long as one unit lets another in."""
+    t, s = by_reference(tables), by_reference(state)
+    again = False
+    while True:
+        steps = s.now.steps
+        for u in range(len(t.units)):
+            unit = t.units[u]
+            if _pods_left(s, unit["first"], unit["end"]) == 0 or (again and not _has_rules(t, u)):
+                continue
+            if unit["kind"] == LOOSE or (unit["kind"] == CLAN and _pods_placed(t, s, u)):
+                _place_groups(t, s, unit["first"], unit["end"], again, False)
+            else:
+                _place_whole(t, s, u)
+        if s.now.steps == steps:
+            return
+        again = True
+
+
+@kernel
+def replay(tables: Tables, state: State, groups: Ints, homes: Ints, offers: Ints, sites: Ints) -> None:
+    """Start empty books with the placements of another plan, leaving out any that breaks a rule.
+
+    groups  (steps,)     whose pod is placed
+    homes   (steps,)     a host, or H + an index into `offers`
+    offers  (machines,)
+    sites   (machines,)  all NONE; set to the site that each machine becomes
+    """
+    t, s = by_reference(tables), by_reference(state)
+    start_hosts(t, s)
+    for at in range(len(groups)):
+        group, machine = groups[at], homes[at] - t.hosts
+        site = homes[at] if machine < 0 else sites[machine]
+        shape = t.offers + site if machine < 0 else offers[machine]
+        if site == NONE:
+            site = s.now.sites
+            valid = affordable(t, s, shape, NONE) and broken_by_opening(t, s, group, shape) == NONE
+        else:
+            valid = broken_rule(t, s, group, site) == NONE
+        need_on(t, s, group, site)
+        valid &= has(t.allowed, t.mask[group], shape) and has_room(t, s, site, shape)
+        if valid and (machine < 0 or escorted(t, group, shape)):
+            put(t, s, group, site, shape)
+            if machine >= 0:
+                sites[machine] = site
+
+
+@inner
+def _pods_left(s: State, first: int, end: int) -> int:
+    left = 0
+    for group in range(first, end):
+        left += s.left[group]
+    return left
+
+
+@inner
+def _pods_placed(t: Tables, s: State, u: int) -> int:
+    placed = 0
+    for group in range(t.units[u]["first"], t.units[u]["end"]):
+        placed += t.count[group] - s.left[group]
+    return placed
+
+
+@inner
+def _waits(t: Tables, group: int) -> bool:
+    """Whether another pod's arrival can make room for this one."""
+    return bool(t.rule_start[t.ties[group]] < t.rule_start[t.ties[group] + 1])
+
+
+@inner
+def _has_rules(t: Tables, u: int) -> bool:
+    found = False
+    for group in range(t.units[u]["first"], t.units[u]["end"]):
+        found |= _waits(t, group)
+    return found
+
+
+@inner
+def _place_groups(t: Tables, s: State, first: int, end: int, again: bool, whole: bool) -> None:
+    """Fill the hosts, then buy, then retry those that wait for others. With `whole`, give up early."""
+    # Hosts come first for everybody, because a machine in a new zone tightens the spreads on them.
+    reach = ON_HOSTS if t.hosts and not (again or t.pay) else AT_A_PRICE
+    while True:
+        steps = s.now.steps
+        for group in range(first, end):
+            if s.left[group] and (not again or _waits(t, group)):
+                _place_group(t, s, group, reach, first, end)
+                if whole and s.left[group] and reach == AT_A_PRICE and not _waits(t, group):
+                    return
+        if reach == AT_A_PRICE and s.now.steps == steps:
+            return
+        again, reach = reach == AT_A_PRICE, AT_A_PRICE
+
+
+@inner
+def _place_group(t: Tables, s: State, group: int, reach: int, first: int, end: int) -> None:
+    now, follows, closely = s.now, NONE, False
+    for q in range(t.rule_start[t.ties[group]], t.rule_start[t.ties[group] + 1]):
+        if t.rules[q]["kind"] == ATTRACT:
+            follows = t.rules[q]["counter"]
+            closely |= t.view_key[t.counter_view[follows]] == LOCAL
+    now.host_cursor = 0
+    while s.left[group]:
+        # A leader is fetched before its machine grows, or all followers would pile onto the first.
+        placed = place_one(t, s, group, min(reach, FOR_FREE) if closely else reach)
+        if not placed and follows != NONE:
+            placed = _fetch_leader(t, s, group, follows, reach, first, end)
+        if not placed and not (closely and place_one(t, s, group, reach)):
+            return
+        if not _waits(t, group):
+            site = s.log[now.steps - 1]["site"]
+            while s.left[group] and has_room(t, s, site, s.shape[site]):
+                put(t, s, group, site, s.shape[site])
+
+
+@inner
+def _fetch_leader(t: Tables, s: State, group: int, counter: int, reach: int, first: int, end: int) -> bool:
+    """Place a pod of the same unit that the group follows, where one of the group can join it."""
+    now, steps, tried = s.now, s.now.steps, 0
+    blocked = s.blocked[group]
+    for at in range(t.leader_start[counter], t.leader_start[counter + 1]):
+        leader = t.leaders[at]
+        if leader != group and first <= leader < end and s.left[leader] and tried < _LEADERS_TRIED:
+            tried += 1
+            now.partner, now.host_cursor = group, 0
+            led = place_one(t, s, leader, reach)
+            now.partner, now.host_cursor = NONE, 0
+            if led and place_one(t, s, group, reach):
+                return True
+            undo(t, s, steps)
+    s.blocked[group] = blocked
+    return False
+
+
+@inner
+def _place_whole(t: Tables, s: State, u: int) -> None:
+    """Place a gang or a clan in the domain that serves it best. A gang is placed whole or not at all."""
+    unit, now, steps = t.units[u], s.now, s.now.steps
+    first, end, view = unit["first"], unit["end"], unit["view"]
+    now.fence_view, now.fence = view, unit["domain"]
+    if view != NONE and unit["domain"] == NONE:
+        now.fence = _best_domain(t, s, u)
+    if view != NONE and now.fence != NONE:
+        _place_groups(t, s, first, end, False, unit["kind"] != CLAN)
+    s.settled[u], now.fence_view = now.fence, NONE
+    if _pods_left(s, first, end) and unit["kind"] != FENCED_GANG:
+        s.settled[u] = NONE
+        if unit["kind"] != CLAN:
+            undo(t, s, steps)
+        _place_groups(t, s, first, end, False, unit["kind"] != CLAN)
+    if _pods_left(s, first, end) and unit["kind"] != CLAN:
+        s.settled[u] = NONE
+        undo(t, s, steps)
+
+
+@inner
+def _best_domain(t: Tables, s: State, u: int) -> int:
+    """Try the unit in each domain: fewest pods left out, then cost, then fewest pods on accelerators."""
+    unit, now, steps = t.units[u], s.now, s.now.steps
+    key, cost = t.view_key[unit["view"]], now.cost
+    best, best_score = NONE, (NEVER, NEVER, NEVER)
+    for domain in range(t.hosts + 1 if key == LOCAL else t.domains[key]):
+        now.fence = domain
+        if key == LOCAL and domain == t.hosts:
+            now.fence = ANY_MACHINE if unit["kind"] == CLAN else now.sites
+        _place_groups(t, s, unit["first"], unit["end"], False, unit["kind"] != CLAN)
+        crowding = 0
+        for step in range(steps, now.steps):
+            crowding += t.plain_hosts <= s.log[step]["site"] < t.hosts
+        score = (_pods_left(s, unit["first"], unit["end"]), now.cost - cost, crowding)
+        undo(t, s, steps)
+        if score < best_score:
+            best, best_score = now.fence, score
+        if score == (0, 0, 0):
+            break
+    return best

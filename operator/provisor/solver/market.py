@@ -1,0 +1,237 @@
+"""Everything that the pools may buy, as one table of offers, cheapest first. It is kept between calls."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import cached_property, lru_cache
+from itertools import product
+from operator import attrgetter
+from typing import NamedTuple
+
+import numpy as np
+
+from provisor.model import keys
+from provisor.model.catalog import KNOWN_BINS, Bins, Choice, InstanceType
+from provisor.model.labels import Labels, Requirement, Taint
+from provisor.model.plan import Pool
+from provisor.model.resources import CPU, MEMORY, MICROS, micros
+from provisor.model.values import FrozenMap
+from provisor.solver.arrays import Numbering, amounts, ints, to_bits
+from provisor.solver.columns import NAME, Column, Index
+from provisor.solver.kernels.tables import NONE, PLENTY, Bools, Ints
+
+_UNLAUNCHED = "<unlaunched>"  # the name of a machine that is not bought yet; no real node can have it
+_DEAREST = 1e6  # per hour; it keeps sums of prices within 64 bits
+
+
+class Listing:
+    """A catalog by columns, with one row for each offering."""
+
+    def __init__(self, types: tuple[InstanceType, ...]) -> None:
+        self.kinds = sorted(types, key=attrgetter("name"))
+        self.offerings = [offering for kind in self.kinds for offering in kind.offerings]
+        self.kind = np.repeat(np.arange(len(types)), ints([len(kind.offerings) for kind in self.kinds]))
+        prices = np.array([each.price for each in self.offerings], float)
+        self.price = np.rint(np.minimum(prices, _DEAREST) * MICROS).astype(np.int64)
+        self.in_stock = np.array([each.available and each.remaining != 0 for each in self.offerings], bool)
+        self._placed = any(map(attrgetter("labels"), self.offerings))
+        self._columns: dict[str, Column] = {
+            keys.ZONE: Column.of([each.zone for each in self.offerings]),
+            keys.CAPACITY_TYPE: Column.of([each.capacity_type for each in self.offerings]),
+            keys.INSTANCE_TYPE: Column(self.kind, [kind.name for kind in self.kinds]),
+        }
+        self._amounts: dict[tuple[str, str], Ints] = {}
+
+    def amount(self, field: str, name: str, default: int = 0) -> Ints:
+        """One entry of a mapping of each offering's type."""
+        if (field, name) not in self._amounts:
+            by_kind = [each.get(name, default) for each in map(attrgetter(field), self.kinds)]
+            self._amounts[field, name] = amounts(by_kind)[self.kind]
+        return self._amounts[field, name]
+
+    def stated(self, key: str) -> Column:
+        """A label as the catalog gives it."""
+        if key not in self._columns:
+            column = Column.of([kind.labels.get(key) for kind in self.kinds]).take(self.kind)
+            if self._placed:
+                column = Column.of([each.labels.get(key) for each in self.offerings]).otherwise(column)
+            self._columns[key] = column
+        return self._columns[key]
+
+    def label(self, key: str, pool: str, own: Mapping[str, str]) -> Column:
+        """A label as a node would have it; `model.template.node_labels` by columns."""
+        fixed = {keys.PROVISIONER: pool, keys.HOSTNAME: _UNLAUNCHED, NAME: _UNLAUNCHED}
+        if key in fixed:
+            return Column(np.zeros(len(self.kind), np.int64), [fixed[key]])
+        column, default = self.stated(key), own.get(key, "linux" if key == keys.OS else None)
+        if default is not None:
+            return Column(column.codes, [default if value is None else value for value in column.values])
+        return column.otherwise(self.label(keys.ALIASES[key], pool, own)) if key in keys.ALIASES else column
+
+
+class _Same:
+    """Compares a catalog by identity, since hashing one costs about as much as encoding it."""
+
+    def __init__(self, types: tuple[InstanceType, ...]) -> None:
+        self.types = types
+
+    def __hash__(self) -> int:
+        return id(self.types)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Same) and other.types is self.types
+
+
+@lru_cache(maxsize=32)
+def _listing(catalog: _Same) -> Listing:
+    return Listing(catalog.types)
+
+
+class Seller(NamedTuple):
+    """What of a pool decides its offers."""
+
+    name: str
+    listing: Listing
+    requirements: tuple[Requirement, ...]
+    labels: Labels
+    taints: tuple[Taint, ...]
+    weight: int
+    overhead: float
+
+    def open_labels(self) -> dict[str, list[str]]:
+        """The labels that are left to the solver, with the values that each may take."""
+        return {
+            rule.key: [
+                value
+                for value in sorted(set(rule.values))
+                if all(other.allows(value) for other in self.requirements if other.key == rule.key)
+            ]
+            for rule in self.requirements
+            if rule.operator == "In" and not any(self.listing.label(rule.key, self.name, self.labels).values)
+        }
+
+    def passing(self, rule: Requirement, chosen: Labels) -> Bools:
+        return self.listing.label(rule.key, self.name, {**chosen, **self.labels}).passing(rule)
+
+
+class Variant(NamedTuple):
+    """The offers of one pool with one choice of its open labels."""
+
+    pool: int
+    seller: Seller
+    chosen: Labels
+    rows: Ints  # of the listing
+
+
+class Market:
+    def __init__(self, sellers: tuple[Seller, ...], asked: frozenset[str]) -> None:
+        self.sellers = sellers
+        self.variants = [each for pool in range(len(sellers)) for each in self._variants(pool, asked)]
+        self.size = sum(len(each.rows) for each in self.variants)
+        self._order = np.arange(self.size)
+        self._gathered: dict[tuple[str, str], Ints] = {}
+        variant = np.repeat(np.arange(len(self.variants)), ints([len(each.rows) for each in self.variants]))
+        price = self._gather(lambda listing: listing.price)
+        overheads = [micros(min(each.seller.overhead, _DEAREST)) for each in self.variants]
+        cost = price + ints(overheads)[variant]
+        # Ties are broken by names, so that the order of the input has no say.
+        ranks = [
+            self._gather(lambda listing, key=key: listing.stated(key).ranked()[0])  # type: ignore[misc]
+            for key in (keys.CAPACITY_TYPE, keys.ZONE)
+        ]
+        sizes = [-self.amount("allocatable", name) for name in (MEMORY, CPU)]
+        self._order = np.lexsort((*ranks, self._gather(attrgetter("kind")), variant, *sizes, cost))
+        self._gathered = {key: values[self._order] for key, values in self._gathered.items()}
+        self.variant, self.price, self.cost = variant[self._order], price[self._order], cost[self._order]
+        self.row = np.concatenate([ints([]), *(each.rows for each in self.variants)])[self._order]
+        self.pool = ints([each.pool for each in self.variants])[self.variant]
+        self.weight = ints([each.weight for each in sellers])[self.pool]
+        self.of_pool = [to_bits(self.pool == pool) for pool in range(len(sellers))]
+        self.index = Index(self.size, self._label)
+        self._choices: dict[int, Choice] = {}
+        self._bins: dict[str, dict[Bins | None, int]] = {}
+
+    def _variants(self, pool: int, asked: frozenset[str]) -> Iterator[Variant]:
+        seller = self.sellers[pool]
+        free = {key: values if key in asked else values[:1] for key, values in seller.open_labels().items()}
+        for values in product(*free.values()):
+            chosen = FrozenMap(zip(free, values, strict=True))
+            allowed = seller.listing.in_stock
+            for rule in seller.requirements:
+                allowed = allowed & seller.passing(rule, chosen)
+            yield Variant(pool, seller, chosen, np.flatnonzero(allowed))
+
+    def _gather(self, read: Callable[[Listing], Ints]) -> Ints:
+        parts = [read(each.seller.listing)[each.rows] for each in self.variants]
+        return np.concatenate([ints([]), *parts])[self._order]
+
+    def _label(self, key: str) -> Column:
+        return Column.joined(
+            seller.listing.label(key, seller.name, {**chosen, **seller.labels}).take(rows)
+            for _, seller, chosen, rows in self.variants
+        ).take(self._order)
+
+    def amount(self, field: str, name: str) -> Ints:
+        """Each offer's capacity, allocatable or attach limit of one name."""
+        if (field, name) not in self._gathered:
+            default = PLENTY if field == "attach_limits" else 0
+            self._gathered[field, name] = self._gather(lambda listing: listing.amount(field, name, default))
+        return self._gathered[field, name]
+
+    def bins(self, name: str) -> dict[Bins | None, int]:
+        """The offers that have the resource, by how it is divided on them."""
+        if name not in self._bins:
+            found, known = Numbering[Bins | None](), KNOWN_BINS.get(name)
+            codes = self._gather(
+                lambda listing: ints([found[each.bins.get(name, known)] for each in listing.kinds])[
+                    listing.kind
+                ]
+            )
+            present = self.amount("allocatable", name) > 0
+            self._bins[name] = {bins: to_bits(present & (codes == code)) for bins, code in found.items()}
+        return self._bins[name]
+
+    def choice(self, offer: int) -> Choice:
+        if offer not in self._choices:
+            listing, row = self.variants[self.variant[offer]].seller.listing, self.row[offer]
+            offering, kind = listing.offerings[row], listing.kinds[listing.kind[row]]
+            self._choices[offer] = Choice(kind.name, offering.zone, offering.capacity_type, offering.price)
+        return self._choices[offer]
+
+    @cached_property
+    def stock(self) -> tuple[Ints, Ints]:
+        """Which supply each offer draws on, and how large those are. Pools that list one offering share it."""
+        remaining = self._gather(lambda listing: amounts([each.remaining or 0 for each in listing.offerings]))
+        stock, supplies = np.full(self.size, NONE), Numbering[Choice]()
+        scarce = np.flatnonzero(remaining)
+        stock[scarce] = [supplies[self.choice(offer)] for offer in scarce.tolist()]
+        supply = np.full(len(supplies), PLENTY)
+        np.minimum.at(supply, stock[scarce], remaining[scarce])
+        return stock, supply
+
+
+_market = lru_cache(maxsize=16)(Market)
+
+
+@lru_cache(maxsize=256)
+def _open_keys(seller: Seller) -> frozenset[str]:
+    return frozenset(seller.open_labels())
+
+
+def seller_of(pool: Pool) -> Seller:
+    owner, template = pool.provisioner, pool.provisioner.template
+    listing = _listing(_Same(pool.types))
+    return Seller(
+        owner.name,
+        listing,
+        owner.requirements,
+        template.labels,
+        template.taints,
+        owner.weight,
+        owner.machine_overhead,
+    )
+
+
+def market_of(pools: Collection[Pool], keys_in_use: Callable[[], set[str]]) -> Market:
+    """`keys_in_use` names the node labels that rules read. Other open labels just take their first value."""
+    sellers = tuple(map(seller_of, pools))
+    undecided = frozenset[str]().union(*map(_open_keys, sellers))
+    return _market(sellers, undecided & keys_in_use() if undecided else undecided)

@@ -1,0 +1,156 @@
+"""Say why each pod that has no place has none."""
+
+from collections.abc import Hashable, Iterator
+
+import numpy as np
+
+from provisor.model.plan import Unplaced
+from provisor.model.pods import Pod
+from provisor.model.reasons import Reason
+from provisor.model.resources import show
+from provisor.solver.arrays import to_bits, unpacked
+from provisor.solver.encode import Encoding
+from provisor.solver.groups import below_cutoff
+from provisor.solver.kernels.tables import NEVER, NONE, Ints, State
+from provisor.solver.shapes import Filter
+
+NO_FIT, LIMIT_REACHED, TOPOLOGY = "NoFit", "LimitReached", "Topology"
+_POOLS_NAMED = 4
+
+
+def size_filters(encoding: Encoding, group: int) -> Iterator[Filter]:
+    """For each thing that the pod asks for, the shapes with enough of it beside their daemons."""
+    sizing = encoding.sizing
+    for column, amount in enumerate(encoding.groups.need[group].tolist()):
+        if amount:
+            title = sizing.titles[column]
+            yield f"its request for {title} {show(title, amount)}", to_bits(sizing.free[:, column] >= amount)
+
+
+def unjudged(pod: Pod) -> Reason | None:
+    if pod.problem:
+        return Reason("Blocked", pod.problem)
+    if pod.spec.unmodelled:
+        names = ", ".join(pod.spec.unmodelled)
+        return Reason("Unmodelled", f"provisor cannot judge {names}, so it buys nothing for this pod")
+    return None
+
+
+class Reasons:
+    def __init__(self, encoding: Encoding, state: State) -> None:
+        self._encoding, self._state = encoding, state
+        self._pools: dict[Hashable, list[tuple[str, int, Ints]]] = {}
+        self._limits = list(encoding.budget.filters(state.room, encoding.tables.usage))
+
+    def unplaced(self) -> Iterator[Unplaced]:
+        groups, left = self._encoding.groups, self._state.left
+        found: list[tuple[Pod, int, Reason | None]] = []
+        causes: dict[int, tuple[Pod, Reason]] = {}
+        for group in np.flatnonzero(left).tolist():
+            end, gang = groups.start[group] + groups.count[group], groups.gang[group]
+            known: dict[Hashable, Reason | None] = {}
+            for pod in groups.pods[end - left[group] : end]:
+                looks = pod.spec, pod.volumes, pod.problem
+                if looks not in known:
+                    known[looks] = self._reason(pod, group)
+                    cause = causes.get(gang)
+                    if (reason := known[looks]) and (cause is None or cause[1].code == TOPOLOGY):
+                        causes[gang] = pod, reason
+                found.append((pod, gang, known[looks]))
+        for pod, gang, reason in sorted(found, key=lambda each: each[0].uid):
+            yield Unplaced(pod, self._in_context(gang, reason, causes.get(gang)))
+
+    def _in_context(self, index: int, own: Reason | None, cause: tuple[Pod, Reason] | None) -> Reason:
+        if index == NONE:
+            return own or Reason(NO_FIT, "no node has room for it, and no machine can be added for it")
+        gang = self._encoding.problem.gangs[index]
+        whole = f"gang {gang.name} cannot be placed whole"
+        if gang.topology_key and gang.topology_required:
+            value = gang.topology_value
+            whole += f" within {gang.topology_key}={value}" if value else f" within one {gang.topology_key}"
+        if own:
+            return Reason(own.code, f"{whole}: {own}")
+        return Reason("GangIncomplete", f"{whole}: for {cause[0].key}, {cause[1]}" if cause else whole)
+
+    def _reason(self, pod: Pod, group: int) -> Reason | None:
+        """None when nothing stands against this pod itself."""
+        encoding, state = self._encoding, self._state
+        if reason := unjudged(pod):
+            return reason
+        blocked = self._rule(state.blocked[group])
+        hosts = f"{blocked} rules out the nodes that have room" if blocked else "no node can take it"
+        if below_cutoff(encoding.problem, pod):
+            cutoff = encoding.problem.priority_cutoff
+            below = (
+                f"its priority {pod.spec.priority} is below the cut-off {cutoff}, so nothing is bought for it"
+            )
+            return Reason("BelowCutoff", f"{hosts}, and {below}")
+        if not encoding.shapes.pools:
+            return Reason(NO_FIT, f"{hosts}, and no Provisioner is ready to buy one")
+        verdicts = [self._verdict(group, *each) for each in self._candidates(pod)]
+        codes = {code for code, _ in verdicts}
+        if "" in codes and state.capped[group] == NONE:
+            return Reason(TOPOLOGY, f"{blocked} rules out every node that it could have") if blocked else None
+        if "" in codes:
+            capped = int(state.capped[group])
+            limit = next(
+                (rule for rule, passing in self._limits if not passing >> capped & 1), "the cloud's stock"
+            )
+            verdicts[encoding.tables.pool[capped]] = LIMIT_REACHED, f"{limit} leaves no room for its machine"
+            codes.add(LIMIT_REACHED)
+        named = [
+            (code != LIMIT_REACHED, f"Provisioner {seller.name}: {text}")
+            for seller, (code, text) in zip(encoding.shapes.market.sellers, verdicts, strict=True)
+            if code
+        ]
+        parts = [text for _, text in sorted(named)[:_POOLS_NAMED]]
+        if len(named) > _POOLS_NAMED:
+            parts.append(f"and {len(named) - _POOLS_NAMED} more")
+        return Reason(LIMIT_REACHED if LIMIT_REACHED in codes else NO_FIT, "; ".join(parts))
+
+    def _rule(self, index: int) -> str:
+        if index == NEVER:
+            return "the spread of other planned pods, which a node in a further domain would upset,"
+        return "" if index == NONE else self._encoding.groups.relations.describe(self._encoding.rules[index])
+
+    def _candidates(self, pod: Pod) -> list[tuple[str, int, Ints]]:
+        """By pool: the rule that left it no offer, or the offers left and the most that any has of each column."""
+        shapes, sizing = self._encoding.shapes, self._encoding.sizing
+        filters = tuple(shapes.filters(pod.spec, pod.volumes))
+        if filters not in self._pools:
+            found = self._pools[filters] = []
+            for offers in shapes.market.of_pool:
+                verdict = "" if offers else "its requirements leave no offering that is in stock"
+                for rule, passing in filters:
+                    if offers and not (offers := offers & passing):
+                        verdict = f"no offering passes {rule}"
+                found.append(
+                    (verdict, offers, sizing.free[unpacked([offers], shapes.size)[0]].max(axis=0, initial=0))
+                )
+        return self._pools[filters]
+
+    def _verdict(self, group: int, refusal: str, offers: int, largest: Ints) -> tuple[str, str]:
+        """Why one pool cannot buy for the pod, as a code and a text; both empty if it could."""
+        encoding, t = self._encoding, self._encoding.tables
+        if refusal:
+            return NO_FIT, refusal
+        for title, amount, most in zip(
+            encoding.sizing.titles, t.need[group].tolist(), largest.tolist(), strict=True
+        ):
+            if amount > most:
+                has = f"the most that an offering has beside its daemons is {show(title, most)}"
+                return NO_FIT, f"the pod needs {title} {show(title, amount)}, and {has}"
+        for rule, passing in size_filters(encoding, group):
+            if not (offers := offers & passing):
+                return (
+                    NO_FIT,
+                    f"no offering that holds its other requests also holds {rule.removeprefix('its request for ')}",
+                )
+        if encoding.shelf.escorted and offers & encoding.budget.within:
+            shelved = to_bits((t.free[: t.offers] >= t.need[group]).all(axis=1) & (t.aisle != NONE))
+            if not shelved & encoding.shelf.allowed(offers):
+                return NO_FIT, "too few of the offerings that hold the pod differ as its minValues asks"
+        for rule, passing in self._limits:
+            if not (offers := offers & passing):
+                return LIMIT_REACHED, f"{rule} leaves no room for a machine that holds the pod"
+        return "", ""
