@@ -65,7 +65,7 @@ def mixed(mix: Mix, pods: int, types: int, seed: int) -> Problem:
 
 
 def services(pods: int, seed: int) -> Problem:
-    """Deployments of very unequal size, some spread or kept apart, on the built-in catalog's on-demand types."""
+    """Deployments of very unequal size, some spread or kept apart, on built-in on-demand types."""
     demand, dice = _Demand(), random.Random(seed)
     while left := pods - len(demand.pods):
         name = f"service-{len(demand.pods)}"
