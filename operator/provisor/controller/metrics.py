@@ -1,5 +1,6 @@
 """The Prometheus metrics: counters that the parts add to, and gauges read off the latest snapshot."""
 
+import math
 import time
 from collections import Counter as Tally
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -122,7 +123,7 @@ class Metrics:
     def bounded(self, cost: float, bound: float) -> None:
         self.plan_cost.set(cost)
         self.plan_bound.set(bound)
-        self.plan_gap.set(cost / bound - 1 if bound > 0 else 0)
+        self.plan_gap.set(cost / bound - 1 if bound > 0 else math.inf if cost else 0)
 
     def applied(self, action: Action) -> None:
         if isinstance(action, CreateMachine):

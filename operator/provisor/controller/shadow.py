@@ -46,16 +46,16 @@ class Shadow:
 
     def decide(self, snapshot: Snapshot) -> Decision:
         unbound = {pod.uid for pod in Cycle(snapshot).unbound}
-        if (burst := self._burst) and (
-            unbound.isdisjoint(burst.pods) or snapshot.now >= burst.began + LONGEST_BURST
-        ):
+        burst, self._counted = self._burst, self._counted & unbound
+        over = burst and (unbound.isdisjoint(burst.pods) or snapshot.now >= burst.began + LONGEST_BURST)
+        # A last solve, for pods that went straight onto the added nodes: those count on the other side.
+        imagined = self._imagined(replace(snapshot, window_closed=True) if over else snapshot)
+        decision = decide(imagined)
+        if decision.plan.machines or (burst and decision.plan.placements):
+            self._pretend_to_buy(imagined, decision.plan)
+        if burst and over:
             self._report(burst, snapshot, len(unbound & burst.pods.keys()))
             self._burst, self._counted = None, self._counted | burst.pods.keys()
-        self._counted &= unbound
-        imagined = self._imagined(snapshot)
-        decision = decide(imagined)
-        if decision.plan.machines or (self._burst and decision.plan.placements):
-            self._pretend_to_buy(imagined, decision.plan)
         return decision
 
     def _imagined(self, snapshot: Snapshot) -> Snapshot:
