@@ -3,6 +3,7 @@
 from msgspec.structs import replace
 
 from provisor.model import keys
+from provisor.model.actions import CreateMachine, Notify, UpdateMachine, UpdateNode
 from provisor.model.catalog import Catalog, Choice, InstanceType, Offering
 from provisor.model.cluster import Node, PodBudget
 from provisor.model.groups import PodGroup, Queue
@@ -120,30 +121,30 @@ def machine(name="machine", kind=M, zone="a", planned=(), owner=None, **fields):
 def running(name="machine", kind=M, zone="a", owner=None, age=3600, **fields):
     """A Ready Machine with its Node, of the same name, and its Instance."""
     born = NOW - age
-    bought = machine(name, kind, zone, owner=owner, created=born, **fields)
-    choice, provider_id = bought.choices[0], f"fake:///{name}"
+    new = machine(name, kind, zone, owner=owner, created=born, **fields)
+    choice, provider_id = new.choices[0], f"fake:///{name}"
     status = MachineStatus(
         Phase.READY, None, choice, f"i-{name}", provider_id, kind.image, kind.capacity, kind.allocatable,
         name, born, born, born, born, born, born, born,
     )  # fmt: skip
-    own = {**bought.template.labels, **bought.labels}
-    labels = node_labels(bought.provisioner, own, kind, Offering(zone, choice.capacity_type, choice.price))
+    own = {**new.template.labels, **new.labels}
+    labels = node_labels(new.provisioner, own, kind, Offering(zone, choice.capacity_type, choice.price))
     its_node = Node(
         name, FrozenMap(labels | {keys.HOSTNAME: name}), kind.allocatable, kind.capacity,
-        bought.template.taints, provider_id=provider_id, uid=name, created=born, ready_changed=born,
+        new.template.taints, provider_id=provider_id, uid=name, created=born, ready_changed=born,
         finalizers=(keys.FINALIZER,),
     )  # fmt: skip
     instance = Instance(
         f"i-{name}",
-        bought.batch.id,
-        bought.provisioner,
+        new.batch.id,
+        new.provisioner,
         kind.name,
         zone,
         choice.capacity_type,
         provider_id,
         born,
     )
-    return [replace(bought, status=status), its_node, instance]
+    return [replace(new, status=status), its_node, instance]
 
 
 def _flat(things):
@@ -189,3 +190,22 @@ def snapshot(*things, now=NOW, **fields):
 
 def actions(decision, kind):
     return [action for action in decision.actions if isinstance(action, kind)]
+
+
+def written(decision, thing):
+    """A Machine or Node as the decision leaves it."""
+    updates = actions(decision, UpdateMachine if isinstance(thing, Machine) else UpdateNode)
+    return next((each.after for each in updates if each.before.name == thing.name), thing)
+
+
+def bought(decision):
+    return [each.machine for each in actions(decision, CreateMachine)]
+
+
+def events(decision):
+    """(object name, reason code) of each event."""
+    return [(each.ref.name, each.reason.code) for each in actions(decision, Notify)]
+
+
+def with_status(thing, **fields):
+    return replace(thing, status=replace(thing.status, **fields))

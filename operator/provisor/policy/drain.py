@@ -56,7 +56,15 @@ def drain(cycle: Cycle, node: Node, since: float, deadline: float | None) -> Rea
     if read is None or read.uid != node.uid or not marks.has_taint(read, keys.DISRUPTED):
         cycle.act(RefreshPods(node.name))
         return Reason("Draining", "closing the node to new pods")
+    if _detaching(cycle, node) and not cycle.due(since + cycle.timeouts.drain):
+        return Reason("Draining", "waiting for volumes to be detached")
     return None
+
+
+def _detaching(cycle: Cycle, node: Node) -> bool:
+    """A volume that is attached when its instance goes is kept from its next pod for six minutes."""
+    in_use = {volume.id for pod in cycle.pods_on(node.name) for volume in pod.volumes}
+    return node.ready and node.attached_volumes > len(in_use)
 
 
 def _must_leave(cycle: Cycle, pod: Pod, since: float) -> bool:

@@ -108,12 +108,14 @@ def _place_on_host(cycle: Cycle, host: str, pods: Sequence[tuple[int, Pod]]) -> 
         cycle.solve_by(cycle.now + _LAUNCH_SECONDS)
 
 
+def planned_on(machine: Machine) -> Reason:
+    choice = machine.status.launched or machine.choices[0]
+    place = f"{choice.instance_type}, {choice.zone}, {choice.capacity_type}"
+    return Reason("Nominated", f"planned on Machine {machine.name} ({place})")
+
+
 def _nominate(cycle: Cycle, machine: Machine, pods: Sequence[tuple[int, Pod]]) -> None:
-    choice, host = machine.status.launched or machine.choices[0], cycle.host_name(machine)
-    reason = Reason(
-        "Nominated",
-        f"planned on Machine {machine.name} ({choice.instance_type}, {choice.zone}, {choice.capacity_type})",
-    )
+    reason, host = planned_on(machine), cycle.host_name(machine)
     for _, pod in pods:
         cycle.held[pod.uid] = host
         if not pod.node:
