@@ -32,13 +32,14 @@ def _funnel(problem: Problem, pool: Pool, pod: Pod) -> Funnel:
         replace(problem, pods=(pod,), pools=(replace(pool, provisioner=lifted),), hosts=(), gangs=())
     )
     market, budget = encoding.shapes.market, encoding.budget
+    sizes = list(size_filters(encoding, 0))
     filters = [
         *(
             (f"the Provisioner's requirement {rule}", market.index.passing(rule))
             for rule in owner.requirements
         ),
         *encoding.shapes.filters(pod.spec, pod.volumes),
-        *size_filters(encoding, 0),
+        *sizes,
         *(
             (rule.replace("its", "the Provisioner's", 1), each)
             for rule, each in budget.filters(budget.room, budget.usage)
@@ -64,9 +65,13 @@ def _funnel(problem: Problem, pool: Pool, pod: Pod) -> Funnel:
     telling = tuple(step for step in steps if step.removed)
     if offers:
         return Funnel(owner.name, listed, telling, left, market.choice(lowest(offers)))
-    changes = sorted(_single_changes(filters, market.index.all))
+    # Asking for less always gives the cheapest machine, and is seldom what the user can do.
+    requests = {rule for rule, _ in sizes}
+    changes = sorted(_single_changes(filters, market.index.all), key=lambda each: (each[1] in requests, each))
     if not changes:
         return Funnel(owner.name, listed, telling, hint="no single change would help")
+    if changes[0][1] in requests:
+        return Funnel(owner.name, listed, telling, hint=f"only lowering {changes[0][1]} would help")
     choice = market.choice(changes[0][0])
     gain = f"{choice.capacity_type} {choice.instance_type} in {choice.zone} at {choice.price:g} per hour"
     return Funnel(owner.name, listed, telling, hint=f"relaxing {changes[0][1]} would allow {gain}")

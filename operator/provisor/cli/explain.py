@@ -1,0 +1,115 @@
+"""`provisor explain`: why a pod or group waits, or a node stays."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from msgspec.structs import replace
+
+from provisor.cli import options, providers
+from provisor.model.errors import InvalidInput
+from provisor.model.settings import Settings
+from provisor.model.snapshot import Snapshot
+
+_KINDS = {
+    **dict.fromkeys(("pod", "pods", "po"), "pod"),
+    **dict.fromkeys(("podgroup", "podgroups", "pg", "ppg"), "podgroup"),
+    **dict.fromkeys(("node", "nodes", "no", "machine", "machines", "pvm"), "node"),
+}
+
+
+def explain(
+    subject: Annotated[
+        str, typer.Argument(metavar="KIND/NAME", help="pod/NAME, podgroup/NAME, node/NAME or machine/NAME.")
+    ],
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE...]", help="Manifests, as for `plan`. With none, the live cluster."),
+    ] = None,
+    namespace: Annotated[
+        str, typer.Option("--namespace", "-n", metavar="NS", help="By default, as for kubectl.")
+    ] = "",
+    catalog: options.CatalogFile = None,
+    overcommit_factor: options.OvercommitFactors = None,
+    max_machines: options.MaxMachines = None,
+    max_cost_per_hour: options.MaxCostPerHour = None,
+    priority_cutoff: options.PriorityCutoff = options.DEFAULT_CUTOFF,
+    pay_for_preferences: options.PayForPreferences = False,
+    kubeconfig: providers.Kubeconfig = None,
+    provider: providers.ProviderName = "",
+    provider_option: providers.ProviderOptions = None,
+    cluster_name: providers.ClusterName = "",
+    region: providers.Region = "",
+) -> None:
+    """Say why a pod or group waits, or a node stays.
+
+    On a live cluster, what no flag sets is taken from the running operator.
+    """
+    kind, name = _subject(subject)
+    settings = options.settings(
+        overcommit=overcommit_factor,
+        pay_for_preferences=pay_for_preferences,
+        priority_cutoff=priority_cutoff,
+        max_machines=max_machines,
+        max_cost=max_cost_per_hour,
+    )
+    if files:
+        from provisor.api.files import load
+
+        loaded = load(files, catalog, settings)
+        options.notify(loaded.notices)
+        snapshot, usual = loaded.snapshot, "default"
+    else:
+        cloud = {
+            "catalog": catalog,
+            "options": provider_option,
+            "cluster_name": cluster_name,
+            "region": region,
+        }
+        snapshot, usual = _read_live(kubeconfig, provider, cloud, settings)
+
+    from provisor.policy.explain import explain_group, explain_node, explain_pod
+    from provisor.report.explanation import describe
+
+    if kind == "node":
+        explanation = explain_node(snapshot, name)
+    else:
+        explanation = (explain_pod if kind == "pod" else explain_group)(snapshot, namespace or usual, name)
+    typer.echo(describe(subject, explanation))
+
+
+def _subject(text: str) -> tuple[str, str]:
+    written, _, name = text.partition("/")
+    kind = _KINDS.get(written.lower().partition(".")[0])
+    if not kind or not name or "/" in name:
+        raise InvalidInput(
+            cause=f"cannot explain {text!r}",
+            fix="write pod/NAME, podgroup/NAME, node/NAME or machine/NAME, with -n for the namespace",
+        )
+    return kind, name
+
+
+def _read_live(
+    kubeconfig: Path | None, provider: str, cloud: dict[str, Any], asked: Settings
+) -> tuple[Snapshot, str]:
+    """The cluster as its operator sees it, and the kubeconfig's namespace."""
+    from provisor.controller.live import read_snapshot
+    from provisor.controller.published import published
+    from provisor.kube import Client
+
+    client = Client.connect(kubeconfig)
+    settings = asked
+    if leader := published(client):
+        flagged = [
+            name for name in Settings.__struct_fields__ if getattr(asked, name) != getattr(Settings(), name)
+        ]
+        settings = replace(leader.settings, **{name: getattr(asked, name) for name in flagged})
+        provider = provider or leader.provider
+        cloud = cloud | {
+            "cluster_name": cloud["cluster_name"] or leader.cluster,
+            "region": cloud["region"] or leader.region,
+        }
+    else:
+        options.notify(["no operator's settings could be read from a Lease, so only the flags count"])
+    opened = providers.open_provider(provider or "fake", client, read_only=True, **cloud)
+    return read_snapshot(client, opened, settings), client.namespace
