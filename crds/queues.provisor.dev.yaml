@@ -78,8 +78,8 @@ spec:
                 maximum: 100
                 minimum: 0
                 type: number
-                description: The cap for resources that capability does not name, as a share of the parent's cap
-                  or of the cluster.
+                description: The cap on what capability does not name, as a share of the parent's cap or of the
+                  cluster.
               deserved:
                 additionalProperties:
                   minimum: 0
@@ -103,11 +103,10 @@ spec:
                 maximum: 1000000
                 minimum: -1
                 type: number
-                description: 'One namespace may hold at most this multiple of the deserved share. Unset or -1: only
-                  the cap counts.'
+                description: 'One namespace may hold at most this multiple of the deserved share. Unset or -1: no
+                  such limit.'
               minimumUserLimitPercent:
-                description: Below 100, namespaces that wait get equal parts of the queue, though never less than
-                  this percentage.
+                description: Below 100, namespaces that wait get equal parts of the queue, but at least this percentage.
                 maximum: 100
                 minimum: 0
                 type: integer

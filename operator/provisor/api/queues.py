@@ -31,7 +31,7 @@ class QueueSpec(Schema):
     capability: ResourceList | None = None
     """The hard cap. Up to it, the queue borrows whatever others leave idle."""
     capability_percent: Annotated[float, Field(ge=0, le=100)] | None = None
-    """The cap for resources that capability does not name, as a share of the parent's cap or of the cluster."""
+    """The cap on what capability does not name, as a share of the parent's cap or of the cluster."""
     deserved: ResourceList | None = None
     """Its fair share. The queue that uses the least of its share is served first; nothing is preempted."""
     deserved_percent: Annotated[float, Field(ge=0, le=100)] | None = None
@@ -39,9 +39,9 @@ class QueueSpec(Schema):
     weight: Annotated[int, Field(ge=1, le=65535)] = 1
     """Siblings that name no share split what is left by weight."""
     user_limit_factor: Annotated[float, Field(ge=-1, le=1_000_000)] | None = None
-    """One namespace may hold at most this multiple of the deserved share. Unset or -1: only the cap counts."""
+    """One namespace may hold at most this multiple of the deserved share. Unset or -1: no such limit."""
     minimum_user_limit_percent: Annotated[int, Field(ge=0, le=100)] = 100
-    """Below 100, namespaces that wait get equal parts of the queue, though never less than this percentage."""
+    """Below 100, namespaces that wait get equal parts of the queue, but at least this percentage."""
     max_starting_groups: Annotated[int, Field(ge=1, le=1_000_000)] | None = None
     """How many of its groups may be admitted and not yet running."""
     max_starting_resources: ResourceList | None = None

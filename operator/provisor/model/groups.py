@@ -5,12 +5,13 @@ from fractions import Fraction
 
 from provisor.model import keys
 from provisor.model.cluster import Ref
-from provisor.model.pods import Pod
+from provisor.model.pods import Owner, Pod
 from provisor.model.reasons import Reason
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
 
 DEFAULT_QUEUE = "default"
+_REQUEST_KIND = "ProvisioningRequest"
 
 
 class Source(StrEnum):
@@ -87,8 +88,32 @@ class PodGroup(Value, frozen=True):
 
     @property
     def ref(self) -> Ref:
-        kind = "ProvisioningRequest" if self.source is Source.REQUEST else "PodGroup"
+        kind = _REQUEST_KIND if self.source is Source.REQUEST else "PodGroup"
         return Ref(kind, self.name, self.namespace, self.uid, self.source.value)
+
+    def stand_ins(self) -> list[list[Pod]]:
+        """For each pod set of a request that is not over, pods that keep room for the real ones."""
+        templates = [each.pod for each in self.pod_sets if each.pod]
+        if len(templates) < len(self.pod_sets) or self.status.phase in (
+            GroupPhase.COMPLETED,
+            GroupPhase.FAILED,
+        ):
+            return []
+        owner, prefix = Owner(_REQUEST_KIND, self.name), self.uid or self.key
+        return [
+            [
+                Pod(
+                    self.namespace, f"{each.template}-{n}", pod.spec, pod.labels, f"{prefix}/{index}/{n}",
+                    owner=owner, unschedulable=True, volumes=pod.volumes, provisioning_request=self.name,
+                )
+                for n in range(each.count)
+            ]
+            for index, (each, pod) in enumerate(zip(self.pod_sets, templates, strict=True))
+        ]  # fmt: skip
+
+
+def is_stand_in(pod: Pod) -> bool:
+    return pod.owner is not None and pod.owner.kind == _REQUEST_KIND
 
 
 def request_key(namespace: str, name: str) -> str:
@@ -100,7 +125,7 @@ class QueueStatus(Value, frozen=True):
     """Counts and amounts include the queues below it."""
 
     problem: str = ""
-    closed: bool = False
+    state: str = ""  # Open or Closed, and for Volcano's also Closing; empty until it is first written
     allocated: Resources = NOTHING  # requests of bound pods
     pending: int = 0
     inqueue: int = 0

@@ -21,6 +21,7 @@ class Timeouts(Value, frozen=True):
     orphan: float = 30.0  # the least age of an instance that is swept
     gang: float = 900.0  # for all of a gang's machines to be ready
     admission: float = 600.0  # for the pods of an admitted group to appear
+    starvation: float = 300.0  # at the head of its line, before no other group may pass a waiting one
     unready: float = 600.0  # before a NotReady node is replaced
 
 

@@ -20,7 +20,7 @@ from provisor.model.actions import (
     UpdateProvisioner,
 )
 from provisor.model.cluster import Node, Ref
-from provisor.model.groups import GroupVerdict
+from provisor.model.groups import GroupVerdict, is_stand_in
 from provisor.model.machines import Machine
 from provisor.model.plan import Gang, Plan, Problem
 from provisor.model.pods import Pod
@@ -35,6 +35,10 @@ class Demand(Value, frozen=True):
 
     pods: tuple[Pod, ...] = ()
     gangs: tuple[Gang, ...] = ()
+
+    def after(self, plan: Plan) -> "Demand | None":
+        """What to solve for instead, where a gang that the plan left out changes what others may have."""
+        return None
 
 
 class Cycle:
@@ -64,8 +68,11 @@ class Cycle:
 
     @cached_property
     def pods(self) -> dict[str, Pod]:
-        """By uid."""
-        return {pod.uid: pod for pod in self.snapshot.pods}
+        """By uid, with the stand-ins for pods that a ProvisioningRequest announces."""
+        announced = (
+            pod for each in self.snapshot.groups if each.pod_sets for pods in each.stand_ins() for pod in pods
+        )
+        return {pod.uid: pod for pods in (self.snapshot.pods, announced) for pod in pods}
 
     @cached_property
     def unbound(self) -> list[Pod]:
@@ -158,7 +165,7 @@ class Cycle:
     def notify(
         self, about: Ref | Pod | Machine | Node | Provisioner, reason: Reason, *, warning: bool = False
     ) -> None:
-        if self.snapshot.dry_run:
+        if self.snapshot.dry_run or (isinstance(about, Pod) and is_stand_in(about)):
             return
         if not isinstance(about, Ref):
             about = Ref(type(about).__name__, about.name, getattr(about, "namespace", ""), about.uid)

@@ -15,9 +15,10 @@ def decide(snapshot: Snapshot) -> Decision:
         lifecycle.advance(cycle)
         sweep(cycle)
         follow_evictions(cycle)
-    plan = provisioning.provision(cycle, gangs.admit(cycle))
+    grouped = gangs.admit(cycle)
+    plan = provisioning.provision(cycle, grouped)
+    gangs.advance(cycle, grouped)
     if not snapshot.dry_run:
-        gangs.advance(cycle, plan)
         disrupt(cycle)
         steering.steer(cycle)
         used = supply.usage(cycle)

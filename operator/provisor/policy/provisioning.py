@@ -14,8 +14,8 @@ MOST_RESERVATIONS = 4
 
 
 def provision(cycle: Cycle, grouped: Demand) -> Plan:
-    pods = [*pending_pods(cycle), *displaced_pods(cycle), *grouped.pods]
-    if not pods:
+    singles = [*pending_pods(cycle), *displaced_pods(cycle)]
+    if not singles and not grouped.pods:
         return Plan()
     for provisioner in cycle.provisioners.values():
         for outage in provisioner.status.outages:
@@ -23,8 +23,12 @@ def provision(cycle: Cycle, grouped: Demand) -> Plan:
                 cycle.solve_by(outage.until)
     if not cycle.snapshot.window_closed:
         return Plan()
-    cycle.problem = capacity.problem(cycle, pods, grouped.gangs)
-    plan = solver.solve(cycle.problem)
+    while True:
+        cycle.problem = capacity.problem(cycle, [*singles, *grouped.pods], grouped.gangs)
+        plan = solver.solve(cycle.problem)
+        if (revised := grouped.after(plan)) is None:
+            break
+        grouped = revised
     if not cycle.snapshot.dry_run:
         buy(cycle, plan, groups={uid: gang.name for gang in grouped.gangs for uid in gang.pods})
         for unplaced in plan.unplaced:

@@ -1,0 +1,1 @@
+"""Gangs as other projects write them: Volcano, coscheduling, and Kueue's ProvisioningRequest."""

@@ -1,0 +1,88 @@
+"""Every kind of group and queue, ours and other projects': how each is read, linked and written."""
+
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from provisor.api import podgroups, queues
+from provisor.api.foreign import coscheduling, requests, volcano
+from provisor.model.groups import PodGroup, Queue, Source
+from provisor.model.values import Value
+
+if TYPE_CHECKING:
+    from provisor.api.store import Store
+
+
+def _kind(source: Source, name: str) -> tuple[str, str]:
+    return source.value.partition("/")[0], name
+
+
+CRDS = (podgroups.CRD, queues.CRD)
+READERS: dict[tuple[str, str], Callable[[podgroups.Body], PodGroup | Queue | None]] = {
+    _kind(Source.PROVISOR, "PodGroup"): podgroups.read_pod_group,
+    _kind(Source.VOLCANO, "PodGroup"): volcano.read_pod_group,
+    _kind(Source.COSCHEDULING, "PodGroup"): coscheduling.read_pod_group,
+    _kind(Source.REQUEST, "ProvisioningRequest"): requests.read_request,
+    _kind(Source.PROVISOR, "Queue"): queues.read_queue,
+    _kind(Source.VOLCANO, "Queue"): volcano.read_queue,
+}
+CLUSTER_SCOPED = {kind for kind in READERS if kind[1] == "Queue"}
+_GROUP_WRITERS: dict[Source, Callable[[PodGroup], dict[str, Any]]] = {
+    Source.PROVISOR: podgroups.write_pod_group,
+    Source.VOLCANO: volcano.write_pod_group,
+    Source.COSCHEDULING: coscheduling.write_pod_group,
+    Source.REQUEST: requests.write_request,
+}
+
+
+def assemble(store: "Store") -> dict[str, Any]:
+    """The Snapshot's groups and queues, with priority classes and pod templates looked up."""
+    values = [value for kind in READERS for value in store.values(kind)]
+    return {
+        "groups": tuple(_linked(each, store) for each in values if isinstance(each, PodGroup)),
+        "queues": tuple(each for each in values if isinstance(each, Queue)),
+    }
+
+
+def _linked(group: PodGroup, store: "Store") -> PodGroup:
+    if group.pod_sets:
+        sets = (replace(each, pod=store.template(group.namespace, each.template)) for each in group.pod_sets)
+        return replace(group, pod_sets=tuple(sets))
+    if not group.priority_class:
+        return group
+    priority = store.defaults.priority(group.priority_class)
+    note = f"PriorityClass {group.priority_class} does not exist; the priority of its pods counts"
+    return replace(
+        group,
+        priority=priority,
+        ignored=group.ignored if priority is not None or note in group.ignored else (*group.ignored, note),
+    )
+
+
+class Patch(Value, frozen=True):
+    """A JSON merge patch."""
+
+    body: dict[str, Any]
+    subresource: str | None
+
+
+def patches(before: PodGroup | Queue, after: PodGroup | Queue) -> list[Patch]:
+    """What to send, in order, to store `after`."""
+    # Volcano's PodGroup has no status subresource, and of coscheduling's we write only an annotation.
+    whole = isinstance(after, PodGroup) and after.source in (Source.VOLCANO, Source.COSCHEDULING)
+    return [Patch(_replacing(owned(before), owned(after)), None if whole else "status")]
+
+
+def owned(value: PodGroup | Queue) -> dict[str, Any]:
+    """The fields of its object that provisor writes."""
+    if isinstance(value, PodGroup):
+        return _GROUP_WRITERS[value.source](value)
+    return (queues.write_queue if value.source is Source.PROVISOR else volcano.write_queue)(value)
+
+
+def _replacing(old: Any, new: Any) -> Any:
+    """All of `new`, since the object may never have been written, and a null for each key that it lost."""
+    if isinstance(old, Mapping) and isinstance(new, Mapping):
+        return dict.fromkeys(old) | {key: _replacing(old.get(key), value) for key, value in new.items()}
+    return new

@@ -1,0 +1,75 @@
+"""The order in which waiting groups are heard: by their queues' dominant shares, then priority and age."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from heapq import heapify, heappop, heapreplace
+
+from provisor.model.reasons import Reason
+from provisor.model.resources import Resources
+from provisor.policy.admission.accounts import Account
+from provisor.policy.admission.reach import Reach
+
+Rank = tuple[int, float, str]  # minus its priority, its age, its name
+
+
+@dataclass(slots=True)
+class Applicant:
+    """A group that asks to be admitted or, if it is, to start."""
+
+    key: str
+    namespace: str
+    account: Account
+    priority: int
+    since: float
+    promised: Resources  # what its minResources leaves to be bound; all that the overcommit gate compares
+    size: Resources  # the same, or what its pods ask for where that is more
+    reach: Reach
+    admitted: bool = False  # `promised` is then already charged and reserved
+    complete: bool = False  # it has the pods to start with
+    blocked_since: float | None = None
+    no_room: Reason | None = None  # the solver has just failed to place it
+
+    @property
+    def rank(self) -> Rank:
+        return -self.priority, self.since, self.key
+
+
+class _Branch:
+    """A queue's own groups and the branches below it, with the next to be heard at the top of the heap."""
+
+    def __init__(self, account: Account, groups: dict[Account, list[Applicant]]) -> None:
+        self.account = account
+        self.own = sorted(groups.get(account, ()), key=lambda each: each.rank, reverse=True)
+        below = (_Branch(child, groups) for child in account.children)
+        self.heap = [(branch.key(), branch) for branch in below if branch.own or branch.heap]
+        heapify(self.heap)
+
+    def _serves_own(self) -> bool:
+        """Groups put straight into a parent compete with its most deserving child by priority and age."""
+        return bool(self.own) and (not self.heap or self.own[-1].rank < self.heap[0][0][2])
+
+    def key(self) -> tuple[int, list[float], Rank]:
+        rank = self.own[-1].rank if self._serves_own() else self.heap[0][0][2]
+        alone = self.account.parent is None or len(self.account.parent.children) == 1
+        return -self.account.queue.priority, [] if alone else self.account.share(), rank
+
+    def __iter__(self) -> Iterator[Applicant]:
+        while self.heap:
+            path = [self]
+            while not path[-1]._serves_own():
+                path.append(path[-1].heap[0][1])
+            yield path[-1].own.pop()
+            for parent, child in zip(path[-2::-1], path[::-1], strict=False):
+                if child.own or child.heap:
+                    heapreplace(parent.heap, (child.key(), child))
+                else:
+                    heappop(parent.heap)
+
+
+def in_fair_order(root: Account, applicants: Iterable[Applicant]) -> Iterator[Applicant]:
+    """Whatever is charged for one applicant counts before the next is chosen."""
+    groups = defaultdict(list)
+    for applicant in applicants:
+        groups[applicant.account].append(applicant)
+    return iter(_Branch(root, groups))

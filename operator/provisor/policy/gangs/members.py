@@ -1,0 +1,85 @@
+"""A group's pods, and what they say about where the group stands."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+
+from provisor.model import keys
+from provisor.model.groups import GroupPhase, PodGroup
+from provisor.model.pods import Pod
+from provisor.model.resources import NOTHING, Resources
+
+
+def is_gated(pod: Pod) -> bool:
+    return keys.GANG_GATE in pod.gates
+
+
+def requests_of(pods: Iterable[Pod]) -> Resources:
+    alike = Counter(pod.spec.requests for pod in pods)
+    return Resources.total(requests * count for requests, count in alike.items())
+
+
+class Members:
+    """A terminating pod is no member, though it holds its room until it is gone."""
+
+    __slots__ = ("allocated", "bound", "failed", "group", "placed", "succeeded", "waiting")
+
+    def __init__(self, group: PodGroup, pods: Sequence[Pod]) -> None:
+        self.group = group
+        self.bound: list[Pod] = []
+        self.waiting: list[Pod] = []
+        self.placed: list[Pod] = []  # those that count toward the minimum and need no more room
+        self.succeeded = self.failed = 0
+        self.allocated = NOTHING
+        if pods:
+            self._sort(pods)
+
+    def _sort(self, pods: Sequence[Pod]) -> None:
+        for pod in pods:
+            if pod.finished:
+                self.failed += pod.phase == "Failed"
+            elif pod.deleted is None:
+                (self.bound if pod.node else self.waiting).append(pod)
+        self.waiting.sort(key=lambda pod: (pod.created, len(pod.name), pod.name))
+        done = [pod for pod in pods if pod.phase == "Succeeded"]
+        # What an earlier Job has left behind under the same group is no part of this run.
+        owners = {pod.owner for pod in (*self.bound, *self.waiting)}
+        self.placed = [*self.bound, *(pod for pod in done if pod.owner in owners)]
+        self.succeeded = len(done)
+        self.allocated = requests_of(pod for pod in pods if pod.node and not pod.finished)
+
+    @property
+    def minimum(self) -> int:
+        return max(1, self.group.min_member, sum(self.group.min_roles.values()))
+
+    def _roles_lacking(self) -> Counter[str]:
+        return Counter(self.group.min_roles) - Counter(pod.role for pod in self.placed)
+
+    def find_phase(self) -> GroupPhase:
+        """Only admission, which is decided elsewhere, leads from Pending to Inqueue."""
+        stored = self.group.status.phase
+        if not self.bound and not self.waiting:
+            ended = self.succeeded + self.failed
+            if stored is GroupPhase.COMPLETED or (ended and ended >= self.minimum):
+                return GroupPhase.COMPLETED
+        elif (stored is GroupPhase.RUNNING and self.bound) or (
+            len(self.placed) >= self.minimum
+            and not self._roles_lacking()
+            and (self.bound or stored in (GroupPhase.INQUEUE, GroupPhase.RUNNING))
+        ):
+            return GroupPhase.RUNNING
+        return GroupPhase.INQUEUE if stored is GroupPhase.INQUEUE else GroupPhase.PENDING
+
+    def find_core(self, progress: Callable[[Pod], int]) -> list[Pod]:
+        """The waiting pods that make up the minimum, those furthest along first. Empty until all exist."""
+        if not self.waiting:
+            return []
+        # Whoever else has gated a pod may never let it go.
+        free = [pod for pod in self.waiting if all(gate == keys.GANG_GATE for gate in pod.gates)]
+        lacking = self._roles_lacking()
+        core: list[Pod] = []
+        others: list[Pod] = []
+        for pod in sorted(free, key=progress, reverse=True):
+            (core if lacking[pod.role] > 0 else others).append(pod)
+            lacking[pod.role] -= 1
+        more = max(1, self.minimum - len(self.placed)) - len(core)
+        return [] if +lacking or more > len(others) else core + others[: max(0, more)]
