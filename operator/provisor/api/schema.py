@@ -310,14 +310,14 @@ def _explained(cls: type[Schema], error: Mapping[str, Any]) -> InvalidInput:
 def _fields_at(cls: type[Schema], path: Sequence[str | int]) -> list[str]:
     fields = {each.alias or name: each.annotation for name, each in cls.model_fields.items()}
     for index, step in enumerate(path):
-        if step in fields and (inner := _schema_in(fields[str(step)])):
+        if step in fields and (inner := schema_in(fields[str(step)])):
             return _fields_at(inner, path[index + 1 :])
     return list(fields)
 
 
-def _schema_in(annotation: Any) -> type[Schema] | None:
+def schema_in(annotation: Any) -> type[Schema] | None:
     if inner := get_args(annotation):
-        return next(filter(None, map(_schema_in, inner)), None)
+        return next(filter(None, map(schema_in, inner)), None)
     return annotation if isinstance(annotation, type) and issubclass(annotation, Schema) else None
 
 

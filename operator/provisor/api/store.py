@@ -176,12 +176,9 @@ class Store:
         return None if template is None else template_pod(template, namespace, name, self.defaults)
 
     def snapshot(self, **fields: Any) -> Snapshot:
-        self._resolve_volumes()
         gang_kinds = (*groups.READERS, POD_TEMPLATE, *DEFAULTING)
         own = {
-            "pods": self._cached(
-                "pods", (POD, CLAIM, DISK, STORAGE_CLASS), lambda: tuple(self._pods.values())
-            ),
+            "pods": self._cached("pods", (POD, CLAIM, DISK, STORAGE_CLASS), self._resolved_pods),
             "nodes": self._cached("nodes", (NODE, CSI_NODE), self._nodes),
             "machines": self._cached("machines", (MACHINE,), lambda: tuple(self.values(MACHINE))),
             "provisioners": tuple(self.values(PROVISIONER)),
@@ -261,12 +258,15 @@ class Store:
 
         return self._cached("storage", (DISK, STORAGE_CLASS), derive)
 
-    def _resolve_volumes(self) -> None:
+    def _resolved_pods(self) -> tuple[Pod, ...]:
         storage = self._storage()
         if storage is not self._resolved_by:
             self._resolved_by = storage
             self._unresolved.update(*self._mounts.values())
-        for key in self._unresolved:
+        self._unresolved.update(key for key in storage.contenders if key in self._pods)
+        storage.contenders.clear()
+        storage.promised.clear()
+        for key in sorted(self._unresolved):
             pod = self._value(POD, key)
             pod = storage.resolve(
                 pod, {name: self._value(CLAIM, (pod.namespace, name)) for name in pod.claims}
@@ -275,6 +275,7 @@ class Store:
                 pod = replace(pod, problem=rivalry)
             self._pods[key] = pod
         self._unresolved.clear()
+        return tuple(self._pods.values())
 
     def _rivalry(self, pod: Pod) -> str:
         """Only one pod may mount a ReadWriteOncePod claim: the one that is bound, or else the oldest."""

@@ -230,10 +230,15 @@ class Storage:
     classes: Mapping[str, StorageClass]
     partial: bool = False
     unknown: set[str] = field(default_factory=set)  # the Kind/name of what was assumed
+    # Hand-made volumes are few, so each goes to one claim; volume -> the claim.
+    promised: dict[str, str] = field(default_factory=dict)
+    contenders: set[tuple[str, str]] = field(default_factory=set)  # the pods of claims that need one
 
     def resolve(self, pod: Pod, claims: Mapping[str, Claim | None]) -> Pod:
         volumes, problem = [], ""
         for name, claim in claims.items():
+            if claim and not claim.volume and self._class_name(claim) in self._static:
+                self.contenders.add((pod.namespace, pod.name))
             found = self._volume(f"{pod.namespace}/{name}", claim)
             if isinstance(found, Volume):
                 volumes.append(found)
@@ -254,7 +259,7 @@ class Storage:
         return f"is bound to the PersistentVolume {claim.volume}, which does not exist"
 
     def _unbound(self, key: str, claim: Claim) -> Volume | str:
-        name = self._default_class if claim.storage_class is None else claim.storage_class
+        name = self._class_name(claim)
         kind = self.classes.get(name)
         if kind is None and self.partial and not self.classes and claim.storage_class != "":
             self.unknown.add(f"StorageClass/{name}" if name else "a default StorageClass")
@@ -268,12 +273,22 @@ class Storage:
             return Volume(key, kind.driver, (NodeTerm(fields=(pinned,)),))
         if kind.driver != _STATIC:
             return Volume(key, kind.driver, kind.terms)
-        fitting = [disk for disk in self._by_class[name] if _suits(disk, claim, key)]
-        if not fitting:
+        fitting = {each: disk for each, disk in self._by_class[name].items() if _suits(disk, claim, key)}
+        free = next((each for each in fitting if self.promised.get(each, key) == key), None)
+        if free is None:
             return f"is not bound, and no free PersistentVolume of the class {name} suits it"
-        anywhere = any(not disk.terms for disk in fitting)
-        terms = () if anywhere else tuple(dict.fromkeys(term for disk in fitting for term in disk.terms))
-        return Volume(key, fitting[0].driver, terms)
+        self.promised[free] = key
+        # The scheduler chooses among them all, so the promise only counts them and does not pin the pod.
+        anywhere = any(not disk.terms for disk in fitting.values())
+        terms = dict.fromkeys(term for disk in fitting.values() for term in disk.terms)
+        return Volume(key, fitting[free].driver, () if anywhere else tuple(terms))
+
+    def _class_name(self, claim: Claim) -> str:
+        return self._default_class if claim.storage_class is None else claim.storage_class
+
+    @cached_property
+    def _static(self) -> set[str]:
+        return {name for name, each in self.classes.items() if each.driver == _STATIC}
 
     @cached_property
     def _default_class(self) -> str:
@@ -282,10 +297,11 @@ class Storage:
         )[1]
 
     @cached_property
-    def _by_class(self) -> dict[str, list[Disk]]:
-        disks = defaultdict(list)
-        for disk in self.disks.values():
-            disks[disk.storage_class].append(disk)
+    def _by_class(self) -> dict[str, dict[str, Disk]]:
+        """The smallest first."""
+        disks: dict[str, dict[str, Disk]] = defaultdict(dict)
+        for name, disk in sorted(self.disks.items(), key=lambda each: (each[1].size, each[0])):
+            disks[disk.storage_class][name] = disk
         return disks
 
 

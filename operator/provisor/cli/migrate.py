@@ -1,0 +1,37 @@
+"""`provisor import`: turn another autoscaler's resources into ours."""
+
+import sys
+from collections import Counter
+
+import typer
+
+from provisor.cli import options
+from provisor.model.errors import InvalidInput
+from provisor.report.text import counted, table
+
+app = typer.Typer(no_args_is_help=True, help="Turn another autoscaler's resources into Provisioners.")
+
+
+@app.command()
+def karpenter(files: options.Files) -> None:
+    """Write Provisioners for NodePools, EC2NodeClasses and old Provisioners.
+
+    What became of each field goes to standard error. The exit status is 1 if any is unsupported.
+    """
+    from provisor.api.files import gather
+    from provisor.api.karpenter import Outcome, convert
+    from provisor.api.yamls import write_yaml
+
+    imported = convert(gather(files))
+    if not imported.findings:
+        fix = "give the output of kubectl get nodepools,ec2nodeclasses -o yaml"
+        raise InvalidInput(cause="the input has none of Karpenter's resources", fix=fix)
+    sys.stdout.buffer.write(write_yaml(imported.manifests).encode())
+    sys.stdout.flush()
+    rows = ((each.source, each.field, each.outcome, each.note) for each in imported.findings)
+    typer.echo(table(("object", "field", "outcome", "note"), rows), err=True)
+    outcomes = Counter(each.outcome for each in imported.findings)
+    tally = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in Outcome)
+    typer.echo(f"\n{counted(len(imported.manifests), 'Provisioner')} written. Fields: {tally}.", err=True)
+    if outcomes[Outcome.UNSUPPORTED] or not imported.manifests:
+        raise typer.Exit(1)

@@ -1,0 +1,79 @@
+"""`provisor plan`: one decision on files, with no cluster."""
+
+import gc
+import sys
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from provisor.cli import options
+from provisor.cli.options import Format
+
+if TYPE_CHECKING:
+    from provisor.api.files import Loaded
+
+
+def plan(
+    files: options.Files,
+    output: options.Output = Format.TABLE,
+    catalog: options.CatalogFile = None,
+    repack: Annotated[
+        bool, typer.Option("--repack", help="Show what the running pods would cost if packed afresh.")
+    ] = False,
+    overcommit: options.OvercommitFactors = None,
+    pay_for_preferences: options.PayForPreferences = False,
+    priority_cutoff: options.PriorityCutoff = options.DEFAULT_CUTOFF,
+    max_machines: options.MaxMachines = None,
+    max_cost: options.MaxCostPerHour = None,
+) -> None:
+    """Show the cheapest machines for the pending pods in some manifests."""
+    # The process is short and makes few cycles, and each collection would walk every object read so far.
+    gc.disable()
+    try:
+        from provisor.api.files import load
+
+        settings = options.settings(
+            overcommit=overcommit,
+            pay_for_preferences=pay_for_preferences,
+            priority_cutoff=priority_cutoff,
+            max_machines=max_machines,
+            max_cost=max_cost,
+        )
+        loaded = load(files, catalog, settings)
+        options.notify(loaded.notices)
+        text = _repack(loaded, output) if repack else _plan(loaded, output)
+    finally:
+        gc.enable()
+    # Not in the terminal's encoding, which may lack a character of some name; JSON and HTML are UTF-8.
+    sys.stdout.buffer.write(f"{text}\n".encode())
+
+
+def _plan(loaded: "Loaded", output: Format) -> str:
+    from provisor import solver
+    from provisor.policy.decide import decide
+    from provisor.report import plans
+
+    solver.warm()
+    began = time.perf_counter()
+    decision = decide(loaded.snapshot)
+    seconds = time.perf_counter() - began
+    bound = solver.lower_bound(decision.problem, decision.plan) if decision.problem else 0.0
+    report = plans.PlanReport(loaded, decision, bound, seconds)
+    if output == Format.HTML:
+        from provisor.report.plan_page import as_page
+
+        return as_page(report)
+    return plans.as_json(report) if output == Format.JSON else plans.as_table(report)
+
+
+def _repack(loaded: "Loaded", output: Format) -> str:
+    from provisor.model.errors import InvalidInput
+    from provisor.policy.disruption.repacking import repack
+    from provisor.report import repacks
+
+    if not loaded.snapshot.nodes:
+        fix = "give a dump of a cluster, such as that of kubectl get nodes,pods,daemonsets,pdb,pv,pvc -A -o json"
+        raise InvalidInput(field="--repack", cause="the input has no Nodes", fix=fix)
+    render = {Format.TABLE: repacks.as_table, Format.JSON: repacks.as_json, Format.HTML: repacks.as_page}
+    return render[output](repack(loaded.snapshot), loaded)

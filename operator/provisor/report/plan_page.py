@@ -1,0 +1,118 @@
+"""A plan as one self-contained page."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator
+
+from provisor.model.resources import CPU, MEMORY, PODS
+from provisor.report.page import Html, bars, columns, figures, folded, meter, note, page, section, table
+from provisor.report.plans import HOURS_PER_MONTH, Bought, PlanReport, elapsed, fill, some_of
+from provisor.report.text import counted, money
+
+_TITLES = {CPU: "CPU", MEMORY: "Memory"}
+
+
+def as_page(report: PlanReport) -> str:
+    catalog = report.loaded.catalog
+    return page(
+        f"{counted(len(report.bought), 'new machine')} for {counted(len(report.decision.plan.placements), 'pod')}",
+        f"Priced from the catalog {catalog.name} ({counted(len(catalog.types), 'type')}). "
+        f"Solved in {elapsed(report.seconds)}.",
+        *_parts(report),
+    )
+
+
+def _parts(report: PlanReport) -> Iterator[Html]:
+    yield _headline(report)
+    if report.bought:
+        yield columns(
+            section("Cost per hour by Provisioner", _cost_by(report, lambda each: each.machine.provisioner)),
+            section("By instance type", _cost_by(report, lambda each: each.choice.instance_type)),
+            section(
+                "By namespace",
+                bars(cost_by_namespace(report).items()),
+                note("Each machine's price is split by its pods' largest share of any resource."),
+            ),
+        )
+    if report.unplaced:
+        rows = (
+            (
+                folded(some_of(pods), (pod.key for pod in pods)) if pods[1:] else pods[0].key,
+                why.code,
+                why.message,
+            )
+            for why, pods in report.by_reason.items()
+        )
+        yield section("Unplaced pods", table(("Pods", "Reason", "Detail"), rows))
+    if report.bought:
+        yield section(
+            "New machines", _machines(report), note("Fill is what pods and daemons request of allocatable.")
+        )
+    if report.existing:
+        hosts = (
+            (node, folded(len(pods), (pod.key for pod in pods))) for node, pods in report.existing.items()
+        )
+        yield section("Existing nodes that take pods", table(("Node", "Pods"), hosts))
+    if report.held:
+        yield section(
+            "Pods that have room held", table(("Pod", "Node"), ((p.key, node) for p, node in report.held))
+        )
+    if groups := report.decision.groups:
+        verdicts = ((each.group, "yes" if each.admitted else "no", each.reason.message) for each in groups)
+        yield section("Groups", table(("Group", "Admitted", "Reason"), verdicts))
+    if report.loaded.notices:
+        yield section("About the input", *map(note, report.loaded.notices))
+
+
+def _headline(report: PlanReport) -> Html:
+    placed, unplaced = len(report.decision.plan.placements), len(report.unplaced)
+    cards = [
+        (
+            "Cost per hour",
+            money(report.cost),
+            f"{report.cost * HOURS_PER_MONTH:,.0f} in a month of {HOURS_PER_MONTH} hours",
+        ),
+        ("Lower bound", money(report.bound), report.gap),
+        ("Pods placed", f"{placed:,}", f"{unplaced:,} unplaced" if unplaced else "none unplaced"),
+    ]
+    for resource in (CPU, MEMORY):
+        if (share := fill(report.bought, resource)) is not None:
+            cards.append((f"{_TITLES[resource]} fill", f"{share:.0%}", "of the new machines"))
+    return figures(cards)
+
+
+def _cost_by(report: PlanReport, key: Callable[[Bought], str]) -> Html:
+    costs: dict[str, float] = defaultdict(float)
+    for each in report.bought:
+        costs[key(each)] += each.choice.price
+    return bars(costs.items())
+
+
+def cost_by_namespace(report: PlanReport) -> dict[str, float]:
+    """The parts add up to the plan's cost: idle room and daemons are shared among the pods."""
+    costs: dict[str, float] = defaultdict(float)
+    for each in report.bought:
+        room = {PODS: len(each.pods), **each.allocatable}
+        shares = [max(pod.spec.requests[name] / size for name, size in room.items()) for pod in each.pods]
+        whole = sum(shares)
+        for pod, share in zip(each.pods, shares, strict=True):
+            costs[pod.namespace] += each.choice.price * share / whole
+    return costs
+
+
+def _machines(report: PlanReport) -> Html:
+    fills = (_TITLES.get(name, name) for name in report.resources)
+    return table(
+        ("Machine", "Type", "Zone", "Capacity", "Pods", *fills, "Cost/h"),
+        (
+            (
+                each.machine.name,
+                each.choice.instance_type,
+                each.choice.zone,
+                each.choice.capacity_type,
+                folded(len(each.pods), (pod.key for pod in each.pods)),
+                *(meter(fill([each], name)) for name in report.resources),
+                float(each.choice.price),
+            )
+            for each in sorted(report.bought, key=lambda each: -each.choice.price)
+        ),
+    )

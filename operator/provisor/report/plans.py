@@ -1,0 +1,247 @@
+"""A plan as a table or as JSON."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+from provisor.api.files import Loaded
+from provisor.api.units import write_resources
+from provisor.api.wire import Body
+from provisor.model.catalog import Choice
+from provisor.model.plan import NewMachine, Unplaced
+from provisor.model.pods import Pod
+from provisor.model.reasons import Reason
+from provisor.model.resources import CPU, MEMORY, NOTHING, Resources, is_extended
+from provisor.model.snapshot import Decision
+from provisor.report.text import counted, decimals, json_text, money, table
+
+HOURS_PER_MONTH = 730
+_LISTED_SINGLY = 40
+
+
+@dataclass(frozen=True)
+class Bought:
+    machine: NewMachine
+    allocatable: Resources
+    pods: Sequence[Pod]
+
+    @property
+    def choice(self) -> Choice:
+        return self.machine.choices[0]
+
+
+@dataclass(frozen=True)
+class PlanReport:
+    loaded: Loaded
+    decision: Decision
+    bound: float
+    seconds: float
+
+    @property
+    def cost(self) -> float:
+        return self.decision.plan.cost
+
+    @cached_property
+    def pods_by_node(self) -> Mapping[str, list[Pod]]:
+        pods = defaultdict(list)
+        for placement in self.decision.plan.placements:
+            pods[placement.node].append(placement.pod)
+        return dict(pods)
+
+    @cached_property
+    def bought(self) -> list[Bought]:
+        pools = self.decision.problem.pools if self.decision.problem else ()
+        room = {(pool.provisioner.name, kind.name): kind.allocatable for pool in pools for kind in pool.types}
+        return [
+            Bought(
+                each,
+                room.get((each.provisioner, each.choices[0].instance_type), NOTHING),
+                self.pods_by_node.get(each.name, ()),
+            )
+            for each in self.decision.plan.machines
+        ]
+
+    @cached_property
+    def existing(self) -> dict[str, list[Pod]]:
+        """The pods that go on nodes that are there already."""
+        new = {each.name for each in self.decision.plan.machines}
+        return {node: pods for node, pods in sorted(self.pods_by_node.items()) if node not in new}
+
+    @cached_property
+    def held(self) -> list[tuple[Pod, str]]:
+        """Pods that have room already: nominated, or planned on a Machine that is starting."""
+        held = self.decision.held
+        return [(pod, held[pod.uid]) for pod in self.loaded.snapshot.pods if pod.uid in held] if held else []
+
+    @cached_property
+    def unplaced(self) -> list[Unplaced]:
+        """Those that the solver could not place, and those that were kept from it."""
+        decision = self.decision
+        unplaced = {each.pod.uid: each for each in decision.plan.unplaced}
+        if decision.waiting:
+            settled = {*decision.held, *(each.pod.uid for each in decision.plan.placements)}
+            for pod in self.loaded.snapshot.pods:
+                if pod.uid in decision.waiting and pod.uid not in settled:
+                    unplaced.setdefault(pod.uid, Unplaced(pod, decision.waiting[pod.uid]))
+        return sorted(unplaced.values(), key=lambda each: each.pod.key)
+
+    @cached_property
+    def by_reason(self) -> dict[Reason, list[Pod]]:
+        pods = defaultdict(list)
+        for each in self.unplaced:
+            pods[each.reason].append(each.pod)
+        return dict(sorted(pods.items(), key=lambda each: -len(each[1])))
+
+    @cached_property
+    def resources(self) -> list[str]:
+        """The resources whose fill is worth a column."""
+        devices = {name for each in self.bought for name in each.machine.requests if is_extended(name)}
+        return [CPU, MEMORY, *sorted(devices)]
+
+    @property
+    def gap(self) -> str:
+        return gap(self.cost, self.bound)
+
+
+def gap(cost: float, bound: float) -> str:
+    if cost <= bound + 1e-6:
+        return "proven cheapest"
+    return (
+        f"at most {max(0.001, cost / bound - 1):.1%} above the cheapest" if bound > 0 else "no useful bound"
+    )
+
+
+def fill(machines: Sequence[Bought], resource: str) -> float | None:
+    """The share of allocatable that pods and daemons request; None where there is none."""
+    room = sum(each.allocatable[resource] for each in machines)
+    return sum(each.machine.requests[resource] for each in machines) / room if room else None
+
+
+def some_of(pods: Sequence[Pod]) -> str:
+    if len(pods) <= 2:
+        return ", ".join(pod.key for pod in pods)
+    return f"{pods[0].key} and {len(pods) - 1:,} more"
+
+
+@cache
+def offering_json(choice: Choice) -> Body:
+    return {
+        "instanceType": choice.instance_type,
+        "zone": choice.zone,
+        "capacityType": choice.capacity_type,
+        "price": choice.price,
+    }
+
+
+def machine_json(machine: NewMachine) -> Body:
+    return {
+        "name": machine.name,
+        "provisioner": machine.provisioner,
+        **offering_json(machine.choices[0]),
+        "requests": write_resources(machine.requests),
+        **({"labels": machine.labels} if machine.labels else {}),
+        "alternatives": [offering_json(each) for each in machine.choices[1:]],
+    }
+
+
+def as_json(report: PlanReport) -> str:
+    plan = report.decision.plan
+    return json_text(
+        {
+            "machines": [machine_json(each) for each in plan.machines],
+            "placements": [{"pod": each.pod.key, "node": each.node} for each in plan.placements],
+            "unplaced": [
+                {"pod": each.pod.key, "reason": each.reason.message, "code": each.reason.code}
+                for each in report.unplaced
+            ],
+            "held": [{"pod": pod.key, "node": node} for pod, node in report.held],
+            "groups": [
+                {"group": g.group, "admitted": g.admitted, "reason": g.reason.message, "code": g.reason.code}
+                for g in report.decision.groups
+            ],
+            "notices": list(report.loaded.notices),
+            "costPerHour": report.cost,
+            "lowerBoundPerHour": report.bound,
+            "solveSeconds": round(report.seconds, 6),
+        }
+    )
+
+
+def as_table(report: PlanReport) -> str:
+    return "\n\n".join(_sections(report))
+
+
+def _sections(report: PlanReport) -> Iterator[str]:
+    if report.bought:
+        yield _machines(report)
+    if report.existing:
+        rows = [(node, len(pods), some_of(pods)) for node, pods in report.existing.items()]
+        yield shortened(("existing node", "pods", "which"), rows)
+    if groups := report.decision.groups:
+        verdicts = sorted(groups, key=lambda each: each.admitted)
+        yield shortened(
+            ("group", "admitted", "reason"),
+            [(g.group, "yes" if g.admitted else "no", g.reason) for g in verdicts],
+        )
+    if report.unplaced:
+        yield shortened(
+            ("unplaced", "reason"), [(some_of(pods), why) for why, pods in report.by_reason.items()]
+        )
+    yield "\n".join(_summary(report))
+
+
+def shortened(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    more = len(rows) - _LISTED_SINGLY
+    return table(headers, rows[:_LISTED_SINGLY]) + (
+        f"\n... and {more:,} more; -o json has all" if more > 0 else ""
+    )
+
+
+def _machines(report: PlanReport) -> str:
+    def figures(machines: Sequence[Bought]) -> tuple[object, ...]:
+        fills = (fill(machines, name) for name in report.resources)
+        return (
+            sum(len(each.pods) for each in machines),
+            *("-" if share is None else f"{share:.0%}" for share in fills),
+            money(sum(each.choice.price for each in machines), places),
+        )
+
+    places = decimals(each.choice.price for each in report.bought)
+    last = ("pods", *report.resources, "cost/h")
+    if len(report.bought) <= _LISTED_SINGLY:
+        return table(
+            ("machine", "type", "zone", "capacity", *last),
+            (
+                (b.machine.name, b.choice.instance_type, b.choice.zone, b.choice.capacity_type, *figures([b]))
+                for b in report.bought
+            ),
+        )
+    alike = defaultdict(list)
+    for each in report.bought:
+        alike[each.machine.provisioner, each.choice.instance_type, each.choice.capacity_type].append(each)
+    dearest = sorted(alike.items(), key=lambda each: -sum(one.choice.price for one in each[1]))
+    return shortened(
+        ("provisioner", "type", "capacity", "machines", *last),
+        [(*kind, len(machines), *figures(machines)) for kind, machines in dearest],
+    )
+
+
+def _summary(report: PlanReport) -> Iterator[str]:
+    placed, on_existing = len(report.decision.plan.placements), sum(map(len, report.existing.values()))
+    parts = {
+        f"{counted(placed - on_existing, 'pod')} on {counted(len(report.bought), 'new machine')}": report.bought,
+        f"{counted(on_existing, 'pod')} on existing nodes": on_existing,
+        f"{counted(len(report.held), 'pod')} with room held already": report.held,
+        f"{counted(len(report.unplaced), 'pod')} unplaced": report.unplaced,
+    }
+    yield (", ".join(text for text, present in parts.items() if present) or "No pod is pending") + "."
+    if report.bought:
+        yield f"Cost {money(report.cost)} per hour; lower bound {money(report.bound)} ({report.gap})."
+    else:
+        yield "Nothing is bought."
+    yield f"Solved in {elapsed(report.seconds)}."
+
+
+def elapsed(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds >= 1 else f"{seconds * 1000:.{0 if seconds >= 0.01 else 1}f} ms"

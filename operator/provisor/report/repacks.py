@@ -1,0 +1,144 @@
+"""What a cluster could cost, as a table, JSON or a page."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+
+from provisor.api.files import Loaded
+from provisor.api.wire import Body
+from provisor.policy.disruption.repacking import PricedNode, Repack
+from provisor.report import page
+from provisor.report.plans import HOURS_PER_MONTH, gap, machine_json, shortened
+from provisor.report.text import counted, json_text, money, printable, table
+
+_CHANGES = ("Change", "Count", "Type", "Capacity", "Cost/h")
+
+
+def _saving(repack: Repack) -> float:
+    return round(repack.cost_now - repack.cost_after, 6)
+
+
+def _share(repack: Repack) -> str:
+    return f"{_saving(repack) / repack.cost_now if repack.cost_now else 0:.0%}"
+
+
+def _sources(repack: Repack) -> list[tuple[str, float]]:
+    return [("better packing", repack.packing), ("other types", repack.types), ("spot", repack.spot)]
+
+
+def _sizes(repack: Repack) -> tuple[int, int]:
+    return len(repack.kept) + len(repack.removed), len(repack.kept) + len(repack.machines)
+
+
+def _changes(repack: Repack) -> list[tuple[str, int, str, str, float]]:
+    prices = defaultdict(list)
+    for node in repack.removed:
+        prices["remove", node.instance_type, node.capacity_type].append(-(node.price or 0.0))
+    for choice in (machine.choices[0] for machine in repack.machines):
+        prices["add", choice.instance_type, choice.capacity_type].append(choice.price)
+    rows = [(verb, len(each), kind, sold, float(sum(each))) for (verb, kind, sold), each in prices.items()]
+    return sorted(rows, key=lambda row: (row[0] == "add", -abs(row[4])))
+
+
+def _node_json(node: PricedNode) -> Body:
+    return {
+        "name": node.name,
+        "instanceType": node.instance_type,
+        "zone": node.zone,
+        "capacityType": node.capacity_type,
+        "price": node.price,
+        **({"reason": node.reason.message, "code": node.reason.code} if node.reason else {}),
+    }
+
+
+def as_json(repack: Repack, loaded: Loaded) -> str:
+    return json_text(
+        {
+            "removed": [_node_json(each) for each in repack.removed],
+            "kept": [_node_json(each) for each in repack.kept],
+            "machines": [machine_json(each) for each in repack.machines],
+            "moves": [{"pod": each.pod.key, "from": each.source, "to": each.target} for each in repack.moves],
+            "notices": [*loaded.notices, *repack.notes],
+            "currentCostPerHour": repack.cost_now,
+            "costPerHour": repack.cost_after,
+            "lowerBoundPerHour": repack.lower_bound,
+            "savingPerHour": {
+                "total": _saving(repack),
+                "packing": repack.packing,
+                "types": repack.types,
+                "spot": repack.spot,
+            },
+        }
+    )
+
+
+def as_table(repack: Repack, loaded: Loaded) -> str:
+    return "\n\n".join(_sections(repack))
+
+
+def _sections(repack: Repack) -> Iterator[str]:
+    if changes := _changes(repack):
+        yield shortened(_CHANGES, [(*row[:4], "+" * (row[4] > 0) + money(row[4])) for row in changes])
+    if repack.moves:
+        routes = Counter((each.source, each.target) for each in repack.moves)
+        yield shortened(("from", "to", "pods"), [(*route, count) for route, count in sorted(routes.items())])
+    if guarded := [each for each in repack.kept if each.reason and each.reason.code != "Worthwhile"]:
+        yield shortened(("left alone", "reason"), [(each.name, each.reason) for each in guarded])
+    before, after = _sizes(repack)
+    yield table(
+        ("", "nodes", "cost/h", ""),
+        [
+            ("now", before, money(repack.cost_now), ""),
+            ("repacked", after, money(repack.cost_after), gap(repack.cost_after, repack.lower_bound)),
+            ("lower bound", "", money(repack.lower_bound), ""),
+        ],
+    )
+    parts = ", ".join(f"{money(amount)} from {source}" for source, amount in _sources(repack))
+    verdict = f"Saves {money(_saving(repack))} per hour ({_share(repack)}) by moving {counted(len(repack.moves), 'pod')}: {parts}."
+    yield "\n".join(
+        [verdict if _saving(repack) else "No cheaper packing was found.", *map(printable, repack.notes)]
+    )
+
+
+def as_page(repack: Repack, loaded: Loaded) -> str:
+    before, after = _sizes(repack)
+    headline = [
+        ("Now, per hour", money(repack.cost_now), counted(before, "node")),
+        ("Repacked", money(repack.cost_after), counted(after, "node")),
+        ("Lower bound", money(repack.lower_bound), gap(repack.cost_after, repack.lower_bound)),
+        (
+            "Saving",
+            _share(repack),
+            f"{_saving(repack) * HOURS_PER_MONTH:,.0f} in a month of {HOURS_PER_MONTH} hours",
+        ),
+        ("Pods to move", f"{len(repack.moves):,}", ""),
+    ]
+    machines = [
+        (
+            m.name,
+            m.choices[0].instance_type,
+            m.choices[0].zone,
+            m.choices[0].capacity_type,
+            float(m.choices[0].price),
+        )
+        for m in repack.machines
+    ]
+    removed = [
+        (n.name, n.instance_type, n.zone, n.capacity_type, float(n.price or 0)) for n in repack.removed
+    ]
+    kept = [(each.name, each.instance_type, str(each.reason)) for each in repack.kept]
+    moves = [(each.pod.key, each.source, each.target) for each in repack.moves]
+    described, notes = ("Name", "Type", "Zone", "Capacity", "Cost/h"), (*loaded.notices, *repack.notes)
+    return page.page(
+        "What this cluster could cost",
+        f"Priced from the catalog {loaded.catalog.name}.",
+        page.figures(headline),
+        page.columns(
+            page.section("Saving per hour", page.bars(_sources(repack))),
+            page.section("Changes", page.table(_CHANGES, _changes(repack))),
+        ),
+        page.section("Nodes to remove", page.table(described, removed)),
+        page.section("Machines to add", page.table(described, machines)),
+        page.section("Nodes that stay", page.table(("Name", "Type", "Reason"), kept)),
+        page.section("Moves", page.table(("Pod", "From", "To"), moves)),
+        *([page.section("About the input", *map(page.note, notes))] if notes else []),
+    )

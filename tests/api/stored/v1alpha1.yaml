@@ -1,0 +1,92 @@
+# Objects as the first release stores them, with every field set. Every later release must open them whole,
+# so add samples here and never change one.
+apiVersion: provisor.dev/v1alpha1
+kind: Provisioner
+metadata: {name: gpu}
+spec:
+  labels: {team: ml}
+  annotations: {example.com/owner: ml team}
+  taints: [{key: nvidia.com/gpu, value: "true", effect: NoSchedule}]
+  startupTaints: [{key: node.cilium.io/agent-not-ready, effect: NoExecute}]
+  kubeletConfiguration:
+    maxPods: 58
+    podsPerCore: 10
+    kubeReserved: {cpu: 200m, memory: 1Gi}
+    systemReserved: {ephemeral-storage: 2Gi, pid: "1000"}
+    evictionHard: {memory.available: 500Mi, nodefs.available: 7.5%}
+    clusterDNS: [10.100.0.10]
+  devices:
+    - {resource: nvidia.com/gpu.shared, source: nvidia.com/gpu, replicas: 4, bins: {size: 4, requests: [1, 2]}}
+  provider: {subnets: [{tags: {tier: private}}], disk: {size: 100Gi}}
+  requirements:
+    - {key: karpenter.k8s.aws/instance-family, operator: In, values: [g5, g6], minValues: 2}
+    - {key: karpenter.k8s.aws/instance-generation, operator: Gt, values: ["4"]}
+    - {key: example.com/legacy, operator: DoesNotExist}
+  weight: 10
+  limits: {cpu: "1000", nvidia.com/gpu: "0", nodes: "200", costPerHour: "150.5"}
+  machineOverheadPerHour: "0.02"
+  disruption:
+    consolidationPolicy: WhenEmpty
+    consolidateAfter: 5m
+    minSaving: "0.05"
+    budgets:
+      - {nodes: 20%}
+      - {nodes: "0", reasons: [Drifted], schedule: 0 9 * * mon-fri, duration: 8h, timeZone: Europe/Berlin}
+    windows: [{schedule: 0 2 * * *, duration: 1h30m, timeZone: Asia/Tokyo, reasons: [Expired]}]
+    removeFirst: true
+    paused: true
+  expireAfter: 720h
+  terminationGracePeriod: 1h
+status:
+  resources: {cpu: "48", memory: 192Gi}
+  nodes: 1
+  costPerHour: "5.672"
+  outages:
+    - {instanceType: g5.xlarge, zone: us-east-1a, capacityType: spot, until: "2027-01-15T08:03:00.25Z", reason: OutOfStock, strikes: 2, shared: true}
+  observedAllocatable: {g5.xlarge: {memory: 14Gi, nvidia.com/gpu: "0"}}
+  learnedGeneration: 3
+---
+apiVersion: provisor.dev/v1alpha1
+kind: Machine
+metadata:
+  name: gpu-x7k2mq4a
+  labels: {provisor.dev/provisioner: gpu}
+  finalizers: [provisor.dev/termination]
+spec:
+  provisioner: gpu
+  offerings:
+    - {instanceType: g5.12xlarge, zone: us-east-1a, capacityType: on-demand, price: 5.672}
+    - {instanceType: g5.24xlarge, zone: us-east-1a, capacityType: on-demand, price: 8}
+  pods: [{namespace: ml, name: train-0, uid: 0b6c6f0e-6d0f-4c5e-9d0b-1f6a3c2e7a11, order: 4}]
+  requests: {cpu: 40500m, memory: 128Gi, nvidia.com/gpu: "4", pods: "3"}
+  labels: {example.com/rack: r1}
+  template:
+    labels: {team: ml}
+    annotations: {example.com/owner: ml team}
+    taints: [{key: nvidia.com/gpu, effect: NoSchedule}]
+    startupTaints: [{key: node.cilium.io/agent-not-ready, effect: NoExecute}]
+    kubeletConfiguration: {maxPods: 58}
+    devices: [{resource: nvidia.com/gpu, source: nvidia.com/gpu, replicas: 2}]
+    provider: {disk: {size: 100Gi}}
+  batch: {id: 5xq2w7mzk3v6p4r2t7yb3c5d, count: 8, minCount: 8}
+  group: ml/train
+  replaces: [gpu-a2b3c4d5]
+status:
+  phase: Draining
+  reason: Drifted
+  message: its Provisioner has changed
+  launched: {instanceType: g5.12xlarge, zone: us-east-1a, capacityType: on-demand, price: 5.672}
+  instanceID: i-0123456789abcdef0
+  providerID: aws:///us-east-1a/i-0123456789abcdef0
+  nodeName: ip-10-0-3-7.ec2.internal
+  image: ami-0123456789abcdef0
+  capacity: {cpu: "48", memory: 192Gi, nvidia.com/gpu: "4", pods: "58"}
+  allocatable: {cpu: 47810m, memory: 180000Mi, nvidia.com/gpu: "4", pods: "58"}
+  launchedAt: "2027-01-15T08:00:01.1234567Z"
+  registeredAt: "2027-01-15T08:00:40Z"
+  initializedAt: "2027-01-15T08:00:50Z"
+  reservedAt: "2027-01-15T08:00:51Z"
+  releasedAt: "2027-01-15T08:00:52Z"
+  readyAt: "2027-01-15T08:00:53Z"
+  podsChangedAt: "2027-01-15T09:00:00Z"
+  disruption: {reason: Drifted, step: Draining, since: "2027-01-15T10:00:00Z", message: a new image, attempts: 1, replaced: [g5.xlarge/spot]}
