@@ -5,18 +5,14 @@ It leaves out selectors and topology, so it errs towards hope, and never decides
 
 from collections import Counter
 from collections.abc import Sequence
-from functools import lru_cache
 
 import numpy as np
 
-from provisor.model.catalog import InstanceType
-from provisor.model.labels import Labels, Requirement, Taint
 from provisor.model.plan import Problem
-from provisor.model.pods import Daemon, PodSpec
-from provisor.model.resources import Resources
-from provisor.model.template import node_labels
+from provisor.model.pods import PodSpec
 from provisor.model.values import Value
 from provisor.policy.disruption.fleet import Member
+from provisor.policy.disruption.offers import offers
 from provisor.policy.disruption.room import Floats, Room
 
 _TINY = 1e-9
@@ -49,7 +45,11 @@ class Estimator:
         self._slots = np.array([room.slots(each) for each in specs], np.float32).reshape(len(specs), -1)
         self._all_slots = self._slots.sum(axis=1, dtype=float)
         self._all_free = room.free.sum(axis=0)
-        self._prices, self._sizes = _market(problem, tuple(room.names))
+        market = [offers(pool, problem.daemons, room.names) for pool in problem.pools]
+        rows = np.concatenate([np.zeros((0, len(room.names) + 1)), *market])
+        overheads = [pool.provisioner.machine_overhead for pool in problem.pools]
+        self._prices = rows[:, 0] + np.repeat(overheads, [len(each) for each in market])
+        self._sizes = np.maximum(rows[:, 1:], _TINY)
         shares = (self._needs[:, None, :] / self._sizes).max(axis=2, initial=0)  # (shapes, types)
         costs = np.where(shares <= 1, self._prices, _UNAFFORDABLE)
         self._alone: Floats = costs.min(axis=1, initial=_UNAFFORDABLE) * self._needs.any(axis=1)
@@ -86,54 +86,3 @@ class Estimator:
         return Guess(
             cost - whole, cost - (whole if 0 < counts.sum() == homeless <= 2 else max(cut, dearest)), homeless
         )
-
-
-def _market(problem: Problem, names: tuple[str, ...]) -> tuple[Floats, Floats]:
-    """The prices and sizes of what can be bought, with the daemons' share taken off."""
-    parts = [np.zeros((0, len(names) + 1))]
-    for pool in problem.pools:
-        owner, template = pool.provisioner, pool.provisioner.template
-        rows = _offers(
-            owner.name,
-            pool.types,
-            owner.requirements,
-            template.labels,
-            template.taints,
-            problem.daemons,
-            names,
-        )
-        parts.append(rows + np.eye(1, len(names) + 1) * owner.machine_overhead)
-    offers = np.concatenate(parts)
-    return offers[:, 0], np.maximum(offers[:, 1:], _TINY)
-
-
-@lru_cache(maxsize=64)
-def _offers(
-    provisioner: str,
-    types: tuple[InstanceType, ...],
-    requirements: tuple[Requirement, ...],
-    own: Labels,
-    taints: tuple[Taint, ...],
-    daemons: tuple[Daemon, ...],
-    names: tuple[str, ...],
-) -> Floats:
-    """A row of price and room for each type that no other beats in every column."""
-    rows = []
-    for kind in types:
-        for offering in sorted(
-            (each for each in kind.offerings if each.available), key=lambda each: each.price
-        ):
-            labels = node_labels(provisioner, own, kind, offering)
-            # A key that the type lacks may be one whose value the solver chooses.
-            if all(rule.allows(labels[rule.key]) for rule in requirements if rule.key in labels):
-                taken = Resources.total(
-                    each.spec.requests for each in daemons if each.spec.admits(labels, taints)
-                )
-                rows.append([offering.price, *(kind.allocatable[name] - taken[name] for name in names)])
-                break
-    offers = np.array(sorted(rows), float).reshape(-1, len(names) + 1)
-    best: list[int] = []
-    for at, row in enumerate(offers):
-        if not (offers[best, 1:] >= row[1:]).all(axis=1).any():
-            best.append(at)
-    return offers[best]

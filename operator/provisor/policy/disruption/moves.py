@@ -139,13 +139,13 @@ class Move:
             cycle.edit_status(member.machine.name, disruption=record)
         # The budget may have shrunk. Then the Provisioner's earliest draining nodes keep their place.
         queue = sorted(
-            (record.since, each.name)
+            (stored.since, each.name)
             for each in self._fleet.members
             if each.provisioner is self._sources[0].provisioner
             and each.node.ready
             and cycle.machines[each.machine.name].deleted is None
-            and (record := cycle.seen_machines[each.machine.name].status.disruption)
-            and record.step == Step.DRAINING
+            and (stored := cycle.seen_machines[each.machine.name].status.disruption)
+            and stored.step == Step.DRAINING
         )
         lost = allowance(self._fleet, self._sources[0].provisioner, self._cause, cycle.wake_by).lost
         entitled = {name for _, name in queue[: max(0, allowed.ceiling - lost)]}
@@ -178,12 +178,22 @@ class Move:
             self._drain([each for each in turn if each in verdict.sources], trials, verdict)
 
     def _drain(self, turn: list[Member], trials: Trials, verdict: Verdict) -> None:
-        if verdict.refusal or (turn and is_forced(turn[0], self._cause)):
+        if verdict.refusal and self._still_recovering():
+            self._say("waiting for the pods of the last node that went first")
+        elif verdict.refusal or (turn and is_forced(turn[0], self._cause)):
             for member in turn:
                 self._delete(member)
         elif turn and not waves.evict(trials, self._guards, turn, self._sources, verdict.plan):
             for member in self._sources:
                 abandon(member, "their spread or affinity rules let none of its pods go first")
+
+    def _still_recovering(self) -> bool:
+        """A node that went first is out of the budget before its pods run again, so the next must wait."""
+        cycle, since = self._cycle, _record(self._sources[0]).since
+        newest = max((pod.created for pod in cycle.unbound), default=0.0)
+        machines = self._fleet.machines[self._sources[0].provisioner.name]
+        starting = (each.status.phase != Phase.READY for each in machines)
+        return any(starting) or not cycle.due(min(newest, since) + cycle.timeouts.nomination)
 
     def _may_go_on(self, trials: Trials) -> Verdict | None:
         """Check the rest of the move. None if it bought or gave up; a refusal if it may go regardless."""

@@ -109,10 +109,10 @@ def _priced(cycle: Cycle, node: Node) -> PricedNode:
     kinds = filter(None, (supply.listed_type(cycle, owner, name) for owner in cycle.snapshot.catalogs))
     offerings = [each for kind in kinds for each in kind.offerings if each.capacity_type == bought_as]
     machine = cycle.machine_of(node.name)
-    price = (
-        min(offerings, key=lambda each: each.zone != zone).price if offerings else machine and machine.price
-    )
-    return PricedNode(node.name, name, zone, bought_as, price if offerings or price else None)
+    price = machine.price if machine and machine.price else None
+    if offerings:
+        price = min(offerings, key=lambda each: each.zone != zone).price
+    return PricedNode(node.name, name, zone, bought_as, price)
 
 
 def _obstacle(cycle: Cycle, guards: Guards, priced: PricedNode) -> Reason | None:

@@ -1,0 +1,146 @@
+"""A plain autoscaler to compare with. It packs first-fit, never moves a pod, and removes only empty nodes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from provisor.model.labels import untolerated
+from provisor.model.plan import Pool, Problem
+from provisor.policy.disruption.offers import offers
+from provisor.policy.disruption.room import Floats
+from provisor.simulate.clock import Clock
+from provisor.simulate.driver import Window
+from provisor.simulate.results import Outcome, Waits
+from provisor.simulate.trace import Stay, Trace
+
+
+@dataclass(eq=False)
+class _Node:
+    pool: Pool
+    price: float
+    free: Floats
+    bought: float
+    pods: int = 0
+    emptied: float = 0.0
+    removed: float = np.inf
+
+
+@dataclass(eq=False)
+class _Pod:
+    stay: Stay
+    need: Floats
+    node: _Node | None = None
+
+
+@dataclass(eq=False)
+class _Draft:
+    """A node that is still being filled, and the offers that hold all its pods so far."""
+
+    pool: Pool
+    offers: Floats
+    pods: list[_Pod] = field(default_factory=list)
+
+    def take(self, pod: _Pod) -> bool:
+        left = self.offers[(self.offers[:, 1:] >= pod.need).all(axis=1)]
+        if not len(left) or not _tolerates(pod, self.pool):
+            return False
+        left[:, 1:] -= pod.need
+        self.offers = left
+        self.pods.append(pod)
+        return True
+
+
+def _tolerates(pod: _Pod, pool: Pool) -> bool:
+    return untolerated(pool.provisioner.template.taints, pod.stay.spec.tolerations) is None
+
+
+class Baseline:
+    """It has provisor's batch window, boot time and `consolidateAfter`, and knows no limits."""
+
+    def __init__(self, trace: Trace, market: Problem, boot_seconds: float) -> None:
+        names = sorted({name for each in trace.stays for name in each.spec.requests})
+        self._pools = [(pool, offers(pool, market.daemons, names)) for pool in market.pools]
+        self._boot_seconds, self._end = boot_seconds, trace.seconds
+        self._clock, self._window = Clock(0.0), Window()
+        self._window.close()
+        self._bought: list[_Node] = []
+        self._live: list[_Node] = []
+        self._pending: list[_Pod] = []
+        self._pods = [
+            _Pod(each, np.array([each.spec.requests[n] for n in names], float)) for each in trace.stays
+        ]
+        self._placed: dict[_Pod, float] = {}
+        for pod in self._pods:
+            self._clock.at(pod.stay.start, partial(self._arrive, pod))
+            self._clock.at(pod.stay.end, partial(self._leave, pod))
+        while (now := min(self._clock.next_at(), self._window.closes_at)) <= self._end:
+            self._clock.now = now
+            self._clock.run_due()
+            if self._window.closes_at <= now:
+                self._window.close()
+                self._buy()
+
+    def bills(self, times: Sequence[float]) -> list[float]:
+        """The bill up to each of these times."""
+        prices, bought, removed = (
+            np.array([(n.price, n.bought, n.removed) for n in self._bought]).reshape(-1, 3).T
+        )
+        return [float(prices @ np.maximum(np.minimum(removed, each) - bought, 0)) / 3600 for each in times]
+
+    def outcome(self) -> Outcome:
+        waits = [at - pod.stay.start for pod, at in self._placed.items() if at <= pod.stay.end]
+        waiting = sum(min(self._placed.get(pod, np.inf), pod.stay.end) - pod.stay.start for pod in self._pods)
+        bill, missed = self.bills([self._end])[0], len(self._pods) - len(waits)
+        return Outcome(
+            round(bill, 6), len(self._bought), 0, Waits.of(waits), missed, round(waiting / 3600, 2)
+        )
+
+    def _arrive(self, pod: _Pod) -> None:
+        if not self._fit(pod):
+            self._pending.append(pod)
+            self._window.touch(self._clock.now)
+
+    def _fit(self, pod: _Pod) -> bool:
+        for node in self._live:
+            if (node.free >= pod.need).all() and _tolerates(pod, node.pool):
+                node.free -= pod.need
+                self._seat(pod, node)
+                return True
+        return False
+
+    def _seat(self, pod: _Pod, node: _Node) -> None:
+        pod.node = node
+        node.pods += 1
+        self._placed[pod] = max(self._clock.now, node.bought + self._boot_seconds)
+
+    def _buy(self) -> None:
+        pods, self._pending = self._pending, []
+        drafts: list[_Draft] = []
+        for pod in sorted(pods, key=lambda each: tuple(each.need), reverse=True):
+            if pod.stay.end <= self._clock.now or self._fit(pod) or any(each.take(pod) for each in drafts):
+                continue
+            fresh = [draft for pool, rows in self._pools if (draft := _Draft(pool, rows)).take(pod)]
+            drafts += sorted(fresh, key=lambda each: (-each.pool.provisioner.weight, each.offers[0, 0]))[:1]
+        for draft in drafts:
+            node = _Node(draft.pool, draft.offers[0, 0], draft.offers[0, 1:].copy(), self._clock.now)
+            self._bought.append(node)
+            self._live.append(node)
+            for pod in draft.pods:
+                self._seat(pod, node)
+
+    def _leave(self, pod: _Pod) -> None:
+        if (node := pod.node) is None:
+            return
+        node.free += pod.need
+        node.pods -= 1
+        wait = node.pool.provisioner.disruption.consolidate_after
+        if not node.pods and wait is not None:
+            node.emptied = max(self._clock.now, node.bought + self._boot_seconds)
+            self._clock.at(node.emptied + wait, partial(self._remove, node, node.emptied))
+
+    def _remove(self, node: _Node, emptied: float) -> None:
+        if not node.pods and node.emptied == emptied and node in self._live:
+            node.removed = self._clock.now
+            self._live.remove(node)

@@ -1,0 +1,109 @@
+"""Time one search for consolidation on a large cluster, against one solve for as many pods."""
+
+import math
+import random
+import statistics
+import time
+from collections import defaultdict
+from collections.abc import Callable
+
+from msgspec.structs import replace
+
+from provisor import solver
+from provisor.model import keys
+from provisor.model.catalog import Catalog
+from provisor.model.cluster import Node
+from provisor.model.disruption import DisruptionPolicy, Share
+from provisor.model.machines import Machine, MachineStatus, Phase
+from provisor.model.plan import Problem
+from provisor.model.pods import Owner, Pod
+from provisor.model.snapshot import Snapshot
+from provisor.model.values import FrozenMap, Value
+from provisor.policy import capacity
+from provisor.policy.cycle import Cycle
+from provisor.policy.disruption import disrupt
+
+_NOW = 86_400.0
+
+
+class ConsolidationTiming(Value, frozen=True, rename="camel"):
+    """Times are medians of CPU seconds."""
+
+    nodes: int
+    pods: int
+    solve_seconds: float
+    search_seconds: float  # from a snapshot with no hints to the move, with every guard and reason
+    settled_seconds: float  # the same stage once nothing is left to try
+    nodes_leaving: int
+
+
+def consolidation(problem: Problem, *, nodes: int = 2000, repeats: int = 3) -> ConsolidationTiming:
+    """The cluster is the problem's plan, with pods spilled onto more machines until there are `nodes`."""
+    solver.warm()
+    snapshot = loose_cluster(problem, nodes)
+
+    def search(state: Snapshot) -> Cycle:
+        disrupt(cycle := Cycle(state))
+        return cycle
+
+    # The solver keeps what it has read of each Node object, and a first search would not have that.
+    copies = [
+        replace(snapshot, nodes=tuple(replace(each) for each in snapshot.nodes)) for _ in range(repeats)
+    ]
+    leaving = sum(each.status.disruption is not None for each in search(snapshot).machines.values())
+    content = DisruptionPolicy(min_saving=Share(math.inf))
+    settled = replace(
+        snapshot, provisioners=tuple(replace(e, disruption=content) for e in snapshot.provisioners)
+    )
+    settled = replace(settled, memo=search(settled).memo)
+    return ConsolidationTiming(
+        len(snapshot.nodes),
+        len(snapshot.pods),
+        _timed(lambda: solver.solve(problem), repeats),
+        _timed(lambda: search(copies.pop()), repeats),
+        _timed(lambda: search(settled), repeats),
+        leaving,
+    )
+
+
+def _timed(work: Callable[[], object], repeats: int) -> float:
+    times = []
+    for _ in range(repeats):
+        began = time.process_time()
+        work()
+        times.append(time.process_time() - began)
+    return statistics.median(times)
+
+
+def loose_cluster(problem: Problem, size: int) -> Snapshot:
+    plan, draw = solver.solve(problem), random.Random(1)
+    planned = defaultdict(list)
+    for placement in plan.placements:
+        planned[placement.node].append(placement.pod)
+    loads = [(each, planned[each.name]) for each in plan.machines]
+    # Half of a machine's pods on a second one like it keeps every rule, and leaves something to save.
+    while len(loads) < size and (full := [at for at, (_, pods) in enumerate(loads) if len(pods) > 1]):
+        for at in draw.sample(full, min(len(full), size - len(loads))):
+            new, pods = loads[at]
+            loads[at] = new, pods[::2]
+            loads.append((new, pods[1::2]))
+    owners = {pool.provisioner.name: pool.provisioner for pool in problem.pools}
+    catalogs = FrozenMap({pool.provisioner.name: Catalog("bench", pool.types) for pool in problem.pools})
+    empty = Snapshot(_NOW, provisioners=tuple(owners.values()), catalogs=catalogs, daemons=problem.daemons)
+    cycle, machines, nodes = Cycle(empty), [], list[Node]()
+    bound: list[Pod] = []
+    for index, (new, pods) in enumerate(loads):
+        name = f"node-{index}"
+        status = MachineStatus(
+            Phase.READY, launched=new.choices[0], provider_id=name, node=name, ready_at=0.0
+        )
+        template = owners[new.provisioner].template
+        machine = Machine(
+            name, new.provisioner, new.choices, labels=new.labels, template=template, status=status
+        )
+        if node := capacity.expected_node(cycle, machine):
+            machines.append(machine)
+            nodes.append(replace(node, provider_id=name, uid=name, finalizers=(keys.FINALIZER,)))
+            owner = Owner("ReplicaSet", "bench")
+            bound += [replace(pod, node=name, phase="Running", ready=True, owner=owner) for pod in pods]
+    return replace(empty, pods=tuple(bound), nodes=tuple(nodes), machines=tuple(machines))
