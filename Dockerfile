@@ -1,9 +1,10 @@
-# tests/e2e/test_installed.py runs these steps without a container engine, so keep to the instructions it knows.
+# tests/test_image.py runs these steps without a container engine, so keep to the instructions it knows.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS base
 # Kernels built for no particular processor load on any, whichever machine built the image.
 ENV PATH=/opt/provisor/bin:$PATH \
+    NUMBA_CACHE_DIR=/opt/provisor/kernels \
     NUMBA_CPU_NAME=generic \
     PYTHONUNBUFFERED=1
 
@@ -16,14 +17,10 @@ COPY pyproject.toml README.md ./
 COPY examples examples
 COPY operator operator
 RUN pip install --no-cache-dir --no-deps .
-RUN NUMBA_CACHE_DIR=/opt/provisor/kernels python -c "from provisor.solver import warm; warm()" \
-    && chmod -R a+rX /opt/provisor
+RUN python -c "from provisor.solver import warm; warm()" && chmod -R a+rX /opt/provisor
 
 FROM base
 COPY --from=build /opt/provisor /opt/provisor
-# numba uses only a cache that it can write, so `provisor` copies the built one there as it starts.
-ENV PROVISOR_KERNELS=/opt/provisor/kernels \
-    NUMBA_CACHE_DIR=/tmp/kernels
 USER 65532:65532
 EXPOSE 8080 9443
 ENTRYPOINT ["provisor"]

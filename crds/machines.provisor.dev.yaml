@@ -25,27 +25,21 @@ spec:
     - name: Type
       type: string
       jsonPath: .status.launched.instanceType
-      priority: 0
     - name: Capacity
       type: string
       jsonPath: .status.launched.capacityType
-      priority: 0
     - name: Zone
       type: string
       jsonPath: .status.launched.zone
-      priority: 0
     - name: Phase
       type: string
       jsonPath: .status.phase
-      priority: 0
     - name: Node
       type: string
       jsonPath: .status.nodeName
-      priority: 0
     - name: Cost/h
       type: number
       jsonPath: .status.launched.price
-      priority: 0
     - name: Provisioner
       type: string
       jsonPath: .spec.provisioner
@@ -61,7 +55,6 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     schema:
       openAPIV3Schema:
         description: A Machine is one instance, from the decision to buy it until it is terminated. provisor writes

@@ -25,23 +25,18 @@ spec:
     - name: Phase
       type: string
       jsonPath: .status.phase
-      priority: 0
     - name: Min
       type: integer
       jsonPath: .spec.minMember
-      priority: 0
     - name: Running
       type: integer
       jsonPath: .status.running
-      priority: 0
     - name: Queue
       type: string
       jsonPath: .spec.queue
-      priority: 0
     - name: Reason
       type: string
       jsonPath: .status.reason
-      priority: 0
     - name: Message
       type: string
       jsonPath: .status.message
@@ -49,7 +44,6 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     schema:
       openAPIV3Schema:
         description: 'A gang: pods that are admitted, bought for and started together, or not at all.'

@@ -25,23 +25,18 @@ spec:
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
-      priority: 0
     - name: Machines
       type: integer
       jsonPath: .status.nodes
-      priority: 0
     - name: CPU
       type: string
       jsonPath: .status.resources.cpu
-      priority: 0
     - name: Cost/h
       type: string
       jsonPath: .status.costPerHour
-      priority: 0
     - name: Limit/h
       type: string
       jsonPath: .spec.limits.costPerHour
-      priority: 0
     - name: Memory
       type: string
       jsonPath: .status.resources.memory
@@ -57,7 +52,6 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     schema:
       openAPIV3Schema:
         description: A Provisioner says what may be bought for pending pods, and when it is given back.

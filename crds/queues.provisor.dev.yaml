@@ -25,23 +25,18 @@ spec:
     - name: Parent
       type: string
       jsonPath: .spec.parent
-      priority: 0
     - name: State
       type: string
       jsonPath: .status.state
-      priority: 0
     - name: Pending
       type: integer
       jsonPath: .status.pending
-      priority: 0
     - name: Inqueue
       type: integer
       jsonPath: .status.inqueue
-      priority: 0
     - name: Running
       type: integer
       jsonPath: .status.running
-      priority: 0
     - name: Message
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].message
@@ -49,7 +44,6 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
-      priority: 0
     schema:
       openAPIV3Schema:
         description: A line that PodGroups wait in, with a fair share and a cap. The queue `default` need not be

@@ -120,6 +120,8 @@ spec:
                           type: string
                         capacity_type:
                           type: string
+                    avoided:
+                      type: boolean
                   required:
                   - kind
                   - code
@@ -172,6 +174,8 @@ spec:
     - name: Age
       type: date
       jsonPath: .metadata.creationTimestamp
+    selectableFields:
+    - jsonPath: .spec.notice
 ---
 apiVersion: apiextensions.k8s.io/v1
 kind: CustomResourceDefinition
@@ -191,7 +195,8 @@ spec:
     schema:
       openAPIV3Schema:
         type: object
-        description: The faults of provisor's fake cloud. Only `default` is read.
+        description: 'provisor''s fake cloud: `default` holds its faults, and `catalog`
+          what it sells.'
         required:
         - spec
         properties:
@@ -269,6 +274,9 @@ spec:
               image:
                 type: string
                 description: The image that new instances boot; a change is drift.
+          catalog:
+            type: string
+            description: The operator's Catalog, as compressed JSON.
     additionalPrinterColumns:
     - name: Age
       type: date

@@ -90,7 +90,9 @@ def _manifest(crd: Crd) -> Body:
         "storage": True,
         "subresources": {"status": {}},
         "additionalPrinterColumns": [
-            {"name": each.name, "type": each.type, "jsonPath": each.path, "priority": int(each.wide)}
+            # The API server drops a priority of 0, and Helm's server-side apply then sees a conflict.
+            {"name": each.name, "type": each.type, "jsonPath": each.path}
+            | ({"priority": 1} if each.wide else {})
             for each in (*crd.columns, _AGE)
         ],
         "schema": {"openAPIV3Schema": schema},

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperGroup
 
-from provisor.cli.kernels import seed_cache
 from provisor.model.errors import InvalidInput, ProvisorError
 
 # Command -> the function or Typer group behind it, in this package.
@@ -70,7 +69,6 @@ def _provisor(
 
 def main() -> None:
     try:
-        seed_cache()
         app(prog_name="provisor")
     except ProvisorError as error:
         typer.echo(f"error: {error}", err=True)
