@@ -22,7 +22,9 @@ _DECORATION = re.compile(r"US\$|USD|[$\s'\u2019]")
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = {
     mark: re.compile(
-        rf"[+-]?(\d*|[1-9]\d{{0,2}}(\{other}\d{{2,3}})*\{other}\d{{3}})(\{mark}\d*)?([eE][+-]?\d+)?"
+        # A number with an exponent has no thousands: 5.672E+00 is not 5672.
+        rf"[+-]?(\d*(\{mark}\d*)?([eE][+-]?\d+)?"
+        rf"|[1-9]\d{{0,2}}(\{other}\d{{2,3}})*\{other}\d{{3}}(\{mark}\d*)?)"
     )
     for mark, other in (".,", ",.")
 }
@@ -93,9 +95,13 @@ class Table:
 def read_table(path: Path | str, *, required: Sequence[str] = ()) -> Table:
     """The header is the first line that has the required columns. Blank and `#` lines are skipped."""
     file, text = str(path), _read_text(Path(path))
+    unpaired = text.count('"') % 2
     try:
         table, header_line = _find_header(file, text, required)
         for line, cells in _records(text, table.separator):
+            # The reader takes the rest of the file for one value, and says nothing.
+            if any("\n" in cell or "\r" in cell for cell in cells) and unpaired:
+                raise csv.Error(f"a quote before line {line} is never closed")
             if line > header_line and tuple(map(_column, cells)) != table.columns[: len(cells)]:
                 table.rows.append(_row(table, line, cells))
     except csv.Error as error:

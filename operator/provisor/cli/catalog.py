@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-import yaml
 
 from provisor.cli.providers import ProviderName, ProviderOptions, Region, open_provider
 from provisor.model.catalog import Catalog
@@ -18,11 +17,6 @@ from provisor.model.provisioners import Provisioner
 class Format(StrEnum):
     YAML = "yaml"
     JSON = "json"
-
-
-class _Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
 
 
 def catalog(
@@ -39,6 +33,7 @@ def catalog(
 ) -> None:
     """Write a cloud's instance types and prices as a Catalog, for plan and simulate. It only reads."""
     from provisor.api.catalogs import write_catalog
+    from provisor.api.yamls import write_yaml
 
     given = [
         *(options or ()),
@@ -54,16 +49,11 @@ def catalog(
         cloud = open_provider(provider, None, options=given, region=region, read_only=True)
         listed = cloud.catalog(Provisioner("default"))
     body = write_catalog(listed)
-    if output == Format.JSON:
-        typer.echo(json.dumps(body))
-    else:
-        typer.echo(
-            yaml.dump(body, Dumper=_Dumper, sort_keys=False, default_flow_style=None, width=4096), nl=False
-        )
+    typer.echo(json.dumps(body) if output == Format.JSON else write_yaml([body]).rstrip())
 
 
 def _of_region(region: str, given: list[str], metal: bool) -> Catalog:
-    """The provider's own catalog needs a cluster and a Provisioner, and whoever tries provisor has neither."""
+    """The provider's own catalog needs a cluster and a Provisioner, and a newcomer has neither."""
     from provisor.cloud import Options, parse_options
     from provisor.cloud.ec2 import PLUGIN
     from provisor.cloud.ec2.aws import Aws

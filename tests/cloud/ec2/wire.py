@@ -115,7 +115,8 @@ class Wire:
         kind, subnet = form[f"{_OVERRIDE}InstanceType"], form[f"{_OVERRIDE}SubnetId"]
         pool = f"<overrides><instanceType>{kind}</instanceType><subnetId>{subnet}</subnetId></overrides>"
         said = f"<errorCode>{self.shortage[0]}</errorCode><errorMessage>{self.shortage[1]}</errorMessage>"
-        return f"<errorSet><item><launchTemplateAndOverrides>{pool}</launchTemplateAndOverrides>{said}</item></errorSet>"
+        where = f"<launchTemplateAndOverrides>{pool}</launchTemplateAndOverrides>"
+        return f"<errorSet><item>{where}{said}</item></errorSet>"
 
     def _hide(self, parsed, **_):
         for reservation in parsed.get("Reservations", ()):

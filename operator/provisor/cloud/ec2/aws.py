@@ -122,7 +122,8 @@ class Aws:
             unsure, code, cause = False, "NoCredentials", _NO_CREDENTIALS
         except (exceptions.ConnectionError, exceptions.HTTPClientError, ResponseParserError) as error:
             unsure, code = True, "Unreachable"
-            cause = f"{str(error)[:200]}; check --region, and that this network reaches the service"
+            said = str(error).partition("\n")[0].rstrip(":")
+            cause = f"{said}; check --region, and that this network reaches the service"
         except exceptions.BotoCoreError as error:
             unsure = not isinstance(error, exceptions.ParamValidationError)
             code, cause = type(error).__name__, f"{error}; check AWS's credentials and settings"

@@ -57,6 +57,8 @@ _FIXES = {
 
 
 def explain(code: str, message: str, action: str) -> str:
+    if message.lstrip().startswith("<"):
+        return f"the answer was a web page with status {code}; check any proxy or endpoint setting"
     # A denial ends with kilobytes that only another API call can decode.
     said = " ".join(message.partition("Encoded authorization failure message")[0].split())[:400].rstrip(".")
     fix = _FIXES.get(code, "").format(action=action)

@@ -116,7 +116,7 @@ def _interfaces(network: Json) -> int:
 
 
 def _volumes(ebs: Json) -> int:
-    # The root disk takes one attachment. Where the limit is shared, the first network interface takes another.
+    # The root disk takes one attachment. Under a shared limit, so does the first network interface.
     taken = 1 if ebs.get("AttachmentLimitType") == "dedicated" else 2
     return max(0, int(ebs.get("MaximumEbsAttachments", 0)) - taken)
 

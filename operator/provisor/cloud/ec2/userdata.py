@@ -110,7 +110,7 @@ def _parts(own: str) -> list[tuple[str, bytes]]:
     if _MIME.match(text):
         message = email.message_from_bytes(text.encode())
         parts = [(part.get_content_type(), part.get_payload(decode=True)) for part in message.walk()]
-        if not message.get_content_maintype() == "multipart" or message.is_multipart():
+        if message.get_content_maintype() != "multipart" or message.is_multipart():
             return [(content_type, body) for content_type, body in parts if isinstance(body, bytes)]
     elif _NAMES_NODE_CONFIG.search(text):
         return [(_NODE_CONFIG, text.encode())]

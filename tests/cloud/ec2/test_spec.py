@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+from provisor.cloud.ec2.spec import read_spec
+from provisor.model.errors import InvalidInput
+
+LEAST = {"subnets": [{"id": "subnet-1"}], "instanceProfile": "nodes"}
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"subnets": None}, "subnets: it is missing"),
+        ({"instanceProfile": ""}, "instanceProfile: it is missing"),
+        ({"subnet": []}, "subnet: there is no such field; did you mean subnets?"),
+        ({"subnets": [{"tags": {}}]}, "subnets[0]: it must have exactly one of id, tags"),
+        ({"subnets": [{"id": "*"}]}, "subnets[0].id: '*' is not allowed"),
+        ({"securityGroups": [{"id": "sg-1", "name": "a"}]}, "securityGroups[0]: it must have exactly one"),
+        ({"image": {"version": "latest", "ids": ["ami-1"]}}, "image: it must have exactly one"),
+        ({"image": {"ids": []}}, "image: it must have exactly one"),
+        ({"image": {"version": "20260101"}}, "image.version: '20260101' is not allowed"),
+        ({"image": {"parameter": "/a/{secret}"}}, "image.parameter: '/a/{secret}' is not allowed"),
+        ({"disk": {"size": 100}}, "disk.size: 100 is not between 4Gi and 64Ti; write it as 100Gi"),
+        ({"disk": {"size": "big"}}, "disk.size: 'big' is not a quantity"),
+        ({"disk": {"type": "io2"}}, "disk.iops: io2 needs it"),
+        ({"disk": {"type": "gp2", "throughput": 200}}, "disk.throughput: gp2 has no such setting"),
+        (
+            {"tags": {"provisor.dev/provisioner": "a"}},
+            "tags: the tag 'provisor.dev/provisioner' belongs to provisor",
+        ),
+        (
+            {"tags": {"karpenter.sh/nodepool": "a"}},
+            "tags: the tag 'karpenter.sh/nodepool' belongs to Karpenter",
+        ),
+        ({"tags": {"cost-center": 42}}, "tags.cost-center: "),
+    ],
+)
+def test_a_wrong_field_is_named_with_its_fix(fields, message):
+    with pytest.raises(InvalidInput) as caught:
+        read_spec(json.dumps(LEAST | fields))
+    assert str(caught.value).startswith(f"spec.provider.{message}")
