@@ -124,7 +124,11 @@ class Cycle:
 
     def node_of(self, machine: Machine) -> Node | None:
         """Matched on the provider id, never on the name."""
-        return self.node_with(machine.status.provider_id)
+        return self.node_with(self._seen_provider_id(machine))
+
+    def _seen_provider_id(self, machine: Machine) -> str:
+        # A Machine that gets its instance now keeps its name as a host, under which its room is held.
+        return self.seen_machines.get(machine.name, machine).status.provider_id
 
     def machine_of(self, host: str) -> Machine | None:
         """The Machine behind a Node, or behind the name of a host that has no Node yet."""
@@ -134,7 +138,7 @@ class Cycle:
 
     def host_name(self, machine: Machine) -> str:
         """What the solver calls it: its Node's name, or its own until it has one."""
-        return self._node_names.get(machine.status.provider_id, machine.name)
+        return self._node_names.get(self._seen_provider_id(machine), machine.name)
 
     # Edits. Each returns the new draft, which later edits in the same function should start from.
 
