@@ -17,7 +17,6 @@ from provisor.controller.metrics import Metrics
 from provisor.controller.reporter import Reporter
 from provisor.controller.shadow import Shadow
 from provisor.controller.watched import store_key
-from provisor.controller.window import Window
 from provisor.controller.writer import Write, Writer
 from provisor.kube import Client, kinds
 from provisor.model import keys
@@ -28,6 +27,7 @@ from provisor.model.snapshot import Snapshot
 from provisor.model.values import FrozenMap
 from provisor.policy import marks
 from provisor.policy.decide import decide
+from provisor.policy.window import Window
 
 log = structlog.get_logger(__name__)
 

@@ -1,4 +1,4 @@
-from provisor.controller.window import Window
+from provisor.policy.window import Window
 
 
 def test_it_closes_once_pods_stop_arriving_and_then_stays_shut():
