@@ -202,7 +202,7 @@ class Cluster:
         return self.client.list(kinds.EVENT, fields=reason and f"reason={reason}")
 
     def cost(self):
-        return sum(float(machine.get("status", {}).get("price", 0)) for machine in self.machines())
+        return sum(each.get("status", {}).get("launched", {}).get("price", 0) for each in self.machines())
 
     def spawn(self, name, *argv, env=None):
         process = self.sandbox.spawn(f"{name}-{next(_serial)}", list(map(str, argv)), env)
