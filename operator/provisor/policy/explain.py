@@ -141,7 +141,8 @@ def _state(machine: Machine) -> str:
     status = machine.status
     kind = f", {status.launched.instance_type}" if status.launched else ""
     waits = f": {status.reason}" if status.reason else ""
-    return f"Machine {machine.name} ({machine.provisioner}{kind}, {machine.price:g} per hour) is {status.phase}{waits}"
+    bought = f"{machine.provisioner}{kind}, {machine.price:g} per hour"
+    return f"Machine {machine.name} ({bought}) is {status.phase}{waits}"
 
 
 def _placed(cycle: Cycle, decision: Decision, host: str) -> Reason:
