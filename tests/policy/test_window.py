@@ -35,3 +35,10 @@ def test_a_solve_that_was_asked_for_is_remembered_until_it_is_made():
     window.close_by(200)
     window.close_by(300)
     assert [window.take(now) for now in (199, 200, 300)] == [False, True, False]
+
+
+def test_a_solve_that_was_asked_for_does_not_split_a_burst():
+    window = Window(idle=1, longest=10)
+    window.close_by(100.5)
+    window.extend(100)
+    assert window.closes_at == 101

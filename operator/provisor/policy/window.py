@@ -4,24 +4,28 @@ from math import inf
 
 
 class Window:
-    """Closes `idle` seconds after the last arrival, or `longest` after it opened."""
+    """Closes `idle` seconds after the last arrival, or `longest` after the first.
+
+    Other causes wait for a burst that is under way, since half a burst is packed worse than the whole.
+    """
 
     def __init__(self, idle: float, longest: float) -> None:
         self._idle, self._longest = idle, longest
-        self._opened = self._quiet_since = self._asked_for = inf
+        self._first = self._last = self._asked_for = inf
 
     @property
     def closes_at(self) -> float:
-        return min(self._quiet_since + self._idle, self._opened + self._longest, self._asked_for)
+        if self._first == inf:
+            return self._asked_for
+        return min(self._last + self._idle, self._first + self._longest)
 
     def extend(self, now: float) -> None:
         """A pod arrived, and more may follow."""
-        self._opened, self._quiet_since = min(self._opened, now), now
+        self._first, self._last = min(self._first, now), now
 
     def open(self, now: float, patience: float = 0.0) -> None:
         """Room may have changed. That extends nothing, or a busy cluster would always wait the longest."""
-        if self._opened == inf:
-            self._opened, self._quiet_since = now, now + patience
+        self.close_by(now + min(self._idle + patience, self._longest))
 
     def close_by(self, when: float) -> None:
         self._asked_for = min(self._asked_for, when)
@@ -30,5 +34,5 @@ class Window:
         """Whether to solve now. If so, the window stays shut until there is a new cause."""
         if now < self.closes_at:
             return False
-        self._opened = self._quiet_since = self._asked_for = inf
+        self._first = self._last = self._asked_for = inf
         return True
