@@ -1,6 +1,5 @@
 """Time one search for consolidation on a large cluster, against one solve for as many pods."""
 
-import math
 import random
 import statistics
 import time
@@ -51,7 +50,7 @@ def consolidation(problem: Problem, *, nodes: int = 2000, repeats: int = 3) -> C
         replace(snapshot, nodes=tuple(replace(each) for each in snapshot.nodes)) for _ in range(repeats)
     ]
     leaving = sum(each.status.disruption is not None for each in search(snapshot).machines.values())
-    content = DisruptionPolicy(min_saving=Share(math.inf))
+    content = DisruptionPolicy(min_saving=Share(1e9))  # more than any move saves
     settled = replace(
         snapshot, provisioners=tuple(replace(e, disruption=content) for e in snapshot.provisioners)
     )
