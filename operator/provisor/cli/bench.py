@@ -1,0 +1,194 @@
+"""`provisor bench`: how fast decisions are made, and how good they are."""
+
+from collections.abc import Sequence
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+import typer
+
+from provisor import solver
+from provisor.bench import solving, workloads
+from provisor.bench.queues import queues
+from provisor.bench.workloads import Mix
+from provisor.model.errors import InvalidInput, ProvisorError
+from provisor.report.text import table
+
+SIZES = (1, 50, 100, 500, 1000, 2000, 5000)
+_MOST_PODS, _MOST_TYPES = 150_000, 5000
+_MOST_SOLVES_PER_SEARCH = 5
+
+
+class Format(StrEnum):
+    TABLE = "table"
+    JSON = "json"
+
+
+Output = Annotated[Format, typer.Option("--output", "-o", help="How to print the results.")]
+Runs = Annotated[int, typer.Option(min=1, max=100, help="Times are the median of this many runs.")]
+Seed = Annotated[int, typer.Option(help="Draws other pods.")]
+
+app = typer.Typer()
+
+
+@app.callback(invoke_without_command=True)
+def bench(
+    context: typer.Context,
+    mix: Annotated[
+        list[Mix] | None,
+        typer.Option(
+            help="plain: no topology rules. seed: spreads and affinities. modern: anti-affinity too. Repeatable.",
+            show_default="all",
+        ),
+    ] = None,
+    pods: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=_MOST_PODS, help="Pods in a case. Repeatable.", show_default="1 to 5000"),
+    ] = None,
+    types: Annotated[int, typer.Option(min=2, max=_MOST_TYPES, help="Instance types in the catalog.")] = 400,
+    runs: Runs = 3,
+    seed: Seed = 42,
+    output: Output = Format.TABLE,
+    profile: Annotated[bool, typer.Option("--profile", help="Also write CPU and heap profiles.")] = False,
+    profile_dir: Annotated[Path, typer.Option(file_okay=False, help="Where --profile writes.")] = Path(),
+) -> None:
+    """Time the solver on generated pods. Exits 1 below 100 pods/s on more than 100 pods."""
+    if context.invoked_subcommand:
+        return
+    solver.warm()
+    cases = [
+        (each.value, partial(workloads.mixed, each, count, types, seed))
+        for each in mix or Mix
+        for count in pods or SIZES
+    ]
+    results = [solving.measure(name, build, runs) for name, build in cases]
+    if output is Format.JSON:
+        _print_json({"instanceTypes": types, "seed": seed, "runs": runs, "cases": results})
+    else:
+        typer.echo(_table(results))
+    if profile:
+        try:
+            profile_dir.mkdir(parents=True, exist_ok=True)
+            cpu, heap = solving.profile([build for _, build in cases], profile_dir)
+        except OSError as error:
+            cause = f"cannot write to {profile_dir}: {error.strerror}"
+            raise InvalidInput(field="--profile-dir", cause=cause, fix="name another directory") from error
+        typer.echo(f"wrote {cpu} (open it with python -m pstats) and {heap} (text)", err=True)
+    if slow := [f"{each.mix} with {each.pods} pods" for each in results if each.too_slow]:
+        raise ProvisorError(f"below {solving.FLOOR} pods/s: {', '.join(slow)}")
+
+
+app.command()(queues)
+
+
+@app.command()
+def operator(
+    pods: Annotated[
+        list[int] | None,
+        typer.Option(min=1, max=50_000, help="Pods in a burst. Repeatable.", show_default="500 and 5000"),
+    ] = None,
+    output: Output = Format.TABLE,
+) -> None:
+    """Measure the live operator in a sandbox. Exits 1 if its CPU or memory grows more than it should."""
+    from provisor.sandbox.errors import require_extra
+
+    require_extra()
+    from provisor.bench.operator import measure, shortfalls
+
+    results = []
+    for count in pods or (500, 5000):
+        typer.echo(f"Running {count} pods in a new sandbox...", err=True)
+        results.append(measure(count))
+    headers = [
+        "PODS",
+        "MACHINES",
+        "COST/H",
+        "LAST MACHINE S",
+        "LAST RUNNING S",
+        "CPU S",
+        "REQUESTS",
+        "SOLVES",
+        "MIB",
+    ]
+    _print_cases(results, headers, output)
+    if missed := shortfalls(results):
+        raise ProvisorError("; ".join(missed))
+
+
+@app.command()
+def consolidation(
+    files: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[FILE]...", help="Take the pods and catalog from these, as `plan` does."),
+    ] = None,
+    pods: Annotated[
+        int, typer.Option(min=1, max=_MOST_PODS, help="Pods to generate, with no FILE.")
+    ] = 50_000,
+    nodes: Annotated[int, typer.Option(min=1, max=5000, help="Spill the pods onto at least so many.")] = 2000,
+    runs: Runs = 3,
+    seed: Seed = 42,
+    output: Output = Format.TABLE,
+) -> None:
+    """Time one search for nodes to remove. Exits 1 if it takes over five solves for all the pods."""
+    from provisor.api.files import load
+    from provisor.policy.decide import decide
+    from provisor.simulate import benchmark
+
+    problem = decide(load(files).snapshot).problem if files else workloads.services(pods, seed)
+    if problem is None:
+        raise InvalidInput(cause="the input has no pending pod", fix="give pods or workloads without nodes")
+    timing = benchmark.consolidation(problem, nodes=nodes, repeats=runs)
+    _print_cases([timing], ["NODES", "PODS", "SOLVE S", "SEARCH S", "SETTLED S", "NODES LEAVING"], output)
+    if timing.search_seconds > _MOST_SOLVES_PER_SEARCH * timing.solve_seconds:
+        raise ProvisorError(f"the search took longer than {_MOST_SOLVES_PER_SEARCH} solves")
+
+
+def _print_cases(cases: Sequence[msgspec.Struct], headers: list[str], output: Format) -> None:
+    """`headers` name the fields of a case, in order."""
+    if output is Format.JSON:
+        _print_json({"cases": cases})
+    else:
+        rows = [[round(field, 3) for field in msgspec.structs.astuple(each)] for each in cases]
+        typer.echo(table(headers, rows))
+
+
+def _print_json(value: object) -> None:
+    typer.echo(msgspec.json.format(msgspec.json.encode(value)).decode())
+
+
+def _table(results: list[solving.Result]) -> str:
+    headers = [
+        "MIX",
+        "PODS",
+        "PLACED",
+        "MS",
+        "PODS/S",
+        "MACHINES",
+        "MIN",
+        "MAX",
+        "MEAN",
+        "DEV",
+        "COST/H",
+        "GAP",
+    ]
+    rows = [
+        [
+            each.mix,
+            str(each.pods),
+            str(each.placed),
+            f"{1000 * each.solve_seconds:.1f}",
+            f"{each.pods_per_second:,.0f}",
+            str(each.machines),
+            str(each.pods_per_machine.min),
+            str(each.pods_per_machine.max),
+            f"{each.pods_per_machine.mean:.1f}",
+            f"{each.pods_per_machine.deviation:.1f}",
+            f"{each.cost_per_hour:.2f}",
+            f"{each.gap:.1%}",
+        ]
+        for each in results
+    ]
+    legend = "MIN to DEV are pods per machine. GAP is the cost above a proven lower bound."
+    return f"{table(headers, rows)}\n\n{legend}"
