@@ -157,7 +157,8 @@ spec:
               retryAt:
                 format: date-time
                 type: string
-                description: When its back-off ends.
+                description: When its back-off ends; for a gang that was let go, when the last wait for the scheduler
+                  does.
               conditions:
                 items:
                   properties:

@@ -1,5 +1,6 @@
 """The Catalog file."""
 
+import re
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -109,8 +110,15 @@ def read_catalog(body: Mapping[str, Any]) -> Catalog:
     try:
         listed = validate(CatalogFile, content, "")
     except InvalidInput as error:
+        error.field = re.sub(r"(?<=^instanceTypes)\[(\d+)\]", lambda at: _with_name(types, at), error.field)
         raise error.within(obj=f"{KIND}/{name}") from None
     return Catalog(name, tuple(each.to_model() for each in listed.instance_types))
+
+
+def _with_name(types: Any, index: re.Match[str]) -> str:
+    """Nobody counts to the 700th type of a file."""
+    entry = [each for each in types if each is not None][int(index[1])]
+    return f"{index[0]} ({entry['name']})" if isinstance(entry, dict) and "name" in entry else index[0]
 
 
 def write_catalog(catalog: Catalog) -> Body:

@@ -14,6 +14,8 @@ _INSTANCE = "karpenter.k8s.aws/instance-"
 _SPOT_SHARE = {"zone-a": 0.38, "zone-b": 0.35, "zone-c": 0.41}
 _PER_CPU, _PER_GIB = 0.034, 0.004
 _GIB_PER_CPU = {"compute": 2, "general": 4, "memory": 8}
+# As EC2 has them, so that the usual requirements of a NodePool select something.
+_CATEGORIES = {"compute": "c", "general": "m", "memory": "r", "gpu": "g"}
 _GPU, _NPU, _NPU_CORE = "nvidia.com/gpu", "huawei.com/Ascend910", "huawei.com/npu-core"
 _PER_DEVICE = {_GPU: 0.9, _NPU: 0.8, _NPU_CORE: 0.03}
 
@@ -51,6 +53,8 @@ def _type(family: str, size: int, cpus: int, gib: int, devices: Mapping[str, int
         keys.ARCH: "amd64",
         keys.OS: "linux",
         f"{_INSTANCE}family": family,
+        f"{_INSTANCE}category": _CATEGORIES.get(family, family),
+        f"{_INSTANCE}generation": "7",
         f"{_INSTANCE}cpu": str(cpus),
         f"{_INSTANCE}memory": str(gib * 1024),
     }

@@ -160,6 +160,8 @@ def read_yaml(data: bytes) -> Iterator[tuple[int, bytes]]:
             if document is not None:
                 yield line, msgspec.json.encode(document)
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):
+            raise too_deep() from None
         mark = error.problem_mark or error.context_mark
         raise InvalidInput(
             obj=f"line {mark.line + 1}, column {mark.column + 1}" if mark else "",

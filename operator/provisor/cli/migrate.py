@@ -1,7 +1,10 @@
 """`provisor import`: turn another autoscaler's resources into ours."""
 
+import json
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
 
@@ -13,7 +16,12 @@ app = typer.Typer(no_args_is_help=True, help="Turn another autoscaler's resource
 
 
 @app.command()
-def karpenter(files: options.Files) -> None:
+def karpenter(
+    files: options.Files,
+    instance_profile: Annotated[
+        str, typer.Option(metavar="NAME", help="The IAM instance profile for classes that name only a role.")
+    ] = "",
+) -> None:
     """Write Provisioners for NodePools, EC2NodeClasses and old Provisioners.
 
     What became of each field goes to standard error. The exit status is 1 if any is unsupported.
@@ -22,7 +30,7 @@ def karpenter(files: options.Files) -> None:
     from provisor.api.karpenter import Outcome, convert
     from provisor.api.yamls import write_yaml
 
-    imported = convert(gather(files))
+    imported = convert(gather(files), instance_profile)
     if not imported.findings:
         fix = "give the output of kubectl get nodepools,ec2nodeclasses -o yaml"
         raise InvalidInput(cause="the input has none of Karpenter's resources", fix=fix)
@@ -33,5 +41,19 @@ def karpenter(files: options.Files) -> None:
     outcomes = Counter(each.outcome for each in imported.findings)
     tally = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in Outcome)
     typer.echo(f"\n{counted(len(imported.manifests), 'Provisioner')} written. Fields: {tally}.", err=True)
-    if outcomes[Outcome.UNSUPPORTED] or not imported.manifests:
+    refused = list(_refused_by_ec2(imported.manifests))
+    options.notify(refused, "warning")
+    if refused or outcomes[Outcome.UNSUPPORTED] or not imported.manifests:
         raise typer.Exit(1)
+
+
+def _refused_by_ec2(manifests: list[dict[str, Any]]) -> Iterator[str]:
+    """What the user would otherwise learn only from the Ready condition."""
+    from provisor.cloud.ec2.spec import read_spec
+
+    for manifest in manifests:
+        try:
+            if provider := manifest["spec"].get("provider"):
+                read_spec(json.dumps(provider, sort_keys=True))
+        except InvalidInput as error:
+            yield str(error.within(obj=f"Provisioner/{manifest['metadata']['name']}"))

@@ -73,7 +73,7 @@ def _repack(loaded: "Loaded", output: Format) -> str:
     from provisor.report import repacks
 
     if not loaded.snapshot.nodes:
-        fix = "give a dump of a cluster, such as that of kubectl get nodes,pods,daemonsets,pdb,pv,pvc -A -o json"
+        fix = "give the output of kubectl get nodes,pods,daemonsets,pdb,pv,pvc -A -o json"
         raise InvalidInput(field="--repack", cause="the input has no Nodes", fix=fix)
     render = {Format.TABLE: repacks.as_table, Format.JSON: repacks.as_json, Format.HTML: repacks.as_page}
     return render[output](repack(loaded.snapshot), loaded)

@@ -5,17 +5,18 @@ from collections.abc import Callable, Iterator
 
 from provisor.model.resources import CPU, MEMORY, PODS
 from provisor.report.page import Html, bars, columns, figures, folded, meter, note, page, section, table
-from provisor.report.plans import HOURS_PER_MONTH, Bought, PlanReport, elapsed, fill, some_of
-from provisor.report.text import counted, money
+from provisor.report.plans import Bought, PlanReport, elapsed, fill, monthly, some_of
+from provisor.report.text import counted
 
 _TITLES = {CPU: "CPU", MEMORY: "Memory"}
 
 
 def as_page(report: PlanReport) -> str:
     catalog = report.loaded.catalog
+    placed = counted(len(report.decision.plan.placements), "pod")
     return page(
-        f"{counted(len(report.bought), 'new machine')} for {counted(len(report.decision.plan.placements), 'pod')}",
-        f"Priced from the catalog {catalog.name} ({counted(len(catalog.types), 'type')}). "
+        f"{counted(len(report.bought), 'new machine')} for {placed}",
+        f"Catalog: {catalog.name}, {counted(len(catalog.types), 'instance type')}. "
         f"Solved in {elapsed(report.seconds)}.",
         *_parts(report),
     )
@@ -65,13 +66,10 @@ def _parts(report: PlanReport) -> Iterator[Html]:
 
 def _headline(report: PlanReport) -> Html:
     placed, unplaced = len(report.decision.plan.placements), len(report.unplaced)
+    cost, bound = report.sums
     cards = [
-        (
-            "Cost per hour",
-            money(report.cost),
-            f"{report.cost * HOURS_PER_MONTH:,.0f} in a month of {HOURS_PER_MONTH} hours",
-        ),
-        ("Lower bound", money(report.bound), report.gap),
+        ("Cost per hour", cost, monthly(report.cost)),
+        ("Lower bound", bound, report.gap),
         ("Pods placed", f"{placed:,}", f"{unplaced:,} unplaced" if unplaced else "none unplaced"),
     ]
     for resource in (CPU, MEMORY):

@@ -16,7 +16,7 @@ from provisor.model.resources import CPU, MEMORY, NOTHING, Resources, is_extende
 from provisor.model.snapshot import Decision
 from provisor.report.text import counted, decimals, json_text, money, table
 
-HOURS_PER_MONTH = 730
+_HOURS_PER_MONTH = 730
 _LISTED_SINGLY = 40
 
 
@@ -100,16 +100,24 @@ class PlanReport:
         return [CPU, MEMORY, *sorted(devices)]
 
     @property
+    def sums(self) -> tuple[str, str]:
+        """The cost and the bound, with the same decimals."""
+        places = decimals([self.cost])
+        return money(self.cost, places), money(self.bound, places)
+
+    @property
     def gap(self) -> str:
         return gap(self.cost, self.bound)
 
 
 def gap(cost: float, bound: float) -> str:
     if cost <= bound + 1e-6:
-        return "proven cheapest"
-    return (
-        f"at most {max(0.001, cost / bound - 1):.1%} above the cheapest" if bound > 0 else "no useful bound"
-    )
+        return "no plan is cheaper"
+    return f"the plan is within {max(0.001, cost / bound - 1):.1%}" if bound > 0 else "no useful bound"
+
+
+def monthly(hourly: float) -> str:
+    return f"{hourly * _HOURS_PER_MONTH:,.0f} a month"
 
 
 def fill(machines: Sequence[Bought], resource: str) -> float | None:
@@ -229,15 +237,17 @@ def _machines(report: PlanReport) -> str:
 
 def _summary(report: PlanReport) -> Iterator[str]:
     placed, on_existing = len(report.decision.plan.placements), sum(map(len, report.existing.values()))
+    new = counted(len(report.bought), "new machine")
     parts = {
-        f"{counted(placed - on_existing, 'pod')} on {counted(len(report.bought), 'new machine')}": report.bought,
+        f"{counted(placed - on_existing, 'pod')} on {new}": report.bought,
         f"{counted(on_existing, 'pod')} on existing nodes": on_existing,
         f"{counted(len(report.held), 'pod')} with room held already": report.held,
         f"{counted(len(report.unplaced), 'pod')} unplaced": report.unplaced,
     }
     yield (", ".join(text for text, present in parts.items() if present) or "No pod is pending") + "."
     if report.bought:
-        yield f"Cost {money(report.cost)} per hour; lower bound {money(report.bound)} ({report.gap})."
+        cost, bound = report.sums
+        yield f"Cost {cost} per hour. Lower bound {bound}: {report.gap}."
     else:
         yield "Nothing is bought."
     yield f"Solved in {elapsed(report.seconds)}."

@@ -7,7 +7,7 @@ from provisor.api.files import Loaded
 from provisor.api.wire import Body
 from provisor.policy.disruption.repacking import PricedNode, Repack
 from provisor.report import page
-from provisor.report.plans import HOURS_PER_MONTH, gap, machine_json, shortened
+from provisor.report.plans import gap, machine_json, monthly, shortened
 from provisor.report.text import counted, json_text, money, printable, table
 
 _CHANGES = ("Change", "Count", "Type", "Capacity", "Cost/h")
@@ -93,7 +93,8 @@ def _sections(repack: Repack) -> Iterator[str]:
         ],
     )
     parts = ", ".join(f"{money(amount)} from {source}" for source, amount in _sources(repack))
-    verdict = f"Saves {money(_saving(repack))} per hour ({_share(repack)}) by moving {counted(len(repack.moves), 'pod')}: {parts}."
+    moved = counted(len(repack.moves), "pod")
+    verdict = f"Saves {money(_saving(repack))} per hour ({_share(repack)}) by moving {moved}: {parts}."
     yield "\n".join(
         [verdict if _saving(repack) else "No cheaper packing was found.", *map(printable, repack.notes)]
     )
@@ -105,11 +106,7 @@ def as_page(repack: Repack, loaded: Loaded) -> str:
         ("Now, per hour", money(repack.cost_now), counted(before, "node")),
         ("Repacked", money(repack.cost_after), counted(after, "node")),
         ("Lower bound", money(repack.lower_bound), gap(repack.cost_after, repack.lower_bound)),
-        (
-            "Saving",
-            _share(repack),
-            f"{_saving(repack) * HOURS_PER_MONTH:,.0f} in a month of {HOURS_PER_MONTH} hours",
-        ),
+        ("Saving", _share(repack), monthly(_saving(repack))),
         ("Pods to move", f"{len(repack.moves):,}", ""),
     ]
     machines = [
@@ -130,7 +127,7 @@ def as_page(repack: Repack, loaded: Loaded) -> str:
     described, notes = ("Name", "Type", "Zone", "Capacity", "Cost/h"), (*loaded.notices, *repack.notes)
     return page.page(
         "What this cluster could cost",
-        f"Priced from the catalog {loaded.catalog.name}.",
+        f"Catalog: {loaded.catalog.name}.",
         page.figures(headline),
         page.columns(
             page.section("Saving per hour", page.bars(_sources(repack))),

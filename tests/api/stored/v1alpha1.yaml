@@ -7,7 +7,7 @@ spec:
   labels: {team: ml}
   annotations: {example.com/owner: ml team}
   taints: [{key: nvidia.com/gpu, value: "true", effect: NoSchedule}]
-  startupTaints: [{key: node.cilium.io/agent-not-ready, effect: NoExecute}]
+  startupTaints: [{key: node.cilium.io/agent-not-ready, value: "true", effect: NoExecute}]
   kubeletConfiguration:
     maxPods: 58
     podsPerCore: 10
@@ -90,3 +90,45 @@ status:
   readyAt: "2027-01-15T08:00:53Z"
   podsChangedAt: "2027-01-15T09:00:00Z"
   disruption: {reason: Drifted, step: Draining, since: "2027-01-15T10:00:00Z", message: a new image, attempts: 1, replaced: [g5.xlarge/spot]}
+---
+apiVersion: provisor.dev/v1alpha1
+kind: PodGroup
+metadata: {name: train, namespace: default}
+spec:
+  minMember: 4
+  minTaskMember: {worker: 3}
+  minResources: {cpu: "16"}
+  queue: research
+  priorityClassName: high
+  topology: {key: topology.kubernetes.io/zone, mode: Preferred}
+status:
+  phase: Inqueue
+  reason: Starting
+  message: its machines are starting
+  running: 1
+  succeeded: 2
+  failed: 3
+  domain: us-east-1a
+  attempts: 1
+  phaseChangedAt: "2027-01-15T08:00:00Z"
+  blockedSince: "2027-01-15T07:00:00Z"
+  plannedAt: "2027-01-15T08:00:01Z"
+  releasedAt: "2027-01-15T08:01:00Z"
+  requeuedAt: "2027-01-15T07:30:00Z"
+  retryAt: "2027-01-15T07:31:00Z"
+---
+apiVersion: provisor.dev/v1alpha1
+kind: Queue
+metadata: {name: research}
+spec:
+  parent: ml
+  capability: {cpu: "200"}
+  capabilityPercent: 50
+  deserved: {cpu: "80"}
+  deservedPercent: 12.5
+  weight: 2
+  userLimitFactor: 1.5
+  minimumUserLimitPercent: 25
+  maxStartingGroups: 3
+  maxStartingResources: {nvidia.com/gpu: "16"}
+status: {state: Open, allocated: {cpu: "16"}, pending: 1, inqueue: 2, running: 3}

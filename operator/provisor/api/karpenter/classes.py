@@ -21,7 +21,7 @@ def convert_kubelet(fields: Fields, spec: Body) -> None:
     fields.plans = False
 
 
-def convert_class(fields: Fields, status: object, spec: Body, *, old: bool) -> None:
+def convert_class(fields: Fields, status: object, spec: Body, *, old: bool, profile: str) -> None:
     provider: Body = {}
     fields.take("apiVersion")
     fields.take("kind")
@@ -32,7 +32,10 @@ def convert_class(fields: Fields, status: object, spec: Body, *, old: bool) -> N
         if terms := _old_selector(fields, f"{name}Selector") + _terms(fields, f"{name}SelectorTerms", keys):
             provider[into] = terms
     fields.keep("instanceProfile", provider)
-    if fields.take("role") is not None:
+    if profile and "instanceProfile" not in provider:
+        provider["instanceProfile"] = profile
+        fields.changed("role" if fields.take("role") else "instanceProfile", f"the profile {profile} is used")
+    elif fields.take("role") is not None:
         _role(fields, status, provider)
     _image(fields, provider, old)
     _disk(fields, provider)
@@ -70,7 +73,7 @@ def _old_selector(fields: Fields, name: str) -> list[Body]:
 
 
 def _role(fields: Fields, status: object, provider: Body) -> None:
-    advice = "create an instance profile for the role, and set provider.instanceProfile"
+    advice = "create an instance profile for the role, and give it with --instance-profile"
     if isinstance(status, dict) and (profile := status.get("instanceProfile")):
         provider["instanceProfile"] = profile
         fields.changed(
@@ -98,15 +101,14 @@ def _image(fields: Fields, provider: Body, old: bool) -> None:
                 term.kept("alias", "as image.version")
             else:
                 term.lost("alias", f"{only}, not {name}")
-        elif image := term.take("id", str):
-            if family == _FAMILY:
-                ids.append(image)
-                term.kept("id", "as image.ids")
-            else:
-                term.lost("id", f"{only}; if this is one, list it in provider.image.ids")
+        elif family == _FAMILY and "ssmParameter" in term and "image" not in provider:
+            term.keep("ssmParameter", provider.setdefault("image", {}), "parameter")
+        elif family == _FAMILY and "id" in term:
+            ids.append(term.take("id", str))
+            term.kept("id", "as image.ids")
         else:
             term.take_rest()
-            term.lost("", "images are not searched for; list them in provider.image.ids")
+            term.lost("", f"images are not searched for; list {_FAMILY} ones in provider.image.ids")
     if ids:
         provider["image"] = {"ids": ids}
 

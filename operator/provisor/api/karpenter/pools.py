@@ -42,7 +42,8 @@ class _Source:
         return Fields(f"{self.kind}/{self.name}", "spec", self.body.get("spec", {}), findings, plans)
 
 
-def convert(found: Found) -> Imported:
+def convert(found: Found, profile: str = "") -> Imported:
+    """`profile` is the instance profile for classes that name none."""
     imported = Imported()
     classes = {(each.kind, each.name): each for kind in CLASSES for each in _sources(found, kind)}
     pools = {(each.kind, each.name): each for kind in POOLS for each in _sources(found, kind)}
@@ -52,7 +53,7 @@ def convert(found: Found) -> Imported:
             pool.fields(imported.findings).lost("", "a NodePool of the same name is imported instead")
             continue
         try:
-            if manifest := _convert_pool(pool, classes, selected, imported.findings):
+            if manifest := _convert_pool(pool, classes, selected, profile, imported.findings):
                 imported.manifests.append(manifest)
         except InvalidInput as error:
             raise error.within(file=pool.file, obj=f"{pool.kind}/{pool.name}") from None
@@ -88,7 +89,11 @@ def _selected_by_pods(found: Found, label: str) -> bool:
 
 
 def _convert_pool(
-    pool: _Source, classes: Mapping[tuple[str, str], _Source], selected: list[str], findings: list[Finding]
+    pool: _Source,
+    classes: Mapping[tuple[str, str], _Source],
+    selected: list[str],
+    profile: str,
+    findings: list[Finding],
 ) -> Body | None:
     top, spec = pool.fields(findings), Body()
     if top.take("replicas") is not None:
@@ -98,7 +103,7 @@ def _convert_pool(
         holder, reference = _node_pool(top, spec), "nodeClassRef"
     else:
         holder, reference = _old_provisioner(top, spec), "providerRef"
-    _node_class(holder, reference, classes, spec)
+    _node_class(holder, reference, classes, profile, spec)
     top.keep("weight", spec)
     top.finish()
     for label in selected:
@@ -225,9 +230,11 @@ def _requirement(each: Fields, key: str, operator: str, values: list[str]) -> tu
     return operator, values
 
 
-def _node_class(holder: Fields, field: str, classes: Mapping[tuple[str, str], _Source], spec: Body) -> None:
+def _node_class(
+    holder: Fields, field: str, classes: Mapping[tuple[str, str], _Source], profile: str, spec: Body
+) -> None:
     if "provider" in holder:
-        convert_class(holder.child("provider", plans=False), {}, spec, old=True)
+        convert_class(holder.child("provider", plans=False), {}, spec, old=True, profile=profile)
     if field not in holder:
         return
     reference = holder.child(field)
@@ -243,7 +250,7 @@ def _node_class(holder: Fields, field: str, classes: Mapping[tuple[str, str], _S
     holder.changed(field, f"{kind}/{name} becomes spec.provider")
     try:
         fields = source.fields(holder.findings, plans=False)
-        convert_class(fields, source.body.get("status"), spec, old=kind == "AWSNodeTemplate")
+        convert_class(fields, source.body.get("status"), spec, old=kind == "AWSNodeTemplate", profile=profile)
         fields.finish()
     except InvalidInput as error:
         raise error.within(file=source.file) from None

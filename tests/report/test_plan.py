@@ -1,0 +1,124 @@
+"""`provisor plan`, from files to what it prints."""
+
+import json
+import subprocess
+import sys
+
+import pytest
+from typer.testing import CliRunner
+
+from provisor.api.files import load
+from provisor.cli.main import app
+from provisor.model import keys
+from provisor.policy.decide import decide
+from provisor.report.plan_page import cost_by_namespace
+from provisor.report.plans import PlanReport
+from tests.api.samples import catalog, container, manifest, node, pod, provisioner, save, workload
+
+
+@pytest.fixture
+def plan(tmp_path):
+    def plan(*items, flags=(), output="json"):
+        path = save(tmp_path, catalog(2, 4), provisioner("general"), *items)
+        result = CliRunner().invoke(app, ["plan", str(path), "-o", output, *flags], catch_exceptions=False)
+        assert result.exit_code == 0, result.output
+        return json.loads(result.stdout) if output == "json" else result.stdout
+
+    return plan
+
+
+def command(*arguments, stdin):
+    argv = [sys.executable, "-m", "provisor", "plan", *arguments]
+    return subprocess.run(argv, input=stdin, capture_output=True, timeout=600)
+
+
+def test_every_pending_pod_is_placed_unplaced_or_held(plan):
+    result = plan(
+        node("old", "2"),
+        pod("running", "1", nodeName="old"),
+        pod("preempting", "1", status={"nominatedNodeName": "old"}),
+        pod("new", "3"),
+        pod("huge", "64"),
+        pod("gated", schedulingGates=[{"name": "example.com/wait"}]),
+        pod("claims", resourceClaims=[{"name": "gpu"}]),
+    )
+    [machine] = result["machines"]
+    expected = {"name": "general-1", "provisioner": "general", "instanceType": "c4", "zone": "a", "price": 4}
+    assert machine.items() >= (expected | {"capacityType": "on-demand"}).items()
+    assert result["placements"] == [{"pod": "default/new", "node": "general-1"}]
+    assert result["held"] == [{"pod": "default/preempting", "node": "old"}]
+    assert {each["pod"]: each["code"] for each in result["unplaced"]} == {
+        "default/huge": "NoFit",
+        "default/gated": "Gated",
+        "default/claims": "Unmodelled",
+    }
+    assert 0 < result["lowerBoundPerHour"] <= result["costPerHour"] == 4
+
+
+def test_the_overcommit_factor_decides_whether_a_group_is_admitted(plan):
+    groups = [
+        manifest("PodGroup", name, keys.API_VERSION, spec={"minResources": {"cpu": "7"}}) for name in "ab"
+    ]
+
+    def admitted(*flags):
+        result = plan(provisioner("general", limits={"cpu": 10}), *groups, flags=flags)
+        return [each["admitted"] for each in result["groups"]].count(True)
+
+    assert admitted() == 1
+    assert admitted("--overcommit-factor", "1.5") == 2
+    assert admitted("--overcommit-factor", "1.5", "--overcommit-factor", "cpu=1") == 1
+
+
+def test_caps_count_the_nodes_that_a_provisioner_has_already(plan):
+    ours = node("old", "2", {keys.PROVISIONER: "general", keys.INSTANCE_TYPE: "c2", keys.ZONE: "a"})
+    items = (ours, workload("Deployment", replicas=3, template={"cpu": "4"}))
+    assert plan(*items)["costPerHour"] == 12
+    assert plan(*items, flags=["--max-machines", "3"])["costPerHour"] == 8
+    assert plan(*items, flags=["--max-cost-per-hour", "9"])["costPerHour"] == 4
+
+
+def test_the_table_lists_few_machines_and_sums_up_many(plan):
+    def lines(replicas):
+        text = plan(workload("Deployment", replicas=replicas, template={"cpu": "3"}), output="table")
+        return [line.split() for line in text.splitlines()]
+
+    assert lines(1)[1] == ["general-1", "c4", "a", "on-demand", "1", "75%", "0%", "4.00"]
+    assert lines(50)[1] == ["general", "c4", "on-demand", "50", "50", "75%", "0%", "200.00"]
+
+
+@pytest.mark.parametrize("output", ["table", "json", "html"])
+def test_no_output_shows_an_environment_or_a_control_character(plan, output):
+    secret = [container(cpu="99", more={"env": [{"name": "PASSWORD", "value": "hunter2"}]})]
+    text = str(plan(pod("odd\x1b[2J", containers=secret), output=output))
+    assert "odd" in text
+    assert "hunter2" not in text
+    assert "\x1b" not in text
+
+
+def test_a_machines_price_is_split_among_namespaces_by_share(tmp_path):
+    pods = [pod("p", cpu, meta={"namespace": name}) for name, cpu in (("a", "3"), ("b", "1"))]
+    loaded = load([save(tmp_path, catalog(4), *pods)])
+    assert cost_by_namespace(PlanReport(loaded, decide(loaded.snapshot), 0, 0)) == {"a": 3, "b": 1}
+
+
+def test_repack_shows_the_saving_and_the_moves(plan):
+    labels = {keys.INSTANCE_TYPE: "c4", keys.ZONE: "a"}
+    cluster = [
+        each for name in "xy" for each in (node(name, "4", labels), pod(f"on-{name}", "1", nodeName=name))
+    ]
+    result = plan(*cluster, flags=["--repack"])
+    assert (result["currentCostPerHour"], result["costPerHour"], len(result["moves"])) == (8, 2, 2)
+    assert result["savingPerHour"] == {"total": 6, "packing": 4, "types": 2, "spot": 0}
+    assert "Saves 6.00 per hour (75%) by moving 2 pods" in plan(*cluster, flags=["--repack"], output="table")
+    assert "default/on-x" in plan(*cluster, flags=["--repack"], output="html")
+
+
+def test_standard_input_and_the_exit_status():
+    good = command("-", "-o", "json", stdin=json.dumps(pod(cpu="999")).encode("utf-16"))
+    assert (good.returncode, len(json.loads(good.stdout)["unplaced"])) == (0, 1)
+    bad = command("-", stdin=json.dumps(pod(cpu="lots")).encode())
+    assert (bad.returncode, bad.stdout) == (2, b"")
+    [message] = bad.stderr.decode().splitlines()
+    assert message.startswith(
+        "error: standard input: Pod/default/one: spec.containers[0].resources.requests.cpu"
+    )
