@@ -113,7 +113,7 @@ def test_the_charts_rights_suffice_from_install_to_uninstall(cluster, release):
     assert second.returncode and "ops/provisor is already active" in second.stderr
 
     catalog = json.dumps(write_catalog(default_catalog()))
-    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART / "crds")
+    cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART.parents[1] / "crds")
     release.helm("upgrade", catalog=catalog, batch={"idle": "200ms"}, limits={"machines": 50})
     assert client.get(SECRET, "provisor-webhook", NAMESPACE)["data"] == certificate
 

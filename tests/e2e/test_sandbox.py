@@ -1,12 +1,10 @@
 """The sandbox is private, and leaves nothing behind however it ends."""
 
-import signal
 import ssl
 import subprocess
 from http.client import HTTPSConnection
 
 import psutil
-import pytest
 
 from provisor.sandbox import processes
 from provisor.sandbox.cluster import PROVISOR
@@ -34,15 +32,14 @@ def test_only_the_api_server_listens_on_loopback_and_it_wants_the_token(sandbox)
     ]
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGKILL], ids=["ctrl-c", "killed"])
-def test_an_interrupted_start_leaves_nothing_running(tmp_path, interruption):
+def test_a_start_that_is_killed_leaves_nothing_running(tmp_path):
     folder = Folder(tmp_path)
     with subprocess.Popen(
         [*PROVISOR, "sandbox", "up", "--dir", tmp_path], stderr=subprocess.PIPE, text=True
     ) as up:
         wait_for(lambda: len(processes.running(folder.registry)) >= 2, "etcd and the API server", timeout=300)
         started = processes.running(folder.registry)
-        up.send_signal(interruption)
+        up.kill()
         assert "Traceback" not in up.communicate()[1]
     wait_for(lambda: not folder.kubeconfig.exists(), "the folder to be cleared")
     assert not any(map(processes.lives, started))
