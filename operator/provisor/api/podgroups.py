@@ -80,7 +80,7 @@ class PodGroupStatus(Schema):
     requeued_at: Time | None = None
     """When it last went to the back of its line."""
     retry_at: Time | None = None
-    """When its back-off ends."""
+    """When its back-off ends; for a gang that was let go, when the last wait for the scheduler does."""
     conditions: Conditions | None = None
     """Admitted, and Scheduled once minMember pods are bound."""
 

@@ -59,7 +59,7 @@ def _digest(*parts: object, size: int) -> str:
 def _machine(
     cycle: Cycle, new: NewMachine, pods: Sequence[tuple[int, Pod]], group: str, replaces: tuple[str, ...]
 ) -> Machine:
-    suffix = _digest(cycle.now, len(cycle.machines), [pod.uid for _, pod in pods], size=5)
+    suffix = _digest(cycle.now, len(cycle.machines), new.choices[0], [pod.uid for _, pod in pods], size=5)
     return Machine(
         f"{new.provisioner[:50].rstrip('.-')}-{suffix}",
         new.provisioner,

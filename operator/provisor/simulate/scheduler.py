@@ -8,7 +8,7 @@ from provisor.model import keys
 from provisor.model.cluster import Node
 from provisor.model.labels import Taint, untolerated
 from provisor.model.pods import Pod, PodTerm, Spread
-from provisor.model.resources import CPU, MEMORY
+from provisor.model.resources import CPU, MEMORY, NOTHING, Resources
 from provisor.simulate.objects import Objects
 
 Filter = Callable[[Node], bool]
@@ -20,9 +20,14 @@ class Scheduler:
         self._objects = objects
         self._used: dict[str, Counter[str]] = {}
         self._repelling: dict[str, Pod] = {}
+        self._nominees: dict[str, dict[str, Pod]] = {}
         objects.watchers.append(self._count)
 
     def _count(self, before: Pod | None, after: Pod | None) -> None:
+        if before and before.nominated and not before.node:
+            self._nominees[before.nominated].pop(before.uid, None)
+        if after and after.nominated and not after.node:
+            self._nominees.setdefault(after.nominated, {})[after.uid] = after
         if before and before.node and not before.finished:
             self._used[before.node].subtract(before.spec.requests)
             self._repelling.pop(before.uid, None)
@@ -55,13 +60,25 @@ class Scheduler:
         if pod and node and node.ready and pod.deleted is None and not pod.finished:
             self._objects.edit_pod(uid, phase="Running", ready=True)
 
-    def has_room(self, pod: Pod, node: Node) -> bool:
+    def has_room(self, pod: Pod, node: Node, promised: Resources = NOTHING) -> bool:
         used = self._used.get(node.name) or Counter()
-        return all(used[name] + asked <= node.allocatable[name] for name, asked in pod.spec.requests.items())
+        return all(
+            used[name] + promised[name] + asked <= node.allocatable[name]
+            for name, asked in pod.spec.requests.items()
+        )
+
+    def _promised(self, pod: Pod, node: Node) -> Resources:
+        """A nominated pod, even a gated one, keeps its room from all but those of higher priority."""
+        if not (nominees := self._nominees.get(node.name)):
+            return NOTHING
+        ahead = (each for each in nominees.values() if each.spec.priority >= pod.spec.priority)
+        return Resources.total(each.spec.requests for each in ahead if each.uid != pod.uid)
 
     def _choose(self, pod: Pod) -> Node | None:
         nodes = [
-            node for node in self._objects.nodes.values() if _admits(pod, node) and self.has_room(pod, node)
+            node
+            for node in self._objects.nodes.values()
+            if _admits(pod, node) and self.has_room(pod, node, self._promised(pod, node))
         ]
         for passes in self._filters(pod) if nodes else ():
             nodes = [node for node in nodes if passes(node)]

@@ -96,8 +96,12 @@ class Account:
         shares = (amount / max(1, self.due(name)) for name, amount in self.used.items())
         return sorted(filter(None, shares), reverse=True)
 
-    def is_borrowing(self) -> bool:
-        return any(max(each.share(), default=0) >= 1 for each in self.path)
+    def is_borrowing(self, without: Resources) -> bool:
+        return any(
+            amount - without[name] >= max(1, each.due(name))
+            for each in self.path
+            for name, amount in each.used.items()
+        )
 
     def charge(self, namespace: str, size: Mapping[str, int], sign: int = 1) -> None:
         for each in self.path:

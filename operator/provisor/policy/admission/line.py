@@ -10,7 +10,7 @@ from provisor.model.resources import Resources
 from provisor.policy.admission.accounts import Account
 from provisor.policy.admission.reach import Reach
 
-Rank = tuple[int, float, str]  # minus its priority, its age, its name
+Rank = tuple[int, float, int]
 
 
 @dataclass(slots=True)
@@ -22,6 +22,7 @@ class Applicant:
     account: Account
     priority: int
     since: float
+    place: int  # in the snapshot, for groups that were created in the same second or come from a file
     promised: Resources  # what its minResources leaves to be bound; all that the overcommit gate compares
     size: Resources  # the same, or what its pods ask for where that is more
     reach: Reach
@@ -32,7 +33,7 @@ class Applicant:
 
     @property
     def rank(self) -> Rank:
-        return -self.priority, self.since, self.key
+        return -self.priority, self.since, self.place
 
 
 class _Branch:

@@ -14,7 +14,7 @@ from provisor.model.catalog import Catalog
 from provisor.model.cluster import Node
 from provisor.model.labels import Requirement, untolerated
 from provisor.model.pods import PodSpec
-from provisor.model.provisioners import Provisioner
+from provisor.model.provisioners import Outage, Provisioner
 from provisor.model.resources import Limits, Resources, is_extended, micros
 from provisor.model.template import Template, as_launched, node_labels
 from provisor.policy import capacity
@@ -22,6 +22,12 @@ from provisor.policy.cycle import Cycle
 
 Reach = frozenset[int]  # indexes of parts
 _CONTROL_PLANE = ("node-role.kubernetes.io/control-plane", "node-role.kubernetes.io/master")
+
+
+def current_outages(cycle: Cycle) -> list[Outage]:
+    return [
+        each for own in cycle.provisioners.values() for each in own.status.outages if each.until > cycle.now
+    ]
 
 
 class _Shelf:

@@ -11,12 +11,12 @@ from dataclasses import dataclass
 from math import inf
 
 from provisor.model.reasons import Reason
-from provisor.model.resources import PODS, Resources
+from provisor.model.resources import NOTHING, PODS, Resources
 from provisor.model.values import Value
 from provisor.policy.admission.accounts import Account, Refusal, amounts
 from provisor.policy.admission.line import Applicant, in_fair_order
 from provisor.policy.admission.overcommit import Factors, Gate
-from provisor.policy.admission.reach import Capacity, Reach
+from provisor.policy.admission.reach import Capacity, Reach, current_outages
 from provisor.policy.cycle import Cycle
 
 
@@ -93,7 +93,8 @@ class Round:
         starved = {
             each.key: each
             for each in applicants
-            if self._is_starved(each.blocked_since) and not each.account.is_borrowing()
+            if self._is_starved(each.blocked_since)
+            and not each.account.is_borrowing(each.promised if each.admitted else NOTHING)
         }
         if starved:
             highest = max(each.priority for each in starved.values())
@@ -169,8 +170,7 @@ class Round:
         if short := tuple(name for name in shares if used[name] + group.size[name] > total[name]):
             return short
         # There is enough in sum, so it lies in pieces. Or the cloud is out of stock, and yielding is no use.
-        outages = (outage for each in self._cycle.provisioners.values() for outage in each.status.outages)
-        if not shares or any(outage.until > self._cycle.now for outage in outages):
+        if not shares or current_outages(self._cycle):
             return ()
         return (max(shares, key=shares.__getitem__),)
 

@@ -20,7 +20,7 @@ from provisor.policy.cycle import Cycle
 from provisor.policy.gangs import release
 from provisor.policy.gangs.hearing import NO_ROOM, Findings
 from provisor.policy.gangs.machines import GangMachines
-from provisor.policy.gangs.progress import RETRY_SECONDS, STARTING, TIMED_OUT, record
+from provisor.policy.gangs.progress import RETRY_SECONDS, SOON_SECONDS, TIMED_OUT, record
 from provisor.policy.gangs.seats import Seats
 from provisor.policy.gangs.trial import cause_among
 
@@ -66,7 +66,7 @@ class Booking:
         cycle.held.update((each.pod.uid, each.node) for each in plan.placements)
         if plan.unplaced:
             self._no_room = Reason(
-                NO_ROOM, f"the nodes that exist cannot hold it: {cause_among(plan.unplaced)}"
+                NO_ROOM, f"on the nodes that exist {cause_among(plan.unplaced, self.group.key)}"
             )
 
     def _gang(self, pods: Sequence[Pod]) -> Gang:
@@ -131,7 +131,7 @@ class Booking:
 
     def advance(self, machines: GangMachines, findings: Findings) -> None:
         cycle, group = self._cycle, self.group
-        status = self._next_status(findings) if self.is_open else group.status
+        status = self._next_status(machines, findings) if self.is_open else group.status
         if status.phase is GroupPhase.RUNNING and cycle.due(
             (status.changed_at or cycle.now) + BOOKING_SECONDS
         ):
@@ -149,7 +149,7 @@ class Booking:
             status.phase is not GroupPhase.FAILED and bool(self.stand_ins or not self.is_open),
         )
 
-    def _next_status(self, findings: Findings) -> GroupStatus:
+    def _next_status(self, machines: GangMachines, findings: Findings) -> GroupStatus:
         cycle, group, before = self._cycle, self.group, self.group.status
         if group.problem:
             return GroupStatus(GroupPhase.FAILED, Reason("InvalidSpec", group.problem))
@@ -166,7 +166,7 @@ class Booking:
         if self.stand_ins and self._seats.are_ready(self.stand_ins):
             reason = Reason("Provisioned", "there is room for all its pods, and it is kept for ten minutes")
             return GroupStatus(GroupPhase.RUNNING, reason, cycle.now, booked=booked if any(booked) else ())
-        reason = self._waits_for(findings)
+        reason = self._waits_for(machines, findings)
         wait = cycle.timeouts.gang if group.valid_for is None else group.valid_for
         if not cycle.snapshot.dry_run and cycle.due(group.created + wait):
             return GroupStatus(
@@ -180,16 +180,16 @@ class Booking:
         hosts = (self._cycle.held.get(pod.uid) for pod in pods)
         return FrozenMap(Counter(host for host in hosts if host and self._seats.is_open(host)))
 
-    def _waits_for(self, findings: Findings) -> Reason:
+    def _waits_for(self, machines: GangMachines, findings: Findings) -> Reason:
         cycle, group = self._cycle, self.group
         if missing := next((each.template for each in group.pod_sets if each.pod is None), None):
             return Reason(
                 "TemplateMissing", f"PodTemplate {missing} does not exist or cannot be read; create it"
             )
         if all(pod.uid in cycle.held for pod in self.stand_ins):
-            return STARTING
+            return machines.waits_for(group.key)
         stored = group.status.reason
         last = stored if stored and stored.code == NO_ROOM else None
         reason = self._no_room or findings.never.get(group.key) or findings.no_room.get(group.key) or last
-        cycle.solve_by(cycle.now + (RETRY_SECONDS if reason else 0.5))
+        cycle.solve_by(cycle.now + (RETRY_SECONDS if reason else SOON_SECONDS))
         return reason or Reason("Accepted", "room for its pods is being found")

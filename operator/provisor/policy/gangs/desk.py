@@ -9,7 +9,7 @@ from provisor.model.plan import Gang, Plan, Unplaced
 from provisor.model.pods import Pod
 from provisor.model.reasons import Reason
 from provisor.policy.admission.accounts import Hierarchy
-from provisor.policy.admission.reach import Capacity
+from provisor.policy.admission.reach import Capacity, current_outages
 from provisor.policy.cycle import Cycle
 from provisor.policy.gangs.bookings import Booking
 from provisor.policy.gangs.hearing import NO_ROOM, Findings, Hearing
@@ -33,9 +33,7 @@ class Desk:
         self._queues = Hierarchy(cycle.snapshot.queues)
         self._shadowed: list[PodGroup] = []
         self._known: dict[str, PodGroup] = {}
-        for group in sorted(
-            cycle.snapshot.groups, key=lambda each: (_RANKS[each.source], each.namespace, each.name)
-        ):
+        for group in sorted(cycle.snapshot.groups, key=lambda each: _RANKS[each.source]):
             if self._known.setdefault(group.key, group) is not group:
                 self._shadowed.append(group)
         members, consumers = defaultdict(list), defaultdict(list)
@@ -127,9 +125,9 @@ class Desk:
         if not {pod.uid for pod in pods}.issuperset(gang.pods):
             findings.cut_to_minimum.add(key)
             return
-        findings.no_room[key] = Reason(
-            NO_ROOM, f"there is no room for all of it now: {cause_among(unplaced)}"
-        )
+        outage = min((each.reason for each in current_outages(self._cycle)), default="")
+        hidden = outage and f"; some offerings are hidden for a while, after {outage}"
+        findings.no_room[key] = Reason(NO_ROOM, f"for now {cause_among(unplaced, key)}{hidden}")
         group = self._known[key]
         # A trial is dear, so one that is known to be only waiting is tried again only if it holds up another.
         waited = standing and group.status.reason and group.status.reason.code in (NO_ROOM, "Yielding")

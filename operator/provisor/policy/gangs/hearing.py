@@ -50,7 +50,9 @@ class Hearing:
         self.pods: list[Pod] = []
         self.gangs: list[Gang] = []
         self.held_back: dict[str, Reason] = {}  # by pod uid: pods above the minimum that a queue refuses
-        applicants = [applicant for each in groups if (applicant := self._enter(each))]
+        applicants = [
+            applicant for place, each in enumerate(groups) if (applicant := self._enter(each, place))
+        ]
         self.rulings |= self._round.hear(applicants)
         # Those under way come first, since they already hold part of what they need.
         for key, ruling in self.rulings.items():
@@ -61,7 +63,7 @@ class Hearing:
         standing = self._groups[key]
         return not standing.core or self._trials.never_fits(standing.group, standing.core) is None
 
-    def _enter(self, standing: Standing) -> Applicant | None:
+    def _enter(self, standing: Standing, place: int) -> Applicant | None:
         """Charge what a group holds, and say what it asks for."""
         group, key, phase = standing.group, standing.key, standing.phase
         account = self._accounts.get(group.queue)
@@ -86,7 +88,7 @@ class Hearing:
         if admitted:
             self._book(standing, account, promised, promised)
         return Applicant(
-            key, group.namespace, account, standing.priority, standing.since, promised, size, reach,
+            key, group.namespace, account, standing.priority, standing.since, place, promised, size, reach,
             admitted, bool(standing.core), group.status.blocked_since, self._no_room(standing),
         )  # fmt: skip
 

@@ -9,6 +9,8 @@ from provisor.model.reasons import Reason
 from provisor.policy.cycle import Cycle
 from provisor.policy.gangs.seats import Seats
 
+_TELLING = ("LaunchRetrying", "StartupTaint", "DeviceMissing")
+
 
 class GangMachines:
     """Ask only once the plan is bought, so that what it has placed on these Machines is known."""
@@ -25,6 +27,11 @@ class GangMachines:
 
     def reserved_for(self, key: str) -> list[Machine]:
         return [each for each in self.by_group.get(key, ()) if each.status.phase != Phase.READY]
+
+    def waits_for(self, key: str) -> Reason:
+        obstacles = (each.status.reason for each in self.reserved_for(key))
+        cause = min((each.message for each in obstacles if each and each.code in _TELLING), default="")
+        return Reason("Starting", "it waits for its machines to be ready" + (cause and f": {cause}"))
 
     @cached_property
     def _seats_by_host(self) -> dict[str, list[str]]:
@@ -51,6 +58,8 @@ class GangMachines:
     def keep(self, key: str) -> None:
         """Even one whose pod was deleted: its replacement will want the room. One that went bad is no use."""
         for machine in self.reserved_for(key):
+            if self._cycle.machines[machine.name].deleted is not None:
+                continue
             host = self._cycle.host_name(machine)
             if self._seats.is_starting(host) or self._seats.sound_node(host) or self._is_wanted(machine):
                 self._cycle.kept.add(machine.name)

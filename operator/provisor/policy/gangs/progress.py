@@ -15,9 +15,10 @@ from provisor.policy.gangs.members import is_gated
 from provisor.policy.gangs.seats import Seats
 from provisor.policy.gangs.standing import NO_PODS, Standing
 
-RETRY_SECONDS = 5.0
+RETRY_SECONDS = 30.0  # a safety net: whatever frees room brings a solve by itself
 TIMED_OUT = "StartTimeout"
-_SOON_SECONDS = 0.5
+SOON_SECONDS = 0.5
+_NEW_SECONDS = 2.0
 _LONGEST_BACKOFF = 86_400.0
 _WARNINGS = frozenset(
     {
@@ -36,7 +37,6 @@ _COMPLETED = Reason("Completed", "its pods have ended")
 _RUNNING = Reason("Running", "its minimum has been bound")
 _ADMITTED = Reason("Admitted", "it is admitted, and room for its pods is being found")
 _PLACED = Reason("Admitted", "it is admitted, and its minimum is placed")
-STARTING = Reason("Starting", "room is held for it, and it waits for its machines to be ready")
 _RELEASED = Reason("Released", "its pods have been let go, and wait for the scheduler")
 
 
@@ -98,9 +98,10 @@ class Progress:
             pod for pod in standing.waiting if pod.uid in self._offered and pod.uid not in cycle.held
         ]:
             # A gated pod is never found unschedulable, so nothing else would ask for a solve.
-            arrived = any(cycle.now < pod.created + RETRY_SECONDS for pod in unseated)
-            fresh = arrived or standing.group.status.reason == _ADMITTED
-            cycle.solve_by(cycle.now + (_SOON_SECONDS if fresh else RETRY_SECONDS))
+            arrived = any(cycle.now < pod.created + _NEW_SECONDS for pod in unseated)
+            before = standing.group.status.reason
+            fresh = arrived or before is None or before.code in ("Admitted", "WaitingForPods", "Yielding")
+            cycle.solve_by(cycle.now + (SOON_SECONDS if fresh else RETRY_SECONDS))
 
     def _running(self, standing: Standing, ruling: Ruling) -> GroupStatus:
         if not standing.observed:
@@ -138,7 +139,7 @@ class Progress:
         if standing.key in self._machines.by_group:
             self._give_back(standing, Reason("Requeued", "it starts afresh"))
         if standing.core:
-            cycle.solve_by(cycle.now + _SOON_SECONDS)
+            cycle.solve_by(cycle.now + SOON_SECONDS)
         usual = _PLACED if cycle.snapshot.dry_run else _ADMITTED
         reason = ruling.obstacle or (usual if standing.core else _lacking_pods(standing))
         return GroupStatus(
@@ -147,59 +148,74 @@ class Progress:
         )  # fmt: skip
 
     def _starting(self, standing: Standing, ruling: Ruling) -> GroupStatus:
-        cycle, seats, group = self._cycle, self._seats, standing.group
-        status = replace(group.status, phase=GroupPhase.INQUEUE, blocked_since=ruling.blocked_since)
-        if any(pod.uid in cycle.held for pod in standing.waiting) and (
-            status.planned_at is None or standing.observed
-        ):
-            bought = (each.created for each in self._machines.reserved_for(standing.key))
-            status = replace(status, planned_at=min(bought, default=cycle.now))
-        if status.planned_at is not None:
-            status = replace(status, blocked_since=None)
-        if reason := self._overdue(standing, status):
-            return self._requeue(standing, status, reason)
-        if ruling.obstacle and ruling.obstacle.code == NO_ROOM:
+        cycle, seats = self._cycle, self._seats
+        status = self._with_clocks(standing, ruling)
+        no_room = ruling.obstacle is not None and ruling.obstacle.code == NO_ROOM
+        if no_room:
             cycle.solve_by(cycle.now + RETRY_SECONDS)
-        if not standing.released and self._must_start_over(standing, ruling):
-            seats.give_up(standing.waiting)
-            self._machines.give_back(standing.key, "it cannot come whole where it had begun")
-            cycle.solve_by(cycle.now)
-            return replace(status, reason=_ADMITTED, domain="")
+        if standing.released and not standing.observed:
+            return self._releasing(standing, replace(status, reason=ruling.obstacle or _RELEASED))
         for pod in standing.core:
             if not is_gated(pod):
                 seats.placed_on_open_node(pod)
         ready = bool(standing.core) and seats.are_ready(standing.core)
-        if standing.released or (ready and standing.observed):
-            if not standing.observed:
-                release.ungate(cycle, seats, standing)
-            return replace(status, reason=ruling.obstacle or _RELEASED)
+        if ready and standing.observed:
+            return replace(status, reason=_RELEASED)
         release.withhold(cycle, standing.waiting)
-        self._machines.keep(standing.key)
-        if ready and (release.are_nominated(cycle, seats, standing) or not cycle.settings.steering):
+        if ready and release.are_nominated(cycle, seats, standing):
+            self._machines.keep(standing.key)
             return replace(status, reason=_RELEASED, released_at=cycle.now, domain=standing.domain)
-        if not standing.core:
-            return replace(status, reason=ruling.obstacle or _lacking_pods(standing))
-        seated = any(pod.uid in cycle.held for pod in standing.core)
-        return replace(
-            status, reason=ruling.obstacle or (STARTING if seated else _ADMITTED), domain=standing.domain
-        )
+        status = replace(status, reason=ruling.obstacle or self._waits_for(standing), domain=standing.domain)
+        if reason := self._overdue(standing, status):
+            return self._requeue(standing, status, reason)
+        if self._must_start_over(standing, no_room):
+            seats.give_up(standing.waiting)
+            self._machines.give_back(standing.key, "it cannot come whole as it had begun")
+            if standing.core:
+                cycle.solve_by(cycle.now)
+                return replace(status, reason=_ADMITTED, domain="")
+        self._machines.keep(standing.key)
+        return status
 
-    def _must_start_over(self, standing: Standing, ruling: Ruling) -> bool:
+    def _with_clocks(self, standing: Standing, ruling: Ruling) -> GroupStatus:
+        """Once room is held for it, it is no longer starving, and its deadline runs."""
+        cycle, before = self._cycle, standing.group.status
+        planned_at = None if standing.observed else before.planned_at
+        if planned_at is None and any(pod.uid in cycle.held for pod in standing.waiting):
+            bought = (each.created for each in self._machines.reserved_for(standing.key))
+            planned_at = min(bought, default=cycle.now)
+        blocked_since = ruling.blocked_since if planned_at is None else None
+        return replace(before, phase=GroupPhase.INQUEUE, planned_at=planned_at, blocked_since=blocked_since)
+
+    def _releasing(self, standing: Standing, status: GroupStatus) -> GroupStatus:
+        cycle = self._cycle
+        if reason := self._overdue(standing, status):
+            # The operator may have been down since the release began, so the scheduler gets one more wait.
+            status = replace(status, retry_at=status.retry_at or cycle.now + cycle.timeouts.reservation)
+            if cycle.due(status.retry_at or 0):
+                return self._requeue(standing, status, reason)
+        release.ungate(cycle, self._seats, standing)
+        return status
+
+    def _waits_for(self, standing: Standing) -> Reason:
+        if not standing.core:
+            return _lacking_pods(standing)
+        if any(pod.uid in self._cycle.held for pod in standing.core):
+            return self._machines.waits_for(standing.key)
+        return _ADMITTED
+
+    def _must_start_over(self, standing: Standing, no_room: bool) -> bool:
         """Its pods are all gone; or the rest of it cannot be had in the domain that its seats tie it to."""
         if not standing.waiting:
-            return bool(self._machines.reserved_for(standing.key))
+            return True
         tied = standing.seated and standing.domain and standing.group.topology_required and not standing.bound
         solved = self._cycle.snapshot.window_closed and standing.key not in self._machines.leaving
-        return bool(tied and solved and ruling.obstacle and ruling.obstacle.code == NO_ROOM)
+        return bool(tied and solved and no_room)
 
     def _overdue(self, standing: Standing, status: GroupStatus) -> Reason | None:
         cycle, timeouts = self._cycle, self._cycle.timeouts
         if status.planned_at is not None:
-            # However late the release came, the scheduler has its time to bind.
-            deadline = max(
-                status.planned_at + timeouts.gang, (status.released_at or 0) + timeouts.reservation
-            )
-            if cycle.due(deadline):
+            if cycle.due(status.planned_at + timeouts.gang):
                 last = f"; last, {status.reason}" if status.reason else ""
                 return Reason(
                     TIMED_OUT, f"it did not start within {timeouts.gang:.0f} s, and is backing off{last}"
@@ -219,7 +235,6 @@ class Progress:
         if standing.observed:
             self._seats.give_up(standing.waiting)
             self._machines.give_back(standing.key, reason.message)
-        release.withhold(cycle, standing.waiting)
         wait = min(_LONGEST_BACKOFF, cycle.timeouts.backoff * 2 ** min(status.attempts, 32))
         return GroupStatus(
             GroupPhase.PENDING, reason, planned_at=status.planned_at,

@@ -15,7 +15,9 @@ from provisor.policy.admission.accounts import Hierarchy
 from provisor.policy.admission.overcommit import reservation
 from provisor.policy.cycle import Cycle
 from provisor.policy.gangs.members import Members, is_gated, requests_of
+from provisor.policy.gangs.rings import impossible_size
 from provisor.policy.gangs.seats import Seats
+from provisor.policy.provisioning import is_demand
 
 NO_PODS = "PodsTimeout"
 _ADMITTED = (GroupPhase.INQUEUE, GroupPhase.RUNNING)
@@ -65,7 +67,7 @@ class Standing(Members):
             return Reason("InvalidSpec", group.problem)
         if group.deleted is not None:
             return Reason("Deleted", "the PodGroup is being deleted")
-        reason = queues.obstacle(group.queue) or (self._cannot_release(cycle) if self.waiting else None)
+        reason = queues.obstacle(group.queue) or (self._cannot_run(cycle) if self.waiting else None)
         if reason or self.phase is not GroupPhase.PENDING:
             return reason
         if self.observed:
@@ -76,9 +78,11 @@ class Standing(Members):
             return status.reason or Reason("BackingOff", "its last attempt to start timed out")
         return queues.closed(group.queue)
 
-    def _cannot_release(self, cycle: Cycle) -> Reason | None:
-        """Machines would be bought for pods that nothing will ever bind."""
+    def _cannot_run(self, cycle: Cycle) -> Reason | None:
+        """Machines would be bought for pods that will never run."""
         settings = cycle.settings
+        if reason := impossible_size(cycle.snapshot, self.waiting):
+            return reason
         if not settings.steering and any(map(is_gated, self.waiting)):
             return Reason(
                 "SteeringOff",
@@ -105,6 +109,8 @@ class Standing(Members):
                 seats.confirm(pod)
             elif pod.nominated and not pod.unschedulable:
                 seats.take(pod, pod.nominated)
+            elif pod.nominated and seats.sound_node(pod.nominated):
+                is_demand(cycle, pod)  # It holds the room of a pod that waits for its victims to end.
         self.seated = [pod for pod in self.waiting if pod.uid in cycle.held]
 
     @property

@@ -19,10 +19,11 @@ from provisor.policy import capacity, supply
 from provisor.policy.cycle import Cycle
 
 
-def cause_among(unplaced: Sequence[Unplaced]) -> str:
+def cause_among(unplaced: Sequence[Unplaced], gang: str) -> str:
     """Most of a gang's pods are left out only because one other is."""
     first = next((each for each in unplaced if each.reason.code != "GangIncomplete"), None)
-    return f"pod {first.pod.name}: {first.reason}" if first else unplaced[0].reason.message
+    cause = (first or unplaced[0]).reason.message.replace(f"gang {gang} ", "it ", 1)
+    return f"{cause} (pod {first.pod.name})" if first else cause
 
 
 class Trials:
@@ -52,8 +53,10 @@ class Trials:
         for cluster in self._clusters:
             if not (unplaced := _left_out(replace(cluster, pods=plain, gangs=(gang,)))):
                 return None
-            causes.append(cause_among([replace(each, pod=pods[int(each.pod.uid)]) for each in unplaced]))
-        return Reason("NeverFits", f"it would not fit even on an empty cluster: {causes[0]}")
+            causes.append(
+                cause_among([replace(each, pod=pods[int(each.pod.uid)]) for each in unplaced], gang.name)
+            )
+        return Reason("NeverFits", f"even on an empty cluster {causes[0]}")
 
     @cached_property
     def _clusters(self) -> list[Problem]:
