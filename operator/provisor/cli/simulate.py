@@ -21,8 +21,8 @@ def simulate(
         Path | None,
         typer.Argument(
             metavar="[TRACE]",
-            help="A CSV file of pods: cpu_milli, memory_mib, creation_time, and perhaps deletion_time, num_gpu "
-            "and replicas. Without one, a made-up daily cycle.",
+            help="A CSV file of pods: cpu_milli, memory_mib, creation_time, and perhaps deletion_time, "
+            "num_gpu and replicas. Without one, a made-up daily cycle.",
             show_default=False,
         ),
     ] = None,

@@ -10,8 +10,9 @@ from provisor.model.labels import untolerated
 from provisor.model.plan import Pool, Problem
 from provisor.policy.disruption.offers import offers
 from provisor.policy.disruption.room import Floats
+from provisor.policy.window import Window
 from provisor.simulate.clock import Clock
-from provisor.simulate.driver import Window
+from provisor.simulate.driver import BATCH_IDLE, BATCH_MOST
 from provisor.simulate.results import Outcome, Waits
 from provisor.simulate.trace import Stay, Trace
 
@@ -63,8 +64,7 @@ class Baseline:
         names = sorted({name for each in trace.stays for name in each.spec.requests})
         self._pools = [(pool, offers(pool, market.daemons, names)) for pool in market.pools]
         self._boot_seconds, self._end = boot_seconds, trace.seconds
-        self._clock, self._window = Clock(0.0), Window()
-        self._window.close()
+        self._clock, self._window = Clock(0.0), Window(BATCH_IDLE, BATCH_MOST)
         self._bought: list[_Node] = []
         self._live: list[_Node] = []
         self._pending: list[_Pod] = []
@@ -78,8 +78,7 @@ class Baseline:
         while (now := min(self._clock.next_at(), self._window.closes_at)) <= self._end:
             self._clock.now = now
             self._clock.run_due()
-            if self._window.closes_at <= now:
-                self._window.close()
+            if self._window.take(now):
                 self._buy()
 
     def bills(self, times: Sequence[float]) -> list[float]:
@@ -100,7 +99,7 @@ class Baseline:
     def _arrive(self, pod: _Pod) -> None:
         if not self._fit(pod):
             self._pending.append(pod)
-            self._window.touch(self._clock.now)
+            self._window.extend(self._clock.now)
 
     def _fit(self, pod: _Pod) -> bool:
         for node in self._live:

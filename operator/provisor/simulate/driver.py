@@ -19,6 +19,7 @@ from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.values import FrozenMap
 from provisor.policy.decide import decide
 from provisor.policy.marks import has_taint
+from provisor.policy.window import Window
 from provisor.simulate.objects import Finalized, Objects
 
 BATCH_IDLE, BATCH_MOST = 1.0, 10.0
@@ -48,27 +49,10 @@ class Tally:
     events: dict[actions.Notify, None] = field(default_factory=dict)  # in order, without repeats
 
 
-class Window:
-    """Closes once pods have stopped arriving, or when a decision asked for it."""
-
-    def __init__(self) -> None:
-        self.opened = self.touched = math.inf
-        self.asked = -math.inf
-
-    def touch(self, now: float) -> None:
-        self.opened, self.touched = min(self.opened, now), now
-
-    @property
-    def closes_at(self) -> float:
-        return min(self.opened + BATCH_MOST, self.touched + BATCH_IDLE, self.asked)
-
-    def close(self) -> None:
-        self.opened = self.touched = self.asked = math.inf
-
-
 class Driver:
     def __init__(self, objects: Objects, cloud: FakeCloud, hooks: Hooks, tally: Tally) -> None:
-        self.window = Window()
+        self.window = Window(BATCH_IDLE, BATCH_MOST)
+        self.window.close_by(objects.clock.now)
         self.decision = Decision()
         self._objects, self._hooks, self._tally = objects, hooks, tally
         self._tracker = Tracker(cloud, objects.clock)
@@ -91,7 +75,7 @@ class Driver:
         if self._frozen:
             self._frozen.clear()
             self._revision = -1
-            self.window.touch(self._objects.clock.now)
+            self.window.open(self._objects.clock.now)
 
     def _read(self, kind: str) -> dict[str, Any]:
         if kind in self._frozen:
@@ -136,15 +120,15 @@ class Driver:
         if not self._tracker.run() and self._revision == objects.revision and self.next_at() > now:
             return False
         if catalogs is not self._tracker.catalogs():
-            self.window.touch(now)
+            self.window.open(now)
         self._revision = objects.revision
         snapshot = self.snapshot(settings)
         decision = self.decision = decide(snapshot)
         self._tally.decisions += 1
         self._memo, self._wake_at = decision.memo, decision.wake_at or math.inf
         if snapshot.window_closed:
-            self.window.close()
-        self.window.asked = min(self.window.asked, decision.solve_at or math.inf)
+            self.window.take(now)
+        self.window.close_by(decision.solve_at or math.inf)
         self._hooks.decided(snapshot, decision)
         calls = []
         for action in self._hooks.arrange(list(decision.actions)):
@@ -152,7 +136,7 @@ class Driver:
                 self._tally.events[action] = None
             elif not self._hooks.allow(action):
                 self._wake_at = min(self._wake_at, now + _RETRY_SECONDS)
-                self.window.touch(now)
+                self.window.open(now)
             elif isinstance(action, actions.Launch | actions.Terminate):
                 calls.append(action)
                 self._tracker.submit(calls)

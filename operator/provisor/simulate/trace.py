@@ -23,7 +23,7 @@ _UNMODELLED = {
 
 
 class Stay(Value, frozen=True):
-    """One pod that is wanted from `start` until `end`, in seconds. If it is evicted, another takes its place."""
+    """A pod that is wanted from `start` until `end`, in seconds. If it is evicted, another follows it."""
 
     spec: PodSpec
     start: float

@@ -126,7 +126,7 @@ class World:
         """Tell the operator of an edit that was made behind `add` and `delete`, such as to `settings`."""
         self.objects.next_version()
         if self.driver:
-            self.driver.window.touch(self.now)
+            self.driver.window.open(self.now)
 
     def scale(self, template: Pod, replicas: int, kind: str = "ReplicaSet") -> None:
         """Keep this many pods like `template`, whose name is the workload's. A StatefulSet reuses names."""
@@ -167,8 +167,10 @@ class World:
         waits = after and not after.node and (after.gates or after.unschedulable)
         waited = before and not before.node and (before.gates or before.unschedulable)
         makes_room = before and (after is None or after.finished) and self.objects.unbound
-        if self.driver and ((waits and not waited) or makes_room):
-            self.driver.window.touch(self.now)
+        if self.driver and waits and not waited:
+            self.driver.window.extend(self.now)
+        elif self.driver and makes_room:
+            self.driver.window.open(self.now)
 
     def run(self, seconds: float, until: Callable[[], object] | None = None) -> bool:
         """Let time pass. Stops early, and returns true, at the first moment at which `until` holds."""

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from provisor.model import keys
-from provisor.model.actions import EvictPod, UpdateNode
+from provisor.model.actions import EvictPod, Notify, UpdateNode
 from provisor.model.cluster import PodBudget, Ref, Unreadable
 from provisor.model.disruption import Budget, Cause, Schedule, Share, Step, Window
 from provisor.model.groups import PodGroup
@@ -16,7 +16,7 @@ from provisor.policy.decide import decide
 from provisor.policy.disruption import why_stays
 from provisor.policy.disruption.budgets import is_active
 from provisor.policy.marks import DISRUPTED_TAINT, tainted
-from tests.builders import NOW, L, M, node, pod, running, selector, snapshot
+from tests.builders import NOW, L, M, actions, node, pod, running, selector, snapshot
 from tests.policy.disruption.scenes import all_running, closed, cluster, kinds, owner, stays
 
 WEB = {"app": "web"}
@@ -74,6 +74,14 @@ def test_a_guard_keeps_the_node_and_explain_gives_the_same_reason(keeper):
 def test_a_guard_that_does_not_apply_keeps_nothing(state):
     assert decide(state).stays["big"].code == "Disrupting"
     assert why_stays(state, "big").message == "nothing keeps it: replacing it with s saves 3 per hour"
+
+
+def test_a_lasting_reason_is_an_event_on_the_node_once():
+    state = wasteful(resident={"do_not_disrupt": True, "bound_at": NOW})
+    first = decide(state)
+    assert Notify(Ref("Node", "big", "", "big"), first.stays["big"]) in first.actions
+    later = decide(replace(state, now=NOW + 600, memo=first.memo, budgets=(budget(1),)))
+    assert first.stays["big"].code == "DoNotDisrupt" and not actions(later, Notify)
 
 
 def test_explain_knows_nodes_that_are_not_ours_or_not_there():
@@ -142,7 +150,7 @@ def test_a_node_that_is_not_ready_uses_up_the_budget():
     world = cluster(("s",), ("s", pod("web", 2)), owners=owner(budget=1))
     world.cloud.break_node(world.homes[1])
     world.run(200)
-    assert stays(world).code == "DisruptionBudget"
+    assert stays(world).code == "AwaitingBudget"
 
 
 def test_nodes_wait_for_the_end_of_a_scheduled_freeze_and_for_a_window():

@@ -72,7 +72,8 @@ def _ceiling(
     ]
     ceiling, written = min(caps, default=(size, "100%"))
     state = "is used up by nodes that are draining or NotReady" if ceiling else f"lets no {cause} node go now"
-    return ceiling, Reason("DisruptionBudget", f"the budget of {owner} (nodes: {written}) {state}")
+    code = "AwaitingBudget" if ceiling else "DisruptionBudget"
+    return ceiling, Reason(code, f"the budget of {owner} (nodes: {written}) {state}")
 
 
 def is_active(schedule: Schedule, now: float, wake_by: WakeBy) -> bool:

@@ -3,7 +3,6 @@
 It leaves out selectors and topology, so it errs towards hope, and never decides a move.
 """
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
@@ -26,63 +25,79 @@ class Guess(Value, frozen=True):
 
 
 class Estimator:
+    """Pods with the same requests and tolerations are one shape."""
+
     def __init__(self, problem: Problem, members: Sequence[Member]) -> None:
-        self._room = room = Room(problem.hosts, (pod for each in members for pod in each.pods))
-        shapes: dict[object, int] = {}
-        specs: list[PodSpec] = []
-        by_identity: dict[int, int] = {}
-        self._counts: dict[Member, Counter[int]] = {}
-        for member in members:
-            for spec in (pod.spec for pod in member.pods if id(pod.spec) not in by_identity):
-                free = problem.priority_cutoff is not None and spec.priority < problem.priority_cutoff
-                shape = by_identity[id(spec)] = shapes.setdefault(
-                    free or (spec.requests, spec.tolerations), len(specs)
-                )
-                if shape == len(specs):
-                    specs.append(PodSpec() if free else spec)
-            self._counts[member] = Counter([by_identity[id(pod.spec)] for pod in member.pods])
-        self._needs = room.matrix([each.requests for each in specs])
-        self._slots = np.array([room.slots(each) for each in specs], np.float32).reshape(len(specs), -1)
-        self._all_slots = self._slots.sum(axis=1, dtype=float)
-        self._all_free = room.free.sum(axis=0)
+        specs, self._shapes = _shapes(members, problem.priority_cutoff)
+        self._room = room = Room(problem.hosts, specs)
+        self._needs = room.matrix([each.requests for each in specs])  # (shapes, resources)
+        self._slots = room.slots(specs)  # (shapes, hosts)
         market = [offers(pool, problem.daemons, room.names) for pool in problem.pools]
         rows = np.concatenate([np.zeros((0, len(room.names) + 1)), *market])
         overheads = [pool.provisioner.machine_overhead for pool in problem.pools]
         self._prices = rows[:, 0] + np.repeat(overheads, [len(each) for each in market])
-        self._sizes = np.maximum(rows[:, 1:], _TINY)
-        shares = (self._needs[:, None, :] / self._sizes).max(axis=2, initial=0)  # (shapes, types)
+        self._sizes = np.maximum(rows[:, 1:], _TINY)  # (types, resources)
+        shares = self._machines_for(self._needs)
         costs = np.where(shares <= 1, self._prices, _UNAFFORDABLE)
-        self._alone: Floats = costs.min(axis=1, initial=_UNAFFORDABLE) * self._needs.any(axis=1)
-        self._shared: Floats = np.where(shares <= 1, costs * shares, costs).min(axis=1, initial=_UNAFFORDABLE)
+        self._alone: Floats = _least(costs) * self._needs.any(axis=1)
+        self._shared: Floats = _least(costs * np.minimum(shares, 1))
+
+    def _machines_for(self, amounts: Floats) -> Floats:
+        """How many machines of each type, in fractions, each row of resources takes."""
+        taken = np.zeros((len(amounts), len(self._sizes)))
+        for amount, size in zip(amounts.T, self._sizes.T, strict=True):
+            np.maximum(taken, amount[:, None] / size, out=taken)
+        return taken
 
     def waste(self, member: Member) -> float:
         """What it costs above its pods' share of the machines that suit them best."""
-        return member.cost - sum(self._shared[shape] * count for shape, count in self._counts[member].items())
+        return member.cost - float(self._shared[self._shapes[member]].sum())
 
-    def guess(self, members: Sequence[Member]) -> Guess:
-        counted = self._counts[members[0]]
-        if len(members) > 1:
-            counted = Counter()
-            for member in members:
-                counted.update(self._counts[member])
-        shapes, counts = np.fromiter(counted, int), np.fromiter(counted.values(), float)
-        own = [self._room.index[each.name] for each in members if each.name in self._room.index]
-        elsewhere = self._all_slots[shapes] - self._slots[shapes[:, None], own].sum(axis=1)
-        left, needs = np.maximum(counts - elsewhere, 0), self._needs[shapes]
-        rest = np.maximum(left @ needs, counts @ needs - self._all_free + self._room.free[own].sum(axis=0))
-        cost, homeless = sum(each.cost for each in members), int(left.sum())
-        if not rest.any():
-            return Guess(cost, cost, 0)
-        machines = (rest / self._sizes).max(axis=1)
-        holds = (needs[left > 0].max(axis=0, initial=0) <= self._sizes).all(axis=1)
-        whole = (np.ceil(machines - _TINY) * self._prices)[holds].min(initial=_UNAFFORDABLE)
-        cut = (machines * self._prices).min(initial=_UNAFFORDABLE)
-        if np.array_equal(rest, left @ needs):
-            whole = min(whole, left @ self._alone[shapes])
-            # Unlike pods, such as with and without a GPU, are cheaper apart than their sum suggests.
-            cut = min(cut, left @ self._shared[shapes])
-        dearest = self._alone[shapes][left > 0].max(initial=0)
+    def guess(self, sets: Sequence[Sequence[Member]]) -> list[Guess]:
+        room, needs, kinds = self._room, self._needs, len(self._needs)
+        cells = [
+            row * kinds + shape
+            for row, members in enumerate(sets)
+            for each in members
+            for shape in self._shapes[each]
+        ]
+        counts = np.bincount(np.array(cells, int), minlength=len(sets) * kinds).reshape(len(sets), kinds)
+        others = np.ones((len(sets), len(room.hosts)), np.float32)
+        for row, members in enumerate(sets):
+            others[row, [room.index[each.name] for each in members if each.name in room.index]] = 0
+        left = np.maximum(counts - np.einsum("sh,kh->sk", others, self._slots), 0)
+        homeless, wanted = left.sum(axis=1), left @ needs
+        rest = np.maximum(wanted, counts @ needs - others @ room.free)
+        machines = self._machines_for(rest)
+        holds = self._machines_for(((left > 0)[:, :, None] * needs).max(axis=1, initial=0)) <= 1
+        whole = _least(np.where(holds, np.ceil(machines - _TINY) * self._prices, _UNAFFORDABLE))
+        cut = _least(machines * self._prices)
+        # Unlike pods, such as with and without a GPU, are cheaper apart than their sum suggests.
+        known = (rest == wanted).all(axis=1)
+        whole = np.where(known, np.minimum(whole, left @ self._alone), whole)
+        cut = np.where(known, np.minimum(cut, left @ self._shared), cut)
+        cut = np.maximum(cut, ((left > 0) * self._alone).max(axis=1, initial=0))
         # Two pods either share a machine or do not, so there is no third way to hope for.
-        return Guess(
-            cost - whole, cost - (whole if 0 < counts.sum() == homeless <= 2 else max(cut, dearest)), homeless
+        cut = np.where((homeless == counts.sum(axis=1)) & (homeless <= 2), whole, cut)
+        costs, buys = np.array([sum(each.cost for each in members) for members in sets]), rest.any(axis=1)
+        figures = (
+            (costs - whole * buys).tolist(),
+            (costs - cut * buys).tolist(),
+            homeless.astype(int).tolist(),
         )
+        return [Guess(*each) for each in zip(*figures, strict=True)]
+
+
+def _least(costs: Floats) -> Floats:
+    least: Floats = costs.min(axis=1, initial=_UNAFFORDABLE)
+    return least
+
+
+def _shapes(members: Sequence[Member], cutoff: int | None) -> tuple[list[PodSpec], dict[Member, list[int]]]:
+    shapes: dict[PodSpec, int] = {}
+    by_identity: dict[int, int] = {}
+    for spec in {id(pod.spec): pod.spec for each in members for pod in each.pods}.values():
+        expendable = cutoff is not None and spec.priority < cutoff
+        plain = PodSpec() if expendable else PodSpec(spec.requests, tolerations=spec.tolerations)
+        by_identity[id(spec)] = shapes.setdefault(plain, len(shapes))
+    return list(shapes), {each: [by_identity[id(pod.spec)] for pod in each.pods] for each in members}

@@ -10,7 +10,7 @@ from provisor.policy.cycle import Cycle
 from provisor.policy.disruption import activity, forced, moves
 from provisor.policy.disruption.fleet import Fleet
 from provisor.policy.disruption.guards import Guards
-from provisor.policy.disruption.survey import Survey, describe, replacement_refusal
+from provisor.policy.disruption.survey import Survey, describe, passing_reasons, replacement_refusal
 
 
 def why_stays(snapshot: Snapshot, node: str) -> Reason | None:
@@ -28,7 +28,7 @@ def why_stays(snapshot: Snapshot, node: str) -> Reason | None:
     moves.advance(Fleet(cycle), guards)
     look = Survey(cycle, guards)
     look.sort()
-    if reason := cycle.stays.get(node) or look.stays.get(node):
+    if reason := cycle.stays.get(node) or passing_reasons(cycle).get(node) or look.stays.get(node):
         return reason
     for cause in (Cause.DRIFTED, Cause.EXPIRED, Cause.EMPTY, Cause.UNDERUTILIZED):
         for member in (each for each in look.due[cause] if each.name == node):

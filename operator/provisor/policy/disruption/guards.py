@@ -20,6 +20,15 @@ def is_forced(member: Member, cause: Cause) -> bool:
     return cause in OUTDATED and member.provisioner.termination_grace is not None
 
 
+def turned_off(member: Member, cause: Cause) -> Reason | None:
+    policy, owner = member.provisioner.disruption, f"Provisioner {member.provisioner.name}"
+    if cause not in OUTDATED and policy.consolidate_after is None:
+        return Reason("ConsolidationOff", f"{owner} has consolidateAfter: Never")
+    if cause == Cause.UNDERUTILIZED and not policy.consolidate:
+        return Reason("ConsolidationOff", f"it runs pods, and {owner} has consolidationPolicy: WhenEmpty")
+    return None
+
+
 class Guards:
     def __init__(self, cycle: Cycle) -> None:
         self._cycle = cycle

@@ -15,7 +15,7 @@ from provisor.policy.capacity import STARTING
 from provisor.policy.disruption import activity, waves
 from provisor.policy.disruption.budgets import allowance
 from provisor.policy.disruption.fleet import Fleet, Member, abandon, cancel, close, kind_of, reopen
-from provisor.policy.disruption.guards import OUTDATED, Guards, is_forced
+from provisor.policy.disruption.guards import OUTDATED, Guards, is_forced, turned_off
 from provisor.policy.disruption.outdated import outdated
 from provisor.policy.disruption.survey import poor_homes
 from provisor.policy.disruption.trials import Trials, Verdict, served_by_hosts
@@ -92,18 +92,14 @@ class Move:
         self._sources = [each for each in self._sources if each.leaving]
 
     def _objection(self, member: Member) -> Reason | None:
-        policy, cause = member.provisioner.disruption, self._cause
+        cause = self._cause
         if not self._allowed.ceiling:
             return self._allowed.reason
         if cause in OUTDATED and not outdated(member):
             return Reason("UpToDate", "it matches its Provisioner again")
-        if cause not in OUTDATED and (
-            policy.consolidate_after is None or (member.pods and not policy.consolidate)
-        ):
-            return Reason("ConsolidationOff", "consolidation was turned off")
         if cause == Cause.EMPTY and member.pods:
             return Reason("NotEmpty", f"pod {member.pods[0].key} has landed on it")
-        return self._guards.obstacle(member, cause, begun=True)
+        return turned_off(member, cause) or self._guards.obstacle(member, cause, begun=True)
 
     def _label_replacements(self) -> None:
         message = "; ".join(sorted({_record(each).message for each in self._sources})[:4])
@@ -190,10 +186,8 @@ class Move:
     def _still_recovering(self) -> bool:
         """A node that went first is out of the budget before its pods run again, so the next must wait."""
         cycle, since = self._cycle, _record(self._sources[0]).since
-        newest = max((pod.created for pod in cycle.unbound), default=0.0)
-        machines = self._fleet.machines[self._sources[0].provisioner.name]
-        starting = (each.status.phase != Phase.READY for each in machines)
-        return any(starting) or not cycle.due(min(newest, since) + cycle.timeouts.nomination)
+        recent = (pod for pod in cycle.snapshot.pods if 0 <= since - pod.created <= cycle.timeouts.drain)
+        return any(not (pod.ready or pod.finished or pod.deleted is not None) for pod in recent)
 
     def _may_go_on(self, trials: Trials) -> Verdict | None:
         """Check the rest of the move. None if it bought or gave up; a refusal if it may go regardless."""

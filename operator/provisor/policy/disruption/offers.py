@@ -17,19 +17,18 @@ from provisor.policy.disruption.room import Floats
 def offers(pool: Pool, daemons: tuple[Daemon, ...], resources: Sequence[str]) -> Floats:
     """Rows of a price and the room beside the daemons, cheapest first, without those that another beats."""
     owner = pool.provisioner
-    return _frontier(
-        _cheapest(owner.name, owner.template, owner.requirements, pool.types, daemons), tuple(resources)
-    )
+    return _frontier(owner.name, owner.template, owner.requirements, pool.types, daemons, tuple(resources))
 
 
 @lru_cache(maxsize=64)
-def _cheapest(
+def _frontier(
     provisioner: str,
     template: Template,
     requirements: tuple[Requirement, ...],
     types: tuple[InstanceType, ...],
     daemons: tuple[Daemon, ...],
-) -> tuple[tuple[float, Resources], ...]:
+    names: tuple[str, ...],
+) -> Floats:
     known = {key for kind in types for key in kind.labels}
     found = []
     for kind in types:
@@ -41,15 +40,10 @@ def _cheapest(
             rules = (each for each in requirements if each.key in known or each.key in labels)
             if all(rule.allows(labels.get(rule.key)) for rule in rules):
                 taken = (each.spec.requests for each in daemons if each.spec.admits(labels, template.taints))
-                found.append((offering.price, kind.allocatable - Resources.total(taken)))
+                room = kind.allocatable - Resources.total(taken)
+                found.append([offering.price, *(max(0, room[name]) for name in names)])
                 break
-    return tuple(found)
-
-
-@lru_cache(maxsize=64)
-def _frontier(priced: tuple[tuple[float, Resources], ...], names: tuple[str, ...]) -> Floats:
-    listed = sorted([price, *(max(0, room[name]) for name in names)] for price, room in priced)
-    rows = np.array(listed, float).reshape(-1, len(names) + 1)
+    rows = np.array(sorted(found), float).reshape(-1, len(names) + 1)
     best: list[int] = []
     for at, row in enumerate(rows):
         if not (rows[best, 1:] >= row[1:]).all(axis=1).any():

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from provisor.model.labels import Taint, Toleration, untolerated
 from provisor.model.plan import Host
-from provisor.model.pods import Pod, PodSpec
+from provisor.model.pods import PodSpec
 from provisor.model.resources import Resources
 
 Floats = NDArray[np.float64]
@@ -15,10 +15,10 @@ _MOST_SLOTS = 1e6
 
 
 class Room:
-    """Measured in the resources that `pods` ask for."""
+    """Measured in the resources that `specs` ask for."""
 
-    def __init__(self, hosts: Iterable[Host], pods: Iterable[Pod]) -> None:
-        self.names = sorted({name for requests in {pod.spec.requests for pod in pods} for name in requests})
+    def __init__(self, hosts: Iterable[Host], specs: Iterable[PodSpec]) -> None:
+        self.names = sorted({name for spec in specs for name in spec.requests})
         self.hosts = [each for each in hosts if not each.closed and not each.node.unschedulable]
         self.index = {each.node.name: at for at, each in enumerate(self.hosts)}
         kinds: dict[Resources, int] = {}
@@ -46,9 +46,11 @@ class Room:
             self._tolerated[spec.tolerations] = passes[self._tainted]
         return self._tolerated[spec.tolerations]
 
-    def slots(self, spec: PodSpec) -> Floats:
-        """How many such pods each host has room for."""
-        need = self.matrix([spec.requests])[0]
-        asked = need > 0
-        fitting: Floats = (self.free[:, asked] // need[asked]).min(axis=1, initial=_MOST_SLOTS)
-        return fitting * self.tolerated(spec)
+    def slots(self, specs: Sequence[PodSpec]) -> NDArray[np.float32]:
+        """How many pods of each spec each host has room for."""
+        slots = np.array([self.tolerated(each) for each in specs], np.float32) * _MOST_SLOTS
+        slots = slots.reshape(len(specs), len(self.hosts))
+        for needs, free in zip(self.matrix([each.requests for each in specs]).T, self.free.T, strict=True):
+            asking = needs > 0
+            slots[asking] = np.minimum(slots[asking], np.floor(free / needs[asking, None]))
+        return slots

@@ -101,7 +101,7 @@ class Search:
         first = verdict = self._trials.weigh(idea.sources)
         for _ in range(_REFINEMENTS):
             rest = verdict.instead
-            if verdict.refusal and rest and _pays(rest, self._estimator.guess(rest).hoped):
+            if verdict.refusal and rest and _pays(rest, self._estimator.guess([rest])[0].hoped):
                 verdict = self._trials.weigh(rest)
         if verdict.refusal is None:
             return verdict
@@ -136,8 +136,9 @@ class Search:
             self.verdicts |= {each.name: _OUTRANKED for each in ranked[_SINGLES:]}
             self.verdicts |= {each.name: _HOPELESS for each in ranked[:_SINGLES]}
             width = min(_LARGEST_MOVE, max(SMALL_MOVE, self._widths[name]))
-            for sources in dict.fromkeys(map(tuple, _sets(ranked, width))):
-                if _pays(sources, (guess := self._estimator.guess(sources)).hoped):
+            sets = list(dict.fromkeys(map(tuple, _sets(ranked, width))))
+            for sources, guess in zip(sets, self._estimator.guess(sets), strict=True):
+                if guess.hoped > 0 and _pays(sources, guess.hoped):
                     yield self._idea(sources, guess)
                 elif len(sources) == 1 and micros(guess.likely) > 0:
                     least = sources[0].provisioner.disruption.min_saving

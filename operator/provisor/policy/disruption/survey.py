@@ -1,45 +1,79 @@
 """Look over our nodes, start the moves that are due, and say why every other node stays."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+
+from msgspec.structs import replace
 
 from provisor.model.disruption import Attempt, Cause, Step
 from provisor.model.machines import Phase
 from provisor.model.reasons import Reason
+from provisor.model.resources import Usage
 from provisor.model.values import FrozenMap
 from provisor.policy.cycle import Cycle
 from provisor.policy.disruption import activity
 from provisor.policy.disruption.budgets import Allowance, allowance
 from provisor.policy.disruption.fleet import Fleet, Member, mark, remember
-from provisor.policy.disruption.guards import Guards
+from provisor.policy.disruption.guards import OUTDATED, Guards, turned_off
 from provisor.policy.disruption.outdated import expires_at, outdated
 from provisor.policy.disruption.search import UNTRIED, Search
 from provisor.policy.disruption.trials import Trials, Verdict, undo_ends
 
 SEARCH_SECONDS = 10.0  # the least time between two searches
 _MOST_REPLACEMENT_SOLVES = 6
+_STARTING = Reason("Starting", "it is new, and is kept for the pods planned on it")
+# An event for each of these would be one for every node at every move.
+_FLEETING = {"RecentlyChanged", "AwaitingBudget", "AwaitingMove", "Searching", "RoomHeld"}
 _BUSY = Reason("AwaitingMove", "another move of its Provisioner's nodes has to finish first")
 
 
 def survey(cycle: Cycle, guards: Guards) -> None:
     """Repeats nothing while the cluster is as it was and no wait has run out."""
-    memo, state = cycle.memo, _state(cycle)
+    memo, passing = cycle.memo, passing_reasons(cycle)
+    state = _state(cycle, passing)
     if state != memo.surveyed or (memo.survey_at is not None and cycle.now >= memo.survey_at):
         look = Survey(cycle, guards)
         look.run()
+        for name, reason in look.stays.items():
+            if reason.code not in _FLEETING and reason != memo.stays.get(name):
+                cycle.notify(cycle.nodes[name], reason)
         # If the marks are never written the cluster will look the same, and the move must be found again.
         surveyed = None if look.started else state
         remember(cycle, surveyed=surveyed, survey_at=look.again_at, stays=FrozenMap(look.stays))
     if cycle.memo.survey_at is not None:
         cycle.wake_by(cycle.memo.survey_at)
-    cycle.stays = {**cycle.memo.stays, **cycle.stays}
+    cycle.stays = {**cycle.memo.stays, **passing, **cycle.stays}
 
 
-def _state(cycle: Cycle) -> int:
+def passing_reasons(cycle: Cycle) -> dict[str, Reason]:
+    """For the nodes that are on their way in or out, which a survey has no need to follow."""
+    reasons = {}
+    for machine in cycle.machines.values():
+        if (machine.deleted is not None or machine.status.phase != Phase.READY) and (
+            node := cycle.node_of(machine)
+        ):
+            leaving = Reason("Leaving", f"it is being removed: {machine.status.reason or 'deleted'}")
+            reasons[node.name] = _STARTING if machine.deleted is None else leaving
+    return reasons
+
+
+def _state(cycle: Cycle, passing: Collection[str]) -> int:
+    """A hash of all that a survey reads."""
     seen = cycle.snapshot
-    drafts = (tuple(each.values()) for each in (cycle.machines, cycle.nodes, cycle.provisioners))
-    given = seen.pods, seen.budgets, seen.groups, seen.daemons, seen.unreadable, seen.catalogs, seen.settings
-    return hash((*given, *drafts, frozenset(cycle.held.items()), frozenset(cycle.kept)))
+    nodes = [(node, *cycle.pods_on(name)) for name, node in cycle.nodes.items() if name not in passing]
+    machines = [
+        each.name if each.deleted is not None else each
+        for each in cycle.machines.values()
+        if each.deleted is not None or each.status.phase == Phase.READY
+    ]
+    owners = [
+        replace(each, status=replace(each.status, usage=Usage()), version="")
+        for each in cycle.provisioners.values()
+    ]
+    awaited = {(uid, host) for uid, host in cycle.held.items() if host in cycle.nodes and host not in passing}
+    awaited |= {(pod.uid, pod.nominated) for pod in cycle.unbound if pod.nominated}
+    given = seen.budgets, seen.groups, seen.daemons, seen.unreadable, seen.catalogs, seen.settings
+    return hash((*given, *nodes, *machines, *owners, frozenset(awaited)))
 
 
 class Survey:
@@ -67,22 +101,16 @@ class Survey:
         """File each node under the cause for which it may go now, or give it its reason to stay."""
         cycle = self._cycle
         for machine in cycle.machines.values():
-            if (node := cycle.node_of(machine)) is None:
-                continue
-            if machine.deleted is not None:
-                self.stays[node.name] = Reason(
-                    "Leaving", f"it is being removed: {machine.status.reason or 'deleted'}"
-                )
-            elif machine.provisioner not in cycle.provisioners:
+            if machine.provisioner not in cycle.provisioners and (node := cycle.node_of(machine)):
                 self.stays[node.name] = Reason(
                     "Unreadable", f"Provisioner {machine.provisioner} cannot be read"
                 )
-            elif machine.status.phase != Phase.READY:
-                self.stays[node.name] = Reason(
-                    "Starting", "it is new, and is kept for the pods planned on it"
-                )
         for member in self._fleet.members:
-            if member.name not in self.stays and not member.leaving and (reason := self._file(member)):
+            if (
+                member.machine.status.phase == Phase.READY
+                and not member.leaving
+                and (reason := self._file(member))
+            ):
                 self.stays[member.name] = reason
 
     def _file(self, member: Member) -> Reason | None:
@@ -95,30 +123,24 @@ class Survey:
             if refusal is None:
                 self.due[stale[0]].append(member)
         cause = Cause.UNDERUTILIZED if member.pods else Cause.EMPTY
-        reason = self._too_soon(member, cause) or self._obstacle(member, cause)
+        reason = self._obstacle(member, cause)
         if reason is None:
             self.due[cause].append(member)
         if stale and refusal:
             return Reason(refusal.code, f"{stale[1]}, but {refusal}")
         return None if stale else reason
 
-    def _too_soon(self, member: Member, cause: Cause) -> Reason | None:
-        policy, owner = member.provisioner.disruption, f"Provisioner {member.provisioner.name}"
-        if policy.consolidate_after is None:
-            return Reason("ConsolidationOff", f"{owner} has consolidateAfter: Never")
-        if cause == Cause.UNDERUTILIZED and not policy.consolidate:
-            return Reason("ConsolidationOff", f"it runs pods, and {owner} has consolidationPolicy: WhenEmpty")
-        if not self._passed(activity.changed_at(member) + policy.consolidate_after):
-            wait = f"{policy.consolidate_after:g} s"
-            return Reason("RecentlyChanged", f"a pod came or went within the last {wait} (consolidateAfter)")
-        return None
-
     def _obstacle(self, member: Member, cause: Cause) -> Reason | None:
-        if reason := self._guards.obstacle(member, cause):
+        """What lasts comes before what passes by itself."""
+        if reason := self._guards.obstacle(member, cause) or turned_off(member, cause):
             return reason
+        allowed, wait = self._allowance(member, cause), member.provisioner.disruption.consolidate_after or 0
+        if allowed.ceiling and cause not in OUTDATED and not self._passed(activity.changed_at(member) + wait):
+            return Reason(
+                "RecentlyChanged", f"a pod came or went within the last {wait:g} s (consolidateAfter)"
+            )
         if member.pods and member.record and not self._passed(member.resumes_at):
             return Reason("RecentlyAbandoned", f"its last move was given up: {member.record.message}")
-        allowed = self._allowance(member, cause)
         return None if allowed.free else allowed.reason
 
     def _allowance(self, member: Member, cause: Cause) -> Allowance:

@@ -103,7 +103,7 @@ def _safe(trials: Trials, pods: list[Pod], exposed: set[str], sources: set[str])
     """The longest run of pods in which no exposed one can lose its last gap to the others."""
     if not any(pod.uid in exposed for pod in pods):
         return pods
-    room = Room(trials.base.hosts, pods)
+    room = Room(trials.base.hosts, {pod.spec for pod in pods})
     takers = [
         each.node.name not in sources and not _reserving(trials.cycle, each.node.name) for each in room.hosts
     ]
@@ -120,7 +120,7 @@ def _safe(trials: Trials, pods: list[Pod], exposed: set[str], sources: set[str])
             ok and spec.selects(host.node.labels, host.node.name)
             for ok, host in zip(takers, room.hosts, strict=True)
         ]
-        gaps, asked = room.slots(spec)[admits].sum(), needs[first] > 0
+        gaps, asked = room.slots([spec])[0, admits].sum(), needs[first] > 0
         # The most gaps of this size that each pod can spoil, itself included.
         spoiled = np.ceil(needs[:, asked] / needs[first, asked]).max(axis=1, initial=0).cumsum()
         size = min(size, max(first, int(np.searchsorted(spoiled, gaps, side="right"))))
