@@ -47,9 +47,11 @@ class Uninstaller:
             if self._list(kinds.MACHINE):
                 self._hand_over(self._provider())
             for kind in (kinds.MACHINE, kinds.PROVISIONER):
-                for body in self._list(kind):
+                # Finalizers first: if this is interrupted, an operator must find no deleted Machine to drain.
+                bodies = self._list(kind)
+                _check(release.edit_each(self._client, kind, bodies, _without_finalizer))
+                for body in bodies:
                     self._client.delete(kind, body["metadata"]["name"])
-                    _check(release.edit_each(self._client, kind, [body], _without_finalizer))
             self._let_go()
 
     def _list(self, kind: Kind) -> list[Body]:
