@@ -110,7 +110,7 @@ class Story:
         world.changed()
         world.objects.watchers.append(self._keep_gangs_whole)
         world.run(PACE.catalog)
-        # A group that lacks a pod is given turns for ever, if ever more rarely. So its Job makes up the number.
+        # A group that lacks a pod is given turns for ever, if ever more rarely, so its Job fills it up.
         for each in self.members:
             if each.uid not in world.pods:
                 self._replace_member(each)

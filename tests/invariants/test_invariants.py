@@ -1,4 +1,7 @@
-"""Random stories break no invariant, and end in rest. PROVISOR_TEST_RUNS sets how many, from PROVISOR_TEST_SEED."""
+"""Random stories break no invariant, and end in rest.
+
+PROVISOR_TEST_RUNS sets how many are told, and PROVISOR_TEST_SEED the first.
+"""
 
 import math
 import os

@@ -10,7 +10,7 @@ from provisor.model.catalog import Catalog, Offering
 from provisor.model.disruption import Share, Step
 from provisor.model.machines import Phase
 from provisor.model.pods import Owner
-from provisor.model.settings import Settings
+from provisor.model.settings import Settings, Timeouts
 from provisor.simulate import World
 from tests.builders import (
     TYPES,
@@ -272,6 +272,18 @@ def test_a_successor_that_loses_its_gap_goes_back_and_nothing_is_bought():
     assert all_running(world)
 
 
+def test_a_move_that_keeps_failing_is_tried_three_times_until_the_pods_change():
+    world = cluster(("l", pod("web")))
+    world.hooks.allow = lambda action: not isinstance(action, EvictPod)
+    world.settings = Settings(timeouts=Timeouts(drain=20))
+    world.run(20_000)
+    assert world.kubelets.started == 3 and stays(world).code == "RecentlyAbandoned"
+    world.hooks.allow = lambda action: True
+    world.scale(pod("web"), 2)
+    world.settle()
+    assert kinds(world) == ["s"]
+
+
 def test_a_small_pod_does_not_take_the_only_gap_of_a_large_one():
     keep = {"do_not_disrupt": True}
     world = cluster(
@@ -296,8 +308,10 @@ def test_pods_below_the_priority_cut_off_keep_no_node():
     assert kinds(world) == []
 
 
-def test_moves_work_without_steering():
-    world = cluster(*[("s", pod(f"app-{n}", 2)) for n in range(4)], types=[S, BULK])
+def test_moves_work_without_steering_and_keep_their_replacement_while_it_is_empty():
+    nodes = [("s", pod(f"app-{n}", 2, owner=Owner("StatefulSet", "app"))) for n in range(4)]
+    world = cluster(*nodes, types=[S, BULK], owners=owner(consolidate_after=5))
+    world.objects.timing.stop = 25
     world.settings = Settings(steering=False)
     world.settle()
     assert (kinds(world), world.kubelets.started) == (["bulk"], 1) and all_running(world)

@@ -4,7 +4,7 @@ from provisor.model.disruption import Activity
 from provisor.model.machines import Phase
 from provisor.model.values import FrozenMap
 from provisor.policy.cycle import Cycle
-from provisor.policy.disruption.fleet import Member, remember
+from provisor.policy.disruption.fleet import remember
 
 
 def track(cycle: Cycle) -> None:
@@ -30,8 +30,3 @@ def track(cycle: Cycle) -> None:
                 cycle.edit_status(name, pods_changed_at=cycle.now)
     if found != known:
         remember(cycle, activity=FrozenMap(found))
-
-
-def changed_at(member: Member) -> float:
-    activity = member.cycle.memo.activity.get(member.machine.name)
-    return activity.since if activity else member.cycle.now

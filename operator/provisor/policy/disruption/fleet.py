@@ -1,5 +1,6 @@
 """Our nodes as disruption sees them, and the marks that a move puts on them."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +19,8 @@ from provisor.model.reasons import Reason
 from provisor.policy import marks, supply
 from provisor.policy.cycle import Cycle
 
-_FIRST_PAUSE = 300.0
+_FIRST_PAUSE, _LONGEST_PAUSE = 300.0, 86_400.0
+_MOST_ATTEMPTS = 3  # for a saving, with the same pods
 
 
 @dataclass(eq=False)
@@ -60,12 +62,21 @@ class Member:
         return self.price + self.provisioner.machine_overhead
 
     @property
+    def changed_at(self) -> float:
+        """When a pod last came or went."""
+        activity = self.cycle.memo.activity.get(self.machine.name)
+        return activity.since if activity else self.cycle.now
+
+    @property
     def resumes_at(self) -> float | None:
-        """After a move was given up. The waits grow without a ceiling, so failing moves die out."""
+        """When it may be moved again after a move was given up. The waits grow, so failing moves die out."""
         record = self.record
         if record is None or record.step != Step.ABANDONED:
             return None
-        return record.since + _FIRST_PAUSE * 4.0 ** min(record.attempts - 1, 12)
+        as_it_was = self.changed_at < record.since + _FIRST_PAUSE
+        if record.cause == Cause.UNDERUTILIZED and record.attempts >= _MOST_ATTEMPTS and as_it_was:
+            return math.inf
+        return record.since + min(_LONGEST_PAUSE, _FIRST_PAUSE * 4.0 ** min(record.attempts - 1, 10))
 
 
 class Fleet:

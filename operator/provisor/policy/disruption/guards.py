@@ -47,7 +47,13 @@ class Guards:
             return gang
         if awaited := self._awaited.get(name):
             return Reason("RoomHeld", f"it keeps room for pod {awaited.key}")
+        if any(map(self._is_leaving, member.machine.replaces)):
+            return Reason("RoomHeld", "it was bought for a move that is still under way")
         return None if forced else self.objection(cycle.pods_on(name), begun=begun)
+
+    def _is_leaving(self, name: str) -> bool:
+        machine = self._cycle.machines.get(name)
+        return bool(machine and machine.status.disruption and machine.status.disruption.leaving)
 
     def objection(self, pods: list[Pod], *, begun: bool = False) -> Reason | None:
         budgeted = bool(self._cycle.snapshot.budgets)

@@ -12,7 +12,7 @@ from provisor.model.machines import Machine, Phase
 from provisor.model.reasons import Reason
 from provisor.policy import marks
 from provisor.policy.capacity import STARTING
-from provisor.policy.disruption import activity, waves
+from provisor.policy.disruption import waves
 from provisor.policy.disruption.budgets import allowance
 from provisor.policy.disruption.fleet import Fleet, Member, abandon, cancel, close, kind_of, reopen
 from provisor.policy.disruption.guards import OUTDATED, Guards, is_forced, turned_off
@@ -122,7 +122,7 @@ class Move:
         return False
 
     def _deadline(self) -> float:
-        progress = [max(_record(each).since, activity.changed_at(each)) for each in self._sources]
+        progress = [max(_record(each).since, each.changed_at) for each in self._sources]
         progress += (each.status.reserved_at or 0.0 for each in self._replacements)
         return max(progress) + self._cycle.timeouts.drain
 

@@ -1,5 +1,6 @@
 """Look over our nodes, start the moves that are due, and say why every other node stays."""
 
+import math
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 
@@ -11,7 +12,6 @@ from provisor.model.reasons import Reason
 from provisor.model.resources import Usage
 from provisor.model.values import FrozenMap
 from provisor.policy.cycle import Cycle
-from provisor.policy.disruption import activity
 from provisor.policy.disruption.budgets import Allowance, allowance
 from provisor.policy.disruption.fleet import Fleet, Member, mark, remember
 from provisor.policy.disruption.guards import OUTDATED, Guards, turned_off
@@ -135,11 +135,14 @@ class Survey:
         if reason := self._guards.obstacle(member, cause) or turned_off(member, cause):
             return reason
         allowed, wait = self._allowance(member, cause), member.provisioner.disruption.consolidate_after or 0
-        if allowed.ceiling and cause not in OUTDATED and not self._passed(activity.changed_at(member) + wait):
+        if allowed.ceiling and cause not in OUTDATED and not self._passed(member.changed_at + wait):
             return Reason(
                 "RecentlyChanged", f"a pod came or went within the last {wait:g} s (consolidateAfter)"
             )
-        if member.pods and member.record and not self._passed(member.resumes_at):
+        resumes_at = member.resumes_at
+        if resumes_at == math.inf and cause in OUTDATED:
+            resumes_at = None  # Only the saving was given up for good.
+        if member.pods and member.record and not self._passed(resumes_at):
             return Reason("RecentlyAbandoned", f"its last move was given up: {member.record.message}")
         return None if allowed.free else allowed.reason
 
@@ -150,7 +153,8 @@ class Survey:
         return self._allowances[key]
 
     def _wake_by(self, when: float) -> None:
-        self.again_at = min(when, self.again_at or when)
+        if when < (self.again_at or math.inf):
+            self.again_at = when
 
     def _passed(self, when: float | None) -> bool:
         if when is not None and self._cycle.now < when:
@@ -193,7 +197,8 @@ class Survey:
         else:
             verdicts = self._search(stale, loose, cluster, question)
         for member in (*stale, *loose):
-            self.stays.setdefault(member.name, verdicts.get(member.name, UNTRIED))
+            if not member.leaving:
+                self.stays.setdefault(member.name, verdicts.get(member.name, UNTRIED))
         for provisioner in cycle.provisioners.values():
             for outage in provisioner.status.outages:
                 self._passed(outage.until)

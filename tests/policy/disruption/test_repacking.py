@@ -1,0 +1,61 @@
+"""What a cluster could cost, and where the saving comes from."""
+
+from msgspec.structs import replace
+
+from provisor.model import keys
+from provisor.model.catalog import Offering
+from provisor.policy.disruption import repack
+from tests.builders import M, S, instance_type, limits, node, pod, pods, provisioner, running, snapshot
+
+
+def theirs(name, kind="m", **labels):
+    return node(name, labels={keys.INSTANCE_TYPE: kind, **labels})
+
+
+def test_the_saving_is_split_into_packing_types_and_spot():
+    lean = instance_type("lean", 4, 8, 1.5)
+    lean = replace(lean, offerings=(*lean.offerings, Offering("a", keys.SPOT, 0.5)))
+    nodes = [(theirs(name), pod(name, 2, node=name)) for name in "wxyz"]
+    result = repack(snapshot(nodes, M, lean))
+    assert (result.cost_now, result.packing, result.types, result.spot) == (8, 4, 1, 2)
+    assert (result.cost_after, result.lower_bound) == (1, 1)
+    assert (len(result.removed), len(result.machines), len(result.moves)) == (4, 2, 4)
+
+
+def test_a_node_that_the_packing_would_buy_again_stays_with_its_pods():
+    result = repack(
+        snapshot(theirs("full"), theirs("thin"), pods(3, node="full"), pod("one", node="thin"), M)
+    )
+    assert [(each.pod.name, each.source, each.target) for each in result.moves] == [("one", "thin", "full")]
+    assert ([each.name for each in result.removed], result.machines, result.cost_after) == (["thin"], (), 2)
+
+
+def test_a_cluster_that_cannot_be_bettered_has_no_moves():
+    result = repack(snapshot(theirs("full"), pods(4, node="full")))
+    assert (result.cost_after, result.moves, result.removed) == (result.cost_now, (), ())
+
+
+def test_nodes_that_cannot_go_are_kept_with_a_reason_and_their_room_is_used():
+    result = repack(
+        snapshot(
+            [theirs("guarded"), pod("precious", node="guarded", do_not_disrupt=True)],
+            [theirs("unknown", "mystery"), pod("stranger", 4, node="unknown")],
+            [theirs("special", disk="ssd"), pod("picky", 4, node="special", node_selector={"disk": "ssd"})],
+            [theirs("thin"), pod("bare", node="thin", owner=None)],
+        )
+    )
+    assert {each.name: each.reason.code for each in result.kept} == {
+        "guarded": "DoNotDisrupt",
+        "special": "NoRoom",
+        "unknown": "Unpriced",
+    }
+    assert (result.cost_now, result.cost_after) == (6, 4)
+    assert [(each.pod.name, each.target) for each in result.moves] == [("bare", "guarded")]
+    assert len(result.notes) == 2
+
+
+def test_nodes_that_go_no_longer_count_against_the_limits():
+    owner = provisioner(limits=limits(nodes=1))
+    result = repack(snapshot(owner, running("default-1", M, owner=owner), pod(node="default-1"), S, M))
+    assert result.cost_after == 1
+    assert result.moves[0].target == result.machines[0].name != "default-1"
