@@ -27,7 +27,7 @@ kind: ClusterRole
 metadata:
   {{- $clusterMetadata | nindent 2 }}
 rules:
-  - {apiGroups: [fake.provisor.dev], resources: [fakeinstances], verbs: [list, watch, patch]}
+  - {apiGroups: [fake.provisor.dev], resources: [fakeinstances], verbs: [get, list, watch, patch]}
   - {apiGroups: [""], resources: [nodes], verbs: [list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [pods], verbs: [list, watch, delete]}
   - {apiGroups: [""], resources: [nodes/status, pods/status], verbs: [patch]}

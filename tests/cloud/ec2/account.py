@@ -1,5 +1,6 @@
 """An AWS account in moto's server, on loopback, with what a user would have set up for provisor."""
 
+import gc
 import json
 import logging
 import os
@@ -57,7 +58,9 @@ def session():
 
 @cache
 def client(service):
-    return session().client(service, endpoint_url=endpoint())
+    made = session().client(service, endpoint_url=endpoint())
+    gc.freeze()  # Walking the API models again and again took a third of these tests' time.
+    return made
 
 
 def tagged(resource_type, tags):

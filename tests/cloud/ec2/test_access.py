@@ -5,6 +5,7 @@ import socket
 import sys
 
 import pytest
+from botocore.exceptions import ClientError
 from typer.testing import CliRunner
 
 from provisor.cli.main import app
@@ -140,3 +141,14 @@ def test_a_call_that_cannot_be_made_names_the_action_and_the_fix(rig, monkeypatc
         monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{deaf.getsockname()[1]}")
         (problem,) = rig.start().check(rig.provisioner)
     assert problem.code == "CloudUnavailable" and "check --region, and that this network" in problem.message
+
+
+def test_a_failed_login_is_not_blamed_on_our_policy(rig):
+    def log_in(**_):
+        refusal = {"Error": {"Code": "AccessDenied"}, "ResponseMetadata": {"HTTPStatusCode": 403}}
+        raise ClientError(refusal, "AssumeRoleWithWebIdentity")
+
+    aws = rig.aws()
+    aws.session.events.register("before-sign", log_in)
+    with pytest.raises(CloudError, match=r"logging in failed.*trust policy"):
+        aws.call("ec2:DescribeSubnets")

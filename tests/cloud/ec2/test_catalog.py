@@ -154,7 +154,7 @@ def test_a_wrong_price_file_is_refused(tmp_path, rows, message):
 
 
 def test_a_price_file_reads_as_a_spreadsheet_saves_it(tmp_path):
-    text = "Our prices;;\r\n\r\nName;USD per hour;Capacity type\r\nm5.large;$ 0,096;On-Demand\r\nc5.large;N/A;\r\n"
+    text = "Prices;;\r\n\r\nName;USD per hour;Capacity type\r\nm5.large;$ 0,096;On-Demand\r\nc5.large;N/A"
     (tmp_path / "p.csv").write_bytes(text.encode("utf-16"))
     assert read_price_file(str(tmp_path / "p.csv")) == {Scope("m5.large", "", keys.ON_DEMAND): 0.096}
 

@@ -64,16 +64,15 @@ def test_a_fleet_ranks_its_choices_and_boots_each_from_a_locked_down_template(ri
     (a, b), images = rig.account.subnets.values(), rig.account.images
     arm, x86 = images["arm64/standard"], images["x86_64/standard"]
     assert ranked == {0: ("m6g.large", b, arm), 1: ("m5.large", a, x86), 2: ("m6g.large", a, arm)}
-    assert {each["ResourceType"]: tags_of(each) for each in call["TagSpecifications"]} == dict.fromkeys(
-        ("instance", "volume", "fleet"),
-        {
+    assert [each["ResourceType"] for each in call["TagSpecifications"]] == ["instance", "volume", "fleet"]
+    for each in call["TagSpecifications"]:
+        assert tags_of(each) == {
             "Name": "prod/default",
             "team": "a b,c",
             f"kubernetes.io/cluster/{CLUSTER}": "owned",
             keys.PROVISIONER: "default",
             "provisor.dev/launch-id": request.id,
-        },
-    )
+        }
 
 
 def planned(choices, min_count=1, own_spot_prices=False, cluster=CLUSTER_DETAILS, **spec):
@@ -281,6 +280,7 @@ def test_a_thousand_machines_of_a_few_shapes_take_a_few_calls(rig):
     )
     tracker, machines = Tracker(rig.start(), rig.clock), []
     tracker.follow([on_demand])
+    rig.wire.invented = []
     for _ in ("buy", "launch", "bind"):
         tracker.run()
         known = {"cloud": tracker.view(), "catalogs": tracker.catalogs(), "now": rig.clock()}
@@ -288,5 +288,5 @@ def test_a_thousand_machines_of_a_few_shapes_take_a_few_calls(rig):
         machines += [each.machine for each in builders.actions(decision, CreateMachine)]
         tracker.submit(decision.actions)
     bound = {each.after.status.instance_id for each in builders.actions(decision, UpdateMachine)}
-    assert len(machines) == len(bound) == 1000 and bound == rig.running()
+    assert len(machines) == len(bound) == 1000 and bound == set(rig.wire.invented)
     assert len(rig.wire.sent(FLEET)) <= 20

@@ -1,8 +1,13 @@
 import json
+import re
+from pathlib import Path
 
 import pytest
+import yaml
 
-from provisor.cloud.ec2.spec import read_spec
+from provisor.api.provisioners import read_provisioner
+from provisor.cloud.ec2.provider import OPTIONS
+from provisor.cloud.ec2.spec import Spec, read_spec
 from provisor.model.errors import InvalidInput
 
 LEAST = {"subnets": [{"id": "subnet-1"}], "instanceProfile": "nodes"}
@@ -40,3 +45,11 @@ def test_a_wrong_field_is_named_with_its_fix(fields, message):
     with pytest.raises(InvalidInput) as caught:
         read_spec(json.dumps(LEAST | fields))
     assert str(caught.value).startswith(f"spec.provider.{message}")
+
+
+def test_the_manual_has_every_field_and_option_and_its_example_is_valid():
+    manual = (Path(__file__).parents[3] / "docs" / "ec2.md").read_text()
+    names = [*OPTIONS, *(field.alias for field in Spec.model_fields.values())]
+    assert [name for name in names if f"| `{name}" not in manual] == []
+    example = read_provisioner(yaml.safe_load(re.search(r"```yaml(.*?)```", manual, re.DOTALL)[1]))
+    assert not example.problem and read_spec(example.template.provider).disk.gib == 100

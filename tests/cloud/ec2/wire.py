@@ -42,6 +42,7 @@ class Wire:
         self.stock = None  # how many more instances can start
         self.shortage = ("InsufficientInstanceCapacity", "There is no capacity")
         self.lose_replies = False
+        self.invented = None  # if a list: the ids of instances that moto, which is slow, never hears of
         self.hiding, self.hidden = False, set()
         self._tokens = {}
         self._lock = threading.Lock()
@@ -93,6 +94,8 @@ class Wire:
 
     def _start(self, request, form):
         asked = int(form[_COUNT])
+        if self.invented is not None:
+            return 200, self._invent(form, asked)
         count = asked if self.stock is None else min(asked, self.stock)
         if count < max((int(v) for k, v in form.items() if k.endswith("MinTargetCapacity")), default=1):
             count, answer = 0, "<CreateFleetResponse></CreateFleetResponse>"
@@ -111,12 +114,16 @@ class Wire:
             answer = answer.replace("</CreateFleetResponse>", f"{self._errors(form)}</CreateFleetResponse>")
         return 200, answer
 
+    def _invent(self, form, count):
+        ids = [f"i-{len(self.invented) + n:017x}" for n in range(count)]
+        self.invented += ids
+        entry = f"<instanceIds>{''.join(f'<item>{each}</item>' for each in ids)}</instanceIds>{_best(form)}"
+        started = f"<fleetInstanceSet><item>{entry}</item></fleetInstanceSet>"
+        return f"<CreateFleetResponse>{started}</CreateFleetResponse>"
+
     def _errors(self, form):
-        kind, subnet = form[f"{_OVERRIDE}InstanceType"], form[f"{_OVERRIDE}SubnetId"]
-        pool = f"<overrides><instanceType>{kind}</instanceType><subnetId>{subnet}</subnetId></overrides>"
         said = f"<errorCode>{self.shortage[0]}</errorCode><errorMessage>{self.shortage[1]}</errorMessage>"
-        where = f"<launchTemplateAndOverrides>{pool}</launchTemplateAndOverrides>"
-        return f"<errorSet><item>{where}{said}</item></errorSet>"
+        return f"<errorSet><item>{_best(form)}{said}</item></errorSet>"
 
     def _hide(self, parsed, **_):
         for reservation in parsed.get("Reservations", ()):
@@ -126,7 +133,8 @@ class Wire:
 
     def _price_spot(self, parsed, **_):
         for each in parsed.get("SpotPriceHistory", ()):
-            each["SpotPrice"] = f"{PRICES.get(each['InstanceType'], 0.01) * _SPOT_SHARE:.6f}"
+            if each["SpotPrice"] == "0.00001":  # moto's, for everything
+                each["SpotPrice"] = f"{PRICES.get(each['InstanceType'], 0.01) * _SPOT_SHARE:.6f}"
 
     def _products(self, asked):
         metal = {"Type": "TERM_MATCH", "Field": "tenancy", "Value": "Dedicated"} in asked["Filters"]
@@ -135,6 +143,12 @@ class Wire:
         start = int(asked.get("NextToken", 0))
         more = {"NextToken": str(start + 4)} if start + 4 < len(items) else {}
         return reply(200, json.dumps({"PriceList": items[start : start + 4], **more}))
+
+
+def _best(form):
+    kind, subnet = form[f"{_OVERRIDE}InstanceType"], form[f"{_OVERRIDE}SubnetId"]
+    pool = f"<overrides><instanceType>{kind}</instanceType><subnetId>{subnet}</subnetId></overrides>"
+    return f"<launchTemplateAndOverrides>{pool}</launchTemplateAndOverrides>"
 
 
 def product(name, price):

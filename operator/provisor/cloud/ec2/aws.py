@@ -118,6 +118,9 @@ class Aws:
                 code in TRANSIENT or status >= 500,
                 explain(code, said.get("Message") or "", action),
             )
+            if not action.endswith(f":{error.operation_name}"):
+                # botocore logs in on the way, and no policy of ours would help with that.
+                cause = f"logging in failed ({error.operation_name}: {code}); check the role's trust policy"
         except (exceptions.NoCredentialsError, exceptions.PartialCredentialsError):
             unsure, code, cause = False, "NoCredentials", _NO_CREDENTIALS
         except (exceptions.ConnectionError, exceptions.HTTPClientError, ResponseParserError) as error:

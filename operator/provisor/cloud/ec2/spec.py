@@ -57,7 +57,7 @@ class GroupTerm(Schema):
 
 class ImageSpec(Schema):
     version: Annotated[str, Field(pattern=r"^(latest|v[0-9]{8})$")] | None = None
-    ids: list[Annotated[str, Field(pattern=r"^ami-[0-9a-f]+$")]] | None = Field(None, max_length=30)
+    ids: list[Annotated[str, Field(pattern=r"^ami-[0-9a-f]+$")]] | None = Field(default=None, max_length=30)
     parameter: Annotated[str, Field(pattern=PARAMETER)] | None = None
 
     @model_validator(mode="after")
@@ -68,10 +68,10 @@ class ImageSpec(Schema):
 
 
 class Disk(Schema):
-    gib: int = Field(DEFAULT_DISK_GIB, alias="size")
+    gib: int = Field(default=DEFAULT_DISK_GIB, alias="size")
     type: Literal["gp3", "gp2", "io1", "io2"] = "gp3"
-    iops: int | None = Field(None, ge=100)
-    throughput: int | None = Field(None, ge=125)
+    iops: int | None = Field(default=None, ge=100)
+    throughput: int | None = Field(default=None, ge=125)
     kms_key_id: _Text | None = None
 
     @field_validator("gib", mode="before")
@@ -103,8 +103,8 @@ class Spec(Schema):
         default_factory=dict, max_length=_MOST_TAGS
     )
     user_data: str = ""
-    associate_public_ip: bool | None = Field(None, alias="associatePublicIP")
-    metadata_hop_limit: int = Field(1, ge=1, le=64)
+    associate_public_ip: bool | None = Field(default=None, alias="associatePublicIP")
+    metadata_hop_limit: int = Field(default=1, ge=1, le=64)
     detailed_monitoring: bool = False
 
     @field_validator("tags")

@@ -127,6 +127,8 @@ class Kubelets:
         record, seen = self._records.items.get(name), self._nodes.items.get(name)
         if seen and not _is_ours(seen):
             return NEVER
+        if seen and record is None and self._store.get(name):
+            return now + 1.0  # The watch of instances is behind the watch of Nodes.
         if record is None or record.state_at(now) == InstanceState.TERMINATED:
             if seen and not seen.metadata.deletion_timestamp:
                 self._client.delete(kinds.NODE, name, uid=seen.metadata.uid)
