@@ -5,7 +5,7 @@ metadata:
   name: train
 spec:
   minMember: 4
-  minResources: {cpu: "32", memory: 128Gi, nvidia.com/gpu: "16"}
+  minResources: {cpu: "112", memory: 448Gi, nvidia.com/gpu: "16"}
 ---
 apiVersion: batch/v1
 kind: Job
@@ -29,5 +29,5 @@ spec:
           image: busybox
           command: [sleep, "3600"]
           resources:
-            requests: {cpu: "8", memory: 32Gi}
+            requests: {cpu: "28", memory: 112Gi}
             limits: {nvidia.com/gpu: "4"}

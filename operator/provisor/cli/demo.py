@@ -19,7 +19,7 @@ def demo(
         bool, typer.Option("--keep", help="Stop before the last step, and leave the cluster up for kubectl.")
     ] = False,
 ) -> None:
-    """Watch provisor buy machines, hold and admit a gang, and give everything back. Takes about a minute."""
+    """Watch provisor buy machines, hold and admit a gang, and give everything back."""
     from provisor.sandbox.errors import require_extra
 
     require_extra()
@@ -50,14 +50,12 @@ def _play(root: Path, keep: bool) -> None:
     view = View(console)
     view.heading(
         "provisor demo",
-        f"A real Kubernetes {programs.KUBERNETES} control plane and scheduler on this machine, with simulated "
-        "nodes at made-up prices. Nothing is charged. Ctrl-C stops it and cleans up.",
+        f"A real Kubernetes {programs.KUBERNETES} control plane and scheduler on this machine, with "
+        "simulated nodes at made-up prices. Nothing is charged. Ctrl-C stops it and cleans up.",
     )
     view.say("Starting the control plane...", "dim")
     with Sandbox(root) as sandbox:
-        with view.waiting(
-            "Starting provisor. Its first start compiles the solver, which can take a minute..."
-        ):
+        with view.waiting("Starting provisor. The first time, it compiles its solver..."):
             sandbox.start_provisor()
         Story(sandbox, view, _READING_SECONDS if console.is_interactive else 0.0).tell(to_the_end=not keep)
         if keep:
@@ -67,5 +65,5 @@ def _play(root: Path, keep: bool) -> None:
         print_access(sandbox.folder)
     else:
         view.heading("Done", "The sandbox is gone. To go on:")
-        view.command("provisor demo --keep    # the same, with the cluster left up for kubectl")
-        view.command("provisor plan FILE...   # what your own manifests would cost; needs no cluster")
+        view.command("provisor demo --keep    # leaves the cluster up for kubectl")
+        view.command("provisor plan FILE...   # what your own manifests would cost")

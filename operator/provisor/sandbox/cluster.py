@@ -59,7 +59,8 @@ class Sandbox:
 
     def spawn(self, name: str, argv: Sequence[str], env: Mapping[str, str] | None = None) -> Process:
         """Start a process that is pointed at this cluster and ends with it."""
-        env = {"KUBECONFIG": str(self.folder.kubeconfig), **(env or {})}
+        # A process that is killed leaves its temporary files, so they go where they will be deleted.
+        env = {"KUBECONFIG": str(self.folder.kubeconfig), "TMPDIR": str(self.folder.state), **(env or {})}
         return Process(argv, env, self.folder.logs / f"{name}.log", self.folder.registry)
 
     def start_provisor(self, catalog: Path | None = None, *, operator: bool = True) -> None:

@@ -55,7 +55,7 @@ class Story:
             )
         # Rounded up, a bound would no longer be one.
         bound = math.floor(100 * json.loads(plan.result())["lowerBoundPerHour"]) / 100
-        return f"{_running(scene)} Proven: no plan for these pods costs less than {per_hour(bound)}."
+        return f"{_running(scene)}\nProven: no plan for these pods costs less than {per_hour(bound)}."
 
     def _hold(self) -> str:
         self._view.heading(

@@ -32,6 +32,7 @@ class View:
         self._began = time.monotonic()
         self._bills: list[float] = []  # the highest of each second
         self._logged, self._logged_at = "", 0.0
+        self._shown: tuple[Scene, int] | None = None
         self._tabled: set[str] = set()
 
     @contextmanager
@@ -61,10 +62,15 @@ class View:
         self._indented(Text(text, style))
 
     def command(self, line: str) -> None:
+        if self._live and len(line) + 4 > self._console.width:
+            line = " \\\n      -".join(line.rsplit(" -", 1))
         self._console.print(Text(f"  $ {line}", "cyan"), soft_wrap=True)
 
     def update(self, scene: Scene) -> None:
         elapsed = time.monotonic() - self._began
+        if self._shown == (scene, int(elapsed)):
+            return
+        self._shown = scene, int(elapsed)
         self._bills += [scene.cost] * (int(elapsed) + 1 - len(self._bills))
         self._bills[-1] = max(self._bills[-1], scene.cost)
         if self._live:
