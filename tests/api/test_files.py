@@ -57,8 +57,8 @@ def test_files_read_the_same_however_they_were_saved(loaded, data):
 
 
 def test_scalars_and_merges_are_typed_as_kubectl_types_them():
-    text = b"a: [1e3, 010, 0x1F, 1_000, 1:30, 2026-01-01, on, ~, '1', !!str 2, y]\nb: &b {c: 1}\nd: {<<: *b, 2: 3}"
-    [(_, raw)] = read_yaml(text)
+    scalars = b"a: [1e3, 010, 0x1F, 1_000, 1:30, 2026-01-01, on, ~, '1', !!str 2, y]\n"
+    [(_, raw)] = read_yaml(scalars + b"b: &b {c: 1}\nd: {<<: *b, 2: 3}")
     assert json.loads(raw) == {
         "a": [1000, 8, 31, 1000, "1:30", "2026-01-01", True, None, "1", "2", "y"],
         "b": {"c": 1},
@@ -85,6 +85,9 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n 
         (YAML.replace("---\n", ""), "one document has two kinds"),
         ("kind: Pod\nmetadata: {name: {{ .Values.name }}}", "render the template first"),
         ("a: \x00", "it is not YAML text"),
+        (json.dumps(provisioner(limits={"costPerHour": float("nan")})), "'NaN' is not an amount of money"),
+        (json.dumps(pod() | {"kind": "pods"}), "kind: 'pods' is unknown; write Pod"),
+        (json.dumps(workload("Deployment") | {"apiVersion": "v1"}), "'v1' has no Deployment; use apps/v1"),
         ("a: &a [*a]", "no finished anchor"),
         (LAUGHS, "its aliases stand for more than 10,000,000 values"),
         ("a: " + "[" * 100_000, "nested more than 200 levels"),

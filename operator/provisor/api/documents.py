@@ -119,10 +119,10 @@ def _split(data: bytes) -> Iterable[tuple[str, Json]]:
         detail = str(error)
     try:
         if "trailing characters" in detail or len(data) <= _RETRY_BYTES:
-            return list(_split_json_stream(data.decode(errors="replace")))
+            return list(_split_json_stream(data.decode()))
     except json.JSONDecodeError as error:
         detail = f"{error.msg} at line {error.lineno}, column {error.colno}"
-    except ValueError as error:
+    except (ValueError, msgspec.DecodeError) as error:
         detail = str(error)
     try:
         if len(data) <= _RETRY_BYTES:
@@ -144,9 +144,11 @@ def _split_json_stream(text: str) -> Iterator[tuple[str, Json]]:
     """Objects one after another, as `jq` and `cat` leave them."""
     decoder, position, count = json.JSONDecoder(), 0, 0
     while (position := _SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        value, position = decoder.raw_decode(text, position)
+        end = decoder.raw_decode(text, position)[1]
         count += 1
-        yield f"document {count}", msgspec.json.encode(value)
+        # Checked again, because Python's decoder lets NaN through.
+        yield f"document {count}", _decode_whole(text[position:end])
+        position = end
 
 
 def _objects(file: str, place: str, raw: Json, version: str = "", kind: str = "") -> Iterator[Document]:

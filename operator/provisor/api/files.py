@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from unicodedata import normalize
 
 from msgspec.structs import replace
 
@@ -26,7 +27,8 @@ from provisor.model.values import FrozenMap, Value
 
 MOST_NODES = 20_000
 _CATALOG = (keys.GROUP, catalogs.KIND)
-_OURS = sorted(kind for group, kind in (*kinds.KINDS, _CATALOG) if group == keys.GROUP)
+_KNOWN = {*kinds.KINDS, *workloads.KINDS, *karpenter.KINDS, _CATALOG}
+_OURS = sorted(kind for group, kind in _KNOWN if group == keys.GROUP)
 _DEFAULT_SETTINGS = Settings()
 
 
@@ -88,22 +90,37 @@ def load(
 
 
 def _check_kinds(found: dict[Kind, list[Document]]) -> None:
-    """Other projects' kinds are skipped, but a slip in one of ours would quietly change the plan."""
-    for (group, kind), documents in found.items():
-        for document in documents if group == keys.GROUP else ():
-            if kind not in _OURS:
-                error = InvalidInput(
-                    field="kind", cause=f"{quoted(kind)} is unknown", fix=f"use {', '.join(_OURS)}"
-                )
+    for documents in found.values():
+        for document in {each.api_version: each for each in documents}.values():
+            if error := _slip(document):
                 raise _placed(error, document)
-            if document.api_version != keys.API_VERSION:
-                cause = f"{quoted(document.api_version)} is unknown"
-                raise _placed(
-                    InvalidInput(field="apiVersion", cause=cause, fix=f"use {keys.API_VERSION}"), document
-                )
     if len(nodes := found[kinds.NODE]) > MOST_NODES:
         cause = f"it has {len(nodes):,} nodes, and the limit is {MOST_NODES:,}"
         raise InvalidInput(file=nodes[-1].file, cause=cause, fix="plan one cluster at a time")
+
+
+def _slip(document: Document) -> InvalidInput | None:
+    """Other projects' kinds are skipped, but to skip a misspelt one of ours would quietly change the plan."""
+    group, kind = document.group, document.kind
+    unknown = f"{quoted(kind)} is unknown"
+    if group == keys.GROUP and kind not in _OURS:
+        return InvalidInput(field="kind", cause=unknown, fix=f"use {', '.join(_OURS)}")
+    if group == keys.GROUP and document.api_version != keys.API_VERSION:
+        cause = f"{quoted(document.api_version)} is unknown"
+        return InvalidInput(field="apiVersion", cause=cause, fix=f"use {keys.API_VERSION}")
+    # Only Kubernetes' own groups have no dot, so such a kind is not another project's namesake.
+    if "." in group or kind == "List" or (group, kind) in _KNOWN:
+        return None
+    if homes := sorted(home for home, name in _KNOWN if name == kind):
+        cause = f"{quoted(document.api_version)} has no {kind}"
+        home = keys.GROUP if keys.GROUP in homes else homes[0]
+        version = keys.API_VERSION if home == keys.GROUP else f"{home}/v1".lstrip("/")
+        return InvalidInput(field="apiVersion", cause=cause, fix=f"use {version}")
+    bare = "".join(filter(str.isalnum, normalize("NFKC", kind))).lower()
+    for name in ("List", *sorted(name for _, name in _KNOWN)):
+        if bare in (name.lower(), f"{name}s".lower()):
+            return InvalidInput(field="kind", cause=unknown, fix=f"write {name}")
+    return None
 
 
 def _placed(error: InvalidInput, document: Document) -> InvalidInput:
@@ -188,10 +205,9 @@ def _add_provisioners(store: Store, found: dict[Kind, list[Document]]) -> Iterat
 
 
 def _omissions(store: Store, found: dict[Kind, list[Document]], snapshot: Snapshot) -> Iterator[str]:
-    known = {*kinds.KINDS, *workloads.KINDS, *karpenter.KINDS, _CATALOG}
     skipped = Counter[str]()
     for kind, documents in found.items():
-        if kind not in known and kind[1] != "List" and documents:
+        if kind not in _KNOWN and kind[1] != "List" and documents:
             skipped[kind[1]] += len(documents)
     if skipped:
         yield f"skipped {', '.join(f'{count} {kind}' for kind, count in sorted(skipped.items()))}"

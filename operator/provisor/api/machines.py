@@ -171,7 +171,7 @@ def read_machine(body: Mapping[str, Any]) -> Machine:
         Resources.of(spec.requests),
         FrozenMap(spec.labels),
         _shared(spec.template.template() if spec.template else Template()),
-        spec.batch and Batch(spec.batch.id, spec.batch.count, spec.batch.min_count),
+        Batch(spec.batch.id, spec.batch.count, spec.batch.min_count) if spec.batch else None,
         spec.group,
         tuple(spec.replaces),
         _read_status(validate(Status, body.get("status"), "status", lenient=True)),
@@ -192,14 +192,14 @@ def _read_status(status: Status) -> MachineStatus:
     return MachineStatus(
         status.phase,
         None if status.reason is None else Reason(status.reason, status.message or ""),
-        status.launched and status.launched.to_model(),
+        status.launched.to_model() if status.launched else None,
         status.instance_id,
         status.provider_id,
         status.image,
         Resources.of(status.capacity),
         Resources.of(status.allocatable),
         status.node_name,
-        disruption=status.disruption and status.disruption.to_model(),
+        disruption=status.disruption.to_model() if status.disruption else None,
         **{name: getattr(status, name) for name in _TIMES},
     )
 

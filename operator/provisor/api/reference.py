@@ -55,7 +55,7 @@ def _rows(
         node, inner = schema["properties"][key], schema_in(field.annotation)
         meaning = " ".join(node.get("description", "").split())
         default = "required" if field.is_required() else _shown(defaults.get(key))
-        if inner in told:
+        if inner and inner in told:
             meaning += f" Its fields are as in {told[inner]}."
         yield f"`{prefix}{key}`", _type(node), default, meaning
         if inner and inner not in told and key != "conditions":

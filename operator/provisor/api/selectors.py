@@ -9,7 +9,8 @@ from provisor.model.errors import InvalidInput
 from provisor.model.labels import NodeTerm, Operator, Requirement, Selector
 from provisor.model.values import EMPTY
 
-A, B = TypeVar("A"), TypeVar("B")
+A = TypeVar("A")
+B = TypeVar("B")
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _NODE_OPERATORS = (*_SET_OPERATORS, "Gt", "Lt")
 _INTEGER = re.compile(r"[+-]?[0-9]{1,19}")

@@ -209,7 +209,10 @@ class TemplateSpec(Schema):
     def template(self) -> Template:
         devices = (
             Device(
-                each.resource, each.source or each.resource, each.replicas, each.bins and each.bins.to_model()
+                each.resource,
+                each.source or each.resource,
+                each.replicas,
+                each.bins.to_model() if each.bins else None,
             )
             for each in sorted(self.devices, key=lambda each: each.resource)
         )

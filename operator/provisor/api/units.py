@@ -30,7 +30,7 @@ _SCALES: dict[str, Fraction | int] = {
     **{unit: Fraction(1000) ** power for power, unit in enumerate(["n", "u", "m", "", *"kMGTPE"], -3)},
     **{f"{unit}i": 1024**power for power, unit in enumerate("KMGTPE", 1)},
 }
-_SECONDS = {"ms": Fraction(1, 1000), "s": 1, "m": 60, "h": 3600}
+_SECONDS: dict[str, Fraction | int] = {"ms": Fraction(1, 1000), "s": 1, "m": 60, "h": 3600}
 _LONGEST_TEXT = 64
 
 

@@ -118,8 +118,8 @@ class Reader(Generic[T]):
             return self._decode(raw)
         except msgspec.ValidationError:
             return convert(body_of(raw), self._shape)
-        except UnicodeDecodeError:
-            raise _not_json("it is not UTF-8") from None
+        except (msgspec.DecodeError, UnicodeDecodeError) as error:
+            raise _not_json(str(error)) from None
 
 
 def body_of(raw: Json) -> Any:
