@@ -1,4 +1,4 @@
-"""`provisor bench`: its generator, its figures and its floor. Nothing here depends on how long a solve takes."""
+"""`provisor bench`: its generator, figures and floor. Nothing here depends on how long a solve takes."""
 
 import json
 import pstats

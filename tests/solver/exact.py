@@ -36,7 +36,7 @@ def place_for(question, plan, pod):
 
 
 def optimum(question, pods):
-    """The least that a plan for these pods costs, where no rule reaches across nodes and nothing is capped."""
+    """The least that a plan for these pods costs, with no rule across nodes and no cap."""
     assert question.room == UNLIMITED
     assert all(pool.room == UNLIMITED for pool in question.pools)
     machines = single_machines(question)

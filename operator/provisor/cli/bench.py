@@ -39,13 +39,16 @@ def bench(
     mix: Annotated[
         list[Mix] | None,
         typer.Option(
-            help="plain: no topology rules. seed: spreads and affinities. modern: anti-affinity too. Repeatable.",
+            help="Repeatable. plain: no rules; seed: spread and affinity; modern: anti-affinity too.",
             show_default="all",
+            metavar="MIX",
         ),
     ] = None,
     pods: Annotated[
         list[int] | None,
-        typer.Option(min=1, max=_MOST_PODS, help="Pods in a case. Repeatable.", show_default="1 to 5000"),
+        typer.Option(
+            min=1, max=_MOST_PODS, help="Pods in a case. Repeatable.", show_default="1 to 5000", metavar="N"
+        ),
     ] = None,
     types: Annotated[int, typer.Option(min=2, max=_MOST_TYPES, help="Instance types in the catalog.")] = 400,
     runs: Runs = 3,
