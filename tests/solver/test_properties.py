@@ -47,7 +47,8 @@ def test_the_same_problem_gets_the_same_plan(cases):
 def test_an_unplaced_pod_really_had_no_place():
     missed = {}
     for seed in SEEDS:
-        question = random_problem(seed, FEATURES - {"gangs"}, most_pods=12, most_types=3)
+        # Any rule over zones fixes a machine's zone, which minValues may forbid even where the rule is idle.
+        question = random_problem(seed, FEATURES - {"gangs", "min_values"}, most_pods=12, most_types=3)
         plan = solve(question)
         for pod in {(left.pod.spec, left.pod.labels): left.pod for left in plan.unplaced}.values():
             if place := place_for(question, plan, pod):
