@@ -13,8 +13,8 @@ def test_both_variants_are_reported_for_two_to_five_types_and_three_sizes(monkey
     result = CliRunner().invoke(app, ["bench", "queues", "--groups=2", "--windows=2", "-o", "json"])
     report = json.loads(result.stdout)
     sizes = [(2, 2), (2, 3), (2, 4), (2, 5), (20, 2), (200, 2)]
-    assert [(each["groups"], each["resourceTypes"]) for each in report["cases"]] == sizes * 2
-    assert [each["finishing"] for each in report["cases"]] == [False] * 6 + [True] * 6
+    assert [(each["groups"], each["resourceTypes"]) for each in report["cases"]] == sorted(sizes * 2)
+    assert [each["finishing"] for each in report["cases"]] == [False, True] * 6
     assert result.exit_code == (report["fiveTypesOverTwo"] > 1.5 or report["tenTimesTheGroups"] > 15)
 
 

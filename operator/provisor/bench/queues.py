@@ -4,6 +4,7 @@ A round is a whole decision, made from nothing but the snapshot. Only the first 
 all the others are heard and refused in every round.
 """
 
+import gc
 import json
 import time
 from collections.abc import Iterable
@@ -96,7 +97,10 @@ def measure(cases: list[Case], windows: int) -> dict[Case, Result]:
     backlogs = [Backlog(case) for case in cases]
     for backlog in backlogs:
         backlog.round()  # The first writes every group's status.
-    turns = [[backlog.window() for backlog in backlogs] for _ in range(windows)]
+    turns = []
+    for _ in range(windows):
+        gc.collect()  # Or the small cases would pay for sweeping up after the large ones, which come last.
+        turns.append([backlog.window() for backlog in backlogs])
     return {
         case: Result(
             case.groups,
@@ -112,7 +116,7 @@ def measure(cases: list[Case], windows: int) -> dict[Case, Result]:
 def _print_table(results: Iterable[Result], best: int) -> None:
     row = "{:<14}{:>7}{:>7}{:>18}{:>10}".format
     typer.echo(row("CASE", "GROUPS", "TYPES", "ROUNDS/S, MEDIAN", f"BEST {best}"))
-    for each in results:
+    for each in sorted(results, key=lambda each: each.finishing):
         rates = f"{each.median_rounds_per_second:.1f}", f"{each.best_rounds_per_second:.1f}"
         typer.echo(
             row("one finishes" if each.finishing else "all blocked", each.groups, each.resource_types, *rates)
@@ -132,7 +136,7 @@ def queues(
 ) -> None:
     """Time admission with a backlog of blocked groups. Exits 1 if it scales worse than it should."""
     sizes = [*((groups, types) for types in range(2, 6)), (10 * groups, 2), (100 * groups, 2)]
-    results = measure([Case(*size, finishing) for finishing in (False, True) for size in sizes], windows)
+    results = measure([Case(*size, finishing) for size in sizes for finishing in (False, True)], windows)
 
     def cost(dear: Case, cheap: Case) -> float:
         """How many times as long a round takes, in the worse of the two variants."""

@@ -10,6 +10,7 @@ from provisor.simulate import World
 from tests.builders import NOW, TYPES, limits, pods, provisioner, resources, snapshot
 
 NOTHING_FOR_SALE = provisioner(limits=limits(nodes=0))
+DEFAULT = provisioner()
 INQUEUE, RUNNING = GroupPhase.INQUEUE, GroupPhase.RUNNING
 
 
@@ -88,3 +89,7 @@ def runs(w, name="job", within=600):
 
 def told(w):
     return [(each.ref.name, each.reason.code) for each in w.tally.events]
+
+
+def gated(w, name="job"):
+    return [each for each in pods_of(w, name) if each.gates]

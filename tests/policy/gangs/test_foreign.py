@@ -8,9 +8,19 @@ from provisor.model.actions import UpdateGroup, UpdateQueue
 from provisor.model.groups import GroupStatus, PodGroup, PodSet, Source
 from provisor.model.settings import Timeouts
 from tests.builders import NOW, M, instance_type, limits, node, pod, pods, provisioner, resources
-from tests.policy.gangs.stories import INQUEUE, bound, group, members, queue, runs, status, told, world
+from tests.policy.gangs.stories import (
+    DEFAULT,
+    INQUEUE,
+    bound,
+    group,
+    members,
+    queue,
+    runs,
+    status,
+    told,
+    world,
+)
 
-DEFAULT = provisioner()
 GPUS = instance_type("g", 64, 256, 20, gpu=8)
 
 

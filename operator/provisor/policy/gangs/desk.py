@@ -23,6 +23,7 @@ from provisor.policy.gangs.trial import Trials, cause_among
 from provisor.policy.provisioning import is_demand
 
 _CREATION_SECONDS = 5.0  # for a PodGroup that is applied together with its pods
+_MOST_RETRIALS = 4
 _RANKS = {source: rank for rank, source in enumerate(Source)}
 
 
@@ -129,9 +130,11 @@ class Desk:
         hidden = outage and f"; some offerings are hidden for a while, after {outage}"
         findings.no_room[key] = Reason(NO_ROOM, f"for now {cause_among(unplaced, key)}{hidden}")
         group = self._known[key]
-        # A trial is dear, so one that is known to be only waiting is tried again only if it holds up another.
+        # A trial is dear, so one that is known to be only waiting is tried again only near the front.
         waited = standing and group.status.reason and group.status.reason.code in (NO_ROOM, "Yielding")
-        if not waited and (never := self._trials.never_fits(group, pods)):
+        if (not waited or len(findings.no_room) <= _MOST_RETRIALS) and (
+            never := self._trials.never_fits(group, pods)
+        ):
             findings.never[key] = never
 
     def advance(self) -> None:

@@ -1,7 +1,8 @@
 """Put the groups before their queues, and gather the pods that may then be solved for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from provisor.model import keys
 from provisor.model.groups import GroupPhase
@@ -32,6 +33,11 @@ class Findings:
     cut_to_minimum: set[str] = field(default_factory=set)
 
 
+def _could_fit(groups: Mapping[str, Standing], trials: Trials, key: str) -> bool:
+    standing = groups[key]
+    return not standing.core or trials.never_fits(standing.group, standing.core) is None
+
+
 class Hearing:
     def __init__(
         self,
@@ -45,7 +51,7 @@ class Hearing:
         self._cycle, self._capacity, self._trials, self._findings = cycle, capacity, trials, findings
         self._groups = {each.key: each for each in groups}
         root, self._accounts = queues.accounts(lambda: capacity.total(capacity.everything))
-        self._round = Round(cycle, capacity, root, self._could_fit)
+        self._round = Round(cycle, capacity, root, partial(_could_fit, self._groups, trials))
         self.rulings: dict[str, Ruling] = {}  # for every group that is not over
         self.pods: list[Pod] = []
         self.gangs: list[Gang] = []
@@ -59,10 +65,6 @@ class Hearing:
             if ruling.admitted and not ruling.obstacle and self._groups[key].waiting:
                 self._offer(self._groups[key])
 
-    def _could_fit(self, key: str) -> bool:
-        standing = self._groups[key]
-        return not standing.core or self._trials.never_fits(standing.group, standing.core) is None
-
     def _enter(self, standing: Standing, place: int) -> Applicant | None:
         """Charge what a group holds, and say what it asks for."""
         group, key, phase = standing.group, standing.key, standing.phase
@@ -72,7 +74,7 @@ class Hearing:
         if phase is GroupPhase.COMPLETED:
             return None
         if standing.obstacle or account is None:
-            self.rulings[key] = Ruling(phase is GroupPhase.RUNNING, standing.obstacle)
+            self.rulings[key] = Ruling(standing.released, standing.obstacle or self._no_room(standing))
             return None
         promised, admitted = standing.promised(), phase is not GroupPhase.PENDING
         size = standing.size(promised)
@@ -111,7 +113,8 @@ class Hearing:
         reason = self._round.never_fits(account, size, reach) or self._findings.never.get(standing.key)
         stored = standing.group.status.reason
         if not reason and standing.core and stored and stored.code == "NeverFits":
-            return self._trials.never_fits(standing.group, standing.core)
+            solving = self._cycle.snapshot.window_closed
+            return self._trials.never_fits(standing.group, standing.core) if solving else stored
         return reason
 
     def _no_room(self, standing: Standing) -> Reason | None:
@@ -133,7 +136,7 @@ class Hearing:
         gang = [pod for pod in standing.core if pod.uid not in cycle.held]
         if standing.released:
             gang = [pod for pod in gang if is_gated(pod) or is_demand(cycle, pod)]
-        extras = self._extras(standing)
+        extras = self._extras(standing) if standing.group.queue in self._accounts else []
         if gang and standing.group.topology_key and not standing.domain:
             # The domain must be chosen with them in mind, and until it is they cannot be placed singly.
             gang, extras = gang if key in self._findings.cut_to_minimum else gang + extras, []

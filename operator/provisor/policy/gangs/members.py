@@ -2,11 +2,15 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+from operator import attrgetter
 
 from provisor.model import keys
 from provisor.model.groups import GroupPhase, PodGroup
 from provisor.model.pods import Pod
 from provisor.model.resources import NOTHING, Resources
+
+_REQUESTS: Callable[[Pod], Resources] = attrgetter("spec.requests")
 
 
 def is_gated(pod: Pod) -> bool:
@@ -14,8 +18,8 @@ def is_gated(pod: Pod) -> bool:
 
 
 def requests_of(pods: Iterable[Pod]) -> Resources:
-    alike = Counter(pod.spec.requests for pod in pods)
-    return Resources.total(requests * count for requests, count in alike.items())
+    alike = [requests * len(list(run)) for requests, run in groupby(map(_REQUESTS, pods))]
+    return alike[0] if len(alike) == 1 else Resources.total(alike)
 
 
 class Members:
@@ -52,7 +56,8 @@ class Members:
         return max(1, self.group.min_member, sum(self.group.min_roles.values()))
 
     def _roles_lacking(self) -> Counter[str]:
-        return Counter(self.group.min_roles) - Counter(pod.role for pod in self.placed)
+        roles = self.group.min_roles
+        return Counter(roles) - Counter(pod.role for pod in self.placed) if roles else Counter()
 
     def find_phase(self) -> GroupPhase:
         """Only admission, which is decided elsewhere, leads from Pending to Inqueue."""

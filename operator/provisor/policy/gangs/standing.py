@@ -56,13 +56,8 @@ class Standing(Members):
     def _obstacle(self, cycle: Cycle, queues: Hierarchy) -> Reason | None:
         """What holds it whatever room there is."""
         group = self.group
-        if (
-            self.phase is GroupPhase.INQUEUE
-            and self.released
-            and group.queue in queues.lineage
-            and not group.problem
-        ):
-            return None
+        if self.phase is GroupPhase.INQUEUE and self.released:
+            return None  # Stopping now would leave half a gang.
         if group.problem:
             return Reason("InvalidSpec", group.problem)
         if group.deleted is not None:

@@ -15,8 +15,10 @@ from provisor.model.pods import Pod
 from provisor.model.provisioners import ProvisionerStatus
 from provisor.model.reasons import Reason
 from provisor.model.template import Template, as_launched
+from provisor.model.values import EMPTY
 from provisor.policy import capacity, supply
 from provisor.policy.cycle import Cycle
+from provisor.policy.ordering import has_topology_rules
 
 
 def cause_among(unplaced: Sequence[Unplaced], gang: str) -> str:
@@ -41,11 +43,19 @@ class Trials:
     def _try(self, group: PodGroup, pods: Sequence[Pod]) -> Reason | None:
         if blocked := next((pod for pod in pods if pod.problem), None):
             return Reason("NeverFits", f"pod {blocked.name}: {blocked.problem}")
-        # The pods that an affinity points at are among those taken away. Names are dropped so that like
-        # gangs share one answer.
+        # The pods that an affinity points at are among those taken away. Names and idle labels are
+        # dropped so that like gangs share one answer.
+        ruled = any(map(has_topology_rules, pods))
         specs = {spec: replace(spec, affinity=()) for spec in {pod.spec for pod in pods}}
         plain = tuple(
-            Pod(pod.namespace, str(n), specs[pod.spec], pod.labels, str(n), volumes=pod.volumes)
+            Pod(
+                pod.namespace,
+                str(n),
+                specs[pod.spec],
+                pod.labels if ruled else EMPTY,
+                str(n),
+                volumes=pod.volumes,
+            )
             for n, pod in enumerate(pods)
         )
         gang = Gang("", tuple(pod.uid for pod in plain), group.topology_key, group.topology_required)
