@@ -61,6 +61,11 @@ def test_a_spreadsheets_csv_reads_as_the_clean_one(saved):
     assert read_trace(saved(text)) == read_trace(saved(CLEAN))
 
 
+def test_a_row_of_totals_is_not_a_pod(saved):
+    trace = read_trace(saved(CLEAN + "Total,8000,2560.5,0,2000,41600\n"))
+    assert trace.stays == read_trace(saved(CLEAN)).stays and "Line 4" in trace.notices[0]
+
+
 def test_replicas_open_ends_and_columns_that_are_not_modelled(saved):
     trace = read_trace(
         saved("cpu_milli,memory_mib,creation_time,replicas,num_gpu,gpu_milli\n500,64,50,3,1,460\n")
@@ -77,7 +82,7 @@ def test_replicas_open_ends_and_columns_that_are_not_modelled(saved):
         (HEADER + "a,lots,1,0,0,5\n", "line 2: cpu_milli"),
         (HEADER + "a,1,-1,0,0,5\n", "line 2: memory_mib"),
         (HEADER + "a,1,1,0.5,0,5\n", "line 2: num_gpu"),
-        (HEADER + "a,1,1,0,,5\n", "line 2: creation_time: it is blank"),
+        (HEADER + "a,1,1,0,,5\n", "line 2: creation_time: it has no number"),
         (HEADER + "a,1,1,0,9,5\n", "before creation_time"),
         (HEADER + "a,1,1,0,0,9999999999\n", "give times in seconds"),
         ("cpu_milli,memory_mib,creation_time,replicas\n1,1,0,999999999\n", "over 200,000 pods"),

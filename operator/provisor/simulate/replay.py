@@ -146,7 +146,7 @@ def _asking(market: Problem, specs: list[PodSpec]) -> Problem:
 
 def _notices(trace: Trace, setup: Setup, market: Problem) -> list[str]:
     notices = []
-    if any(each.limits != UNLIMITED for each in (setup.settings, *setup.provisioners)):
+    if {setup.settings.limits, *(each.limits for each in setup.provisioners)} != {UNLIMITED}:
         notices.append("The baseline ignores limits, so compare the waiting as well as the bills.")
     unlimited = replace(
         market, room=UNLIMITED, pools=tuple(replace(each, room=UNLIMITED) for each in market.pools)

@@ -16,6 +16,7 @@ GPU = "nvidia.com/gpu"
 DAY = 86_400.0
 MOST_PODS, MOST_DAYS = 200_000, 1_000
 _MOST_REQUEST, _LATEST = 1e9, 1e11
+_TOTALS = {"total", "totals", "grand total", "subtotal", "sum"}
 _UNMODELLED = {
     "gpu_milli": "a pod that shares a GPU takes a whole one",
     "gpu_spec": "any model of GPU will do",
@@ -49,7 +50,8 @@ def _spec(cpu_milli: int, memory_mib: float, gpus: int = 0) -> PodSpec:
 def read_trace(path: Path) -> Trace:
     table = read_table(path, required=("cpu_milli", "memory_mib", "creation_time"))
     stays: list[Stay] = []
-    for row in table:
+    totals = [row for row in table if _is_total(row)]
+    for row in (each for each in table if not _is_total(each)):
         copies = _amount(row, "replicas", 1, whole=True)
         if len(stays) + copies > MOST_PODS:
             raise InvalidInput(
@@ -71,7 +73,12 @@ def read_trace(path: Path) -> Trace:
         for column, effect in _UNMODELLED.items()
         if any(row.text(column) for row in table)
     )
+    notices += tuple(f"Line {row.line} is taken for a sum of the others, and left out." for row in totals[:3])
     return Trace(path.name, tuple(sorted(shifted, key=lambda each: each.start)), notices)
+
+
+def _is_total(row: Row) -> bool:
+    return row.cells[0].lower().rstrip(":") in _TOTALS
 
 
 def _stay(row: Row) -> Stay:
@@ -93,7 +100,7 @@ def _amount(
     number = row.number(column)
     if number is None:
         if default is None:
-            raise row.error(column, "it is blank", "write a number")
+            raise row.error(column, "it has no number", "write one, or remove the line")
         return default
     if not 0 <= number <= most or (whole and number % 1):
         fix = f"write a {'whole ' * whole}number from 0 to {most:,.0f}"
