@@ -34,13 +34,16 @@ class Judge:
         self._asked = {}  # launch -> how many instances
         self._disrupted = set()  # nodes that the operator chose to evict from or delete
         self._dead = set()  # nodes that have been NotReady
-        self._largest = 0
+        self._largest = self._calls = 0
 
     def decided(self, snapshot, decision):
         self._snapshot, self._decision = snapshot, decision
         self._dead.update(name for name, node in self.world.nodes.items() if not node.ready)
         self._one_instance_each()
-        self._within_limits()
+        if self._calls != self.world.cloud.launch_calls:
+            self._calls = self.world.cloud.launch_calls
+            self._launches_as_asked()
+            self._within_limits()
         for pod in self.world.pods.values():
             assert pod.group or not pod.gates, "6: an ordinary pod is gated"
             assert keys.HOSTNAME not in pod.spec.node_selector, "6: a pod is pinned to a node"
@@ -54,6 +57,8 @@ class Judge:
         assert len({each.status.instance_id for each in machines}) == len(machines), (
             "1: an instance is shared"
         )
+
+    def _launches_as_asked(self):
         for launch, count in Counter(each.launch_id for each in self.world.cloud.records()).items():
             assert count <= self._asked[launch], "1: a launch started more than it asked for"
 

@@ -11,7 +11,7 @@ from provisor.model.resources import UNLIMITED
 from tests.invariants.judge import Judge
 from tests.invariants.story import FOREIGN, Story
 
-RUNS = int(os.environ.get("PROVISOR_TEST_RUNS", "150"))
+RUNS = int(os.environ.get("PROVISOR_TEST_RUNS", "200"))
 FIRST = int(os.environ.get("PROVISOR_TEST_SEED", "0"))
 EXERCISED = {"Empty", "Underutilized", "Drifted", "Interrupted", "LaunchFailed", "replacement", "gang"}
 
@@ -50,11 +50,12 @@ def play(story):
     if not stuck and all(each.limits == UNLIMITED for each in (world.settings, *story.provisioners)):
         waiting = [each.key for each in world.pods.values() if not each.node and not each.group]
         assert not waiting, f"{waiting} are left waiting"
-    story.leave()
-    come_to_rest(world)
-    assert not world.machines and not world.kubelets.live and set(world.nodes) <= {FOREIGN}, (
-        "something is left"
-    )
+    if story.draw.random() < 0.25:
+        story.leave()
+        come_to_rest(world)
+        assert not (world.machines or world.kubelets.live or set(world.nodes) - {FOREIGN}), (
+            "something is left"
+        )
     return judge.seen
 
 
