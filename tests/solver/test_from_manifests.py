@@ -153,3 +153,19 @@ def test_a_missing_claim_and_a_resource_claim_are_named_and_buy_nothing(plan):
 def test_d13_a_nominated_pod_is_no_demand_and_its_room_is_kept(plan):
     outcome = plan(*host(), pod("preemptor", "4", status={"nominatedNodeName": "node"}), pod())
     assert (list(outcome.homes), outcome.types) == (["pod"], ["s"])
+
+
+def test_a_claim_that_is_being_deleted_still_counts_against_the_attach_limit(plan):
+    def stateful(name, **spec):
+        volume = manifest("PersistentVolume", name, spec={"csi": {"driver": DRIVER}})
+        claim = manifest("PersistentVolumeClaim", name, spec={"volumeName": name})
+        return (
+            volume,
+            claim,
+            pod(name, volumes=[{"name": "v", "persistentVolumeClaim": {"claimName": name}}], **spec),
+        )
+
+    one_slot = node("node", {HOSTNAME: "node"}, {"cpu": "4", "pods": "110"}, attachments=1)
+    volume, claim, running = stateful("old", nodeName="node")
+    claim["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z"
+    assert plan(*one_slot, volume, claim, running, *stateful("new")).types == ["s"]

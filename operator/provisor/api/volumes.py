@@ -242,8 +242,11 @@ class Storage:
             found = self._volume(f"{pod.namespace}/{name}", claim)
             if isinstance(found, Volume):
                 volumes.append(found)
-            elif not problem:
-                problem = f"its PersistentVolumeClaim {name} {found}"
+                continue
+            problem = problem or f"its PersistentVolumeClaim {name} {found}"
+            if pod.node and claim and (disk := self.disks.get(claim.volume)):
+                # The pod could not start again, but its volume stays attached while it runs.
+                volumes.append(Volume(f"{pod.namespace}/{name}", disk.driver, disk.terms))
         return replace(pod, volumes=tuple(volumes), problem=problem)
 
     def _volume(self, key: str, claim: Claim | None) -> Volume | str:
