@@ -76,6 +76,12 @@ def test_a_claim_that_no_node_can_help_is_the_pods_problem(objects, problem):
     assert problem in snapshot(mounting(), *objects).pods[0].problem
 
 
+def test_a_claim_that_is_being_deleted_still_counts_where_it_is_mounted():
+    going = claim(meta={"deletionTimestamp": "2026-01-01T00:00:00Z"}, volumeName="pv")
+    [read] = snapshot(mounting(nodeName="n"), going, disk(csi={"driver": "d"})).pods
+    assert ([each.driver for each in read.volumes], "is being deleted" in read.problem) == (["d"], True)
+
+
 def test_a_hand_made_volume_counts_for_one_claim():
     local = storage_class(provisioner="kubernetes.io/no-provisioner")
     claims = [claim(name, storageClassName="fast") for name in "ab"]

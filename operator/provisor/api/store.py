@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from typing import Any, TypeVar
 
 import msgspec
@@ -112,6 +113,7 @@ class Store:
         self._pods: dict[Key, Pod] = {}  # with their volumes resolved, unless they are in `_unresolved`
         self._unresolved: set[Key] = set()
         self._mounts: dict[Key, set[Key]] = defaultdict(set)  # claim -> pods
+        self._stirred: set[Key] = set()  # claims that have gained or lost a pod
         self._resolved_by: volumes.Storage | None = None
         self._daemon_pods: dict[Key, dict[str, Pod]] = defaultdict(dict)
 
@@ -225,7 +227,7 @@ class Store:
         for claim in pod.claims:
             self._mounts[pod.namespace, claim].add(key)
             self._unresolved.add(key)
-            self._recheck_sharers((pod.namespace, claim))
+            self._stirred.add((pod.namespace, claim))
         if pod.owner is not None and pod.owner.kind == "DaemonSet":
             self._daemon_pods[pod.namespace, pod.owner.name][pod.name] = pod
             self._changes["daemon pods"] += 1
@@ -234,7 +236,7 @@ class Store:
         self._unresolved.discard(key)
         for claim in {(pod.namespace, name) for name in pod.claims}:
             self._mounts[claim].discard(key)
-            self._recheck_sharers(claim)
+            self._stirred.add(claim)
             if not self._mounts[claim]:
                 del self._mounts[claim]
         if pod.owner is not None and pod.owner.kind == "DaemonSet":
@@ -243,14 +245,6 @@ class Store:
             self._changes["daemon pods"] += 1
             if not self._daemon_pods[owner]:
                 del self._daemon_pods[owner]
-
-    def _exclusive(self, claim: Key) -> bool:
-        found = self._value(CLAIM, claim)
-        return found is not None and "ReadWriteOncePod" in found.modes
-
-    def _recheck_sharers(self, claim: Key) -> None:
-        if self._exclusive(claim):
-            self._unresolved.update(self._mounts[claim])
 
     def _storage(self) -> volumes.Storage:
         def derive() -> volumes.Storage:
@@ -266,27 +260,33 @@ class Store:
         self._unresolved.update(key for key in storage.contenders if key in self._pods)
         storage.contenders.clear()
         storage.promised.clear()
+        for claim in filter(self._exclusive, self._stirred):
+            self._unresolved.update(self._mounts.get(claim, ()))
+        self._stirred.clear()
+        holder = cache(self._holder)
         for key in sorted(self._unresolved):
             pod = self._value(POD, key)
             pod = storage.resolve(
                 pod, {name: self._value(CLAIM, (pod.namespace, name)) for name in pod.claims}
             )
-            if not pod.node and not pod.problem and (rivalry := self._rivalry(pod)):
-                pod = replace(pod, problem=rivalry)
+            for name in () if pod.node or pod.problem else pod.claims:
+                if (rival := holder((pod.namespace, name))) not in ("", pod.name):
+                    pod = replace(
+                        pod, problem=f"its ReadWriteOncePod claim {name} is taken by the pod {rival}"
+                    )
             self._pods[key] = pod
         self._unresolved.clear()
         return tuple(self._pods.values())
 
-    def _rivalry(self, pod: Pod) -> str:
-        """Only one pod may mount a ReadWriteOncePod claim: the one that is bound, or else the oldest."""
-        for name in pod.claims:
-            if self._exclusive((pod.namespace, name)):
-                users = (self._pods[key] for key in self._mounts[pod.namespace, name])
-                live = [each for each in users if not each.finished]
-                holder = min(live, key=lambda each: (not each.node, each.created, each.name), default=pod)
-                if holder.name != pod.name:
-                    return f"its ReadWriteOncePod claim {name} is taken by the pod {holder.name}"
-        return ""
+    def _exclusive(self, claim: Key) -> bool:
+        found = self._value(CLAIM, claim)
+        return found is not None and "ReadWriteOncePod" in found.modes
+
+    def _holder(self, claim: Key) -> str:
+        """The one pod that may mount an exclusive claim: that which is bound, or else the oldest."""
+        users = (self._pods[key] for key in self._mounts[claim]) if self._exclusive(claim) else ()
+        ranks = ((not each.node, each.created, each.name) for each in users if not each.finished)
+        return min(ranks, default=(True, 0, ""))[2]
 
     def _read_defaults(self) -> Defaults:
         ranges = sorted(self._entries[LIMIT_RANGE].items())

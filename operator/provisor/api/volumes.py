@@ -1,6 +1,5 @@
 """Resolve a pod's claims to the nodes that can mount them, and the attach limits that they count against."""
 
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -18,6 +17,7 @@ from provisor.model.pods import Pod, Volume
 from provisor.model.values import EMPTY, FrozenMap, Value
 
 _STATIC = "kubernetes.io/no-provisioner"
+_Suitable = tuple[list[str], tuple[NodeTerm, ...]]  # volumes, the smallest first, and where they are
 _MIGRATED = {
     "kubernetes.io/aws-ebs": "ebs.csi.aws.com",
     "kubernetes.io/gce-pd": "pd.csi.storage.gke.io",
@@ -233,28 +233,26 @@ class Storage:
     # Hand-made volumes are few, so each goes to one claim; volume -> the claim.
     promised: dict[str, str] = field(default_factory=dict)
     contenders: set[tuple[str, str]] = field(default_factory=set)  # the pods of claims that need one
+    _suitable: dict[Claim, _Suitable] = field(default_factory=dict)
 
     def resolve(self, pod: Pod, claims: Mapping[str, Claim | None]) -> Pod:
-        volumes, problem = [], ""
+        volumes, problems = [], []
         for name, claim in claims.items():
             if claim and not claim.volume and self._class_name(claim) in self._static:
                 self.contenders.add((pod.namespace, pod.name))
-            found = self._volume(f"{pod.namespace}/{name}", claim)
+            found = self._volume(f"{pod.namespace}/{name}", claim) if claim else "does not exist"
+            # No pod can start with such a claim, yet one that has it mounted still uses an attachment.
+            if claim and (claim.deleted or claim.lost):
+                problems.append(f"{name} {'is being deleted' if claim.deleted else 'has lost its volume'}")
             if isinstance(found, Volume):
                 volumes.append(found)
-                continue
-            problem = problem or f"its PersistentVolumeClaim {name} {found}"
-            if pod.node and claim and (disk := self.disks.get(claim.volume)):
-                # The pod could not start again, but its volume stays attached while it runs.
-                volumes.append(Volume(f"{pod.namespace}/{name}", disk.driver, disk.terms))
+            else:
+                problems.append(f"{name} {found}")
+        problem = f"its PersistentVolumeClaim {problems[0]}" if problems else ""
         return replace(pod, volumes=tuple(volumes), problem=problem)
 
-    def _volume(self, key: str, claim: Claim | None) -> Volume | str:
+    def _volume(self, key: str, claim: Claim) -> Volume | str:
         """The volume, or what is wrong with the claim."""
-        if claim is None:
-            return "does not exist"
-        if claim.deleted or claim.lost:
-            return "is being deleted" if claim.deleted else "has lost its volume"
         if not claim.volume:
             return self._unbound(key, claim)
         if disk := self.disks.get(claim.volume):
@@ -276,15 +274,27 @@ class Storage:
             return Volume(key, kind.driver, (NodeTerm(fields=(pinned,)),))
         if kind.driver != _STATIC:
             return Volume(key, kind.driver, kind.terms)
-        fitting = {each: disk for each, disk in self._by_class[name].items() if _suits(disk, claim, key)}
-        free = next((each for each in fitting if self.promised.get(each, key) == key), None)
+        if reserved := self._reserved.get(key):
+            return Volume(key, reserved.driver, reserved.terms)
+        if claim not in self._suitable:
+            self._suitable[claim] = self._find_suitable(claim, name)
+        names, terms = self._suitable[claim]
+        free = next((each for each in names if self.promised.get(each, key) == key), None)
         if free is None:
             return f"is not bound, and no free PersistentVolume of the class {name} suits it"
         self.promised[free] = key
         # The scheduler chooses among them all, so the promise only counts them and does not pin the pod.
-        anywhere = any(not disk.terms for disk in fitting.values())
-        terms = dict.fromkeys(term for disk in fitting.values() for term in disk.terms)
-        return Volume(key, fitting[free].driver, () if anywhere else tuple(terms))
+        return Volume(key, self.disks[free].driver, terms)
+
+    def _find_suitable(self, claim: Claim, class_name: str) -> _Suitable:
+        disks = {
+            name: disk
+            for name, disk in sorted(self.disks.items(), key=lambda each: (each[1].size, each[0]))
+            if disk.storage_class == class_name and _suits(disk, claim)
+        }
+        anywhere = any(not disk.terms for disk in disks.values())
+        terms = dict.fromkeys(term for disk in disks.values() for term in disk.terms)
+        return list(disks), () if anywhere else tuple(terms)
 
     def _class_name(self, claim: Claim) -> str:
         return self._default_class if claim.storage_class is None else claim.storage_class
@@ -300,17 +310,13 @@ class Storage:
         )[1]
 
     @cached_property
-    def _by_class(self) -> dict[str, dict[str, Disk]]:
-        """The smallest first."""
-        disks: dict[str, dict[str, Disk]] = defaultdict(dict)
-        for name, disk in sorted(self.disks.items(), key=lambda each: (each[1].size, each[0])):
-            disks[disk.storage_class][name] = disk
-        return disks
+    def _reserved(self) -> dict[str, Disk]:
+        return {disk.claimed_by: disk for disk in self.disks.values() if disk.claimed_by}
 
 
-def _suits(disk: Disk, claim: Claim, key: str) -> bool:
+def _suits(disk: Disk, claim: Claim) -> bool:
     return (
-        disk.claimed_by in ("", key)
+        not disk.claimed_by
         and disk.size >= claim.size
         and set(claim.modes) <= set(disk.modes)
         and (claim.selector is None or claim.selector.matches(disk.labels))

@@ -21,6 +21,7 @@ class Format(StrEnum):
 
 
 DEFAULT_CUTOFF = -10
+_INT32 = 2**31
 
 Files = Annotated[
     list[Path],
@@ -49,17 +50,13 @@ PriorityCutoff = Annotated[
     int,
     typer.Option(
         "--priority-cutoff",
-        min=-(2**31),
-        max=2**31,
         metavar="N",
         help="Buy nothing for pods of lower priority.",
     ),
 ]
 MaxMachines = Annotated[
     int | None,
-    typer.Option(
-        "--max-machines", min=0, max=2**31, metavar="N", help="A cap on machines, over all Provisioners."
-    ),
+    typer.Option("--max-machines", min=0, metavar="N", help="A cap on machines, over all Provisioners."),
 ]
 MaxCostPerHour = Annotated[
     float | None,
@@ -87,13 +84,16 @@ def settings(
     factors = parse_factors(overcommit or [])
     notify(factors.warnings, "warning")
     try:
-        limits = Limits(nodes=max_machines, cost=None if max_cost is None else read_money(max_cost))
+        limits = Limits(
+            nodes=max_machines and min(_INT32, max_machines),
+            cost=None if max_cost is None else read_money(max_cost),
+        )
     except InvalidInput as error:
         raise error.within(field="--max-cost-per-hour") from None
     return Settings(
         limits=limits,
         overcommit=factors.general,
         overcommit_by_resource=factors.by_resource,
-        priority_cutoff=priority_cutoff,
+        priority_cutoff=max(-_INT32, min(_INT32, priority_cutoff)),
         **fields,
     )

@@ -8,8 +8,9 @@ from provisor.api.wire import Body
 from provisor.policy.disruption.repacking import PricedNode, Repack
 from provisor.report import page
 from provisor.report.plans import gap, machine_json, monthly, shortened
-from provisor.report.text import counted, json_text, money, printable, table
+from provisor.report.text import counted, decimals, json_text, money, printable, table
 
+_NAMED = 3
 _CHANGES = ("Change", "Count", "Type", "Capacity", "Cost/h")
 
 
@@ -77,35 +78,48 @@ def as_table(repack: Repack, loaded: Loaded) -> str:
 
 def _sections(repack: Repack) -> Iterator[str]:
     if changes := _changes(repack):
-        yield shortened(_CHANGES, [(*row[:4], "+" * (row[4] > 0) + money(row[4])) for row in changes])
+        exact = decimals(row[4] for row in changes)
+        yield shortened(_CHANGES, [(*row[:4], "+" * (row[4] > 0) + money(row[4], exact)) for row in changes])
     if repack.moves:
-        routes = Counter((each.source, each.target) for each in repack.moves)
-        yield shortened(("from", "to", "pods"), [(*route, count) for route, count in sorted(routes.items())])
+        targets: dict[str, Counter[str]] = defaultdict(Counter)
+        for move in repack.moves:
+            targets[move.source][move.target] += 1
+        routes = [(node, counts.total(), _destinations(counts)) for node, counts in sorted(targets.items())]
+        yield shortened(("from", "pods", "to"), routes)
     if guarded := [each for each in repack.kept if each.reason and each.reason.code != "Worthwhile"]:
         yield shortened(("left alone", "reason"), [(each.name, each.reason) for each in guarded])
     before, after = _sizes(repack)
+    places = 2 if repack.cost_now >= 1 else 4
     yield table(
         ("", "nodes", "cost/h", ""),
         [
-            ("now", before, money(repack.cost_now), ""),
-            ("repacked", after, money(repack.cost_after), gap(repack.cost_after, repack.lower_bound)),
-            ("lower bound", "", money(repack.lower_bound), ""),
+            ("now", before, money(repack.cost_now, places), ""),
+            ("repacked", after, money(repack.cost_after, places), gap(repack.cost_after, repack.lower_bound)),
+            ("lower bound", "", money(repack.lower_bound, places), ""),
         ],
     )
-    parts = ", ".join(f"{money(amount)} from {source}" for source, amount in _sources(repack))
+    parts = ", ".join(f"{money(amount, places)} from {source}" for source, amount in _sources(repack))
     moved = counted(len(repack.moves), "pod")
-    verdict = f"Saves {money(_saving(repack))} per hour ({_share(repack)}) by moving {moved}: {parts}."
+    verdict = (
+        f"Saves {money(_saving(repack), places)} per hour ({_share(repack)}) by moving {moved}: {parts}."
+    )
     yield "\n".join(
         [verdict if _saving(repack) else "No cheaper packing was found.", *map(printable, repack.notes)]
     )
 
 
+def _destinations(counts: Counter[str]) -> str:
+    named = ", ".join(f"{node} ({count})" for node, count in counts.most_common(_NAMED))
+    return f"{named} and {len(counts) - _NAMED} more" if len(counts) > _NAMED else named
+
+
 def as_page(repack: Repack, loaded: Loaded) -> str:
     before, after = _sizes(repack)
+    places = 2 if repack.cost_now >= 1 else 4
     headline = [
-        ("Now, per hour", money(repack.cost_now), counted(before, "node")),
-        ("Repacked", money(repack.cost_after), counted(after, "node")),
-        ("Lower bound", money(repack.lower_bound), gap(repack.cost_after, repack.lower_bound)),
+        ("Now, per hour", money(repack.cost_now, places), counted(before, "node")),
+        ("Repacked", money(repack.cost_after, places), counted(after, "node")),
+        ("Lower bound", money(repack.lower_bound, places), gap(repack.cost_after, repack.lower_bound)),
         ("Saving", _share(repack), monthly(_saving(repack))),
         ("Pods to move", f"{len(repack.moves):,}", ""),
     ]
