@@ -49,7 +49,8 @@ $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.demo: pyproject.toml requirements/dev.txt | $(BIN)/pip
-	$(INSTALL) --constraint requirements/dev.txt --editable '.[sandbox]'
+	@echo "Installing provisor into $(VENV), once. It takes a minute or two."
+	@$(INSTALL) --constraint requirements/dev.txt --editable '.[sandbox]'
 	@touch $@
 
 $(VENV)/.dev: pyproject.toml requirements/dev.txt | $(BIN)/pip

@@ -118,7 +118,7 @@ class Elector:
             spec |= {"holderIdentity": self.identity, "acquireTime": now, "leaseTransitions": transitions}
         # An update creates a missing Lease, and unlike a create, RBAC can confine it to one name.
         # It is refused as invalid if another replica was first.
-        metadata = lease["metadata"] if lease else {"name": self._name, "namespace": self._namespace}
+        metadata: Body = lease["metadata"] if lease else {"name": self._name, "namespace": self._namespace}
         metadata["annotations"] = metadata.get("annotations", {}) | self._annotations
         self._client.replace(kinds.LEASE, {"metadata": metadata, "spec": spec})
         self._seen = spec
