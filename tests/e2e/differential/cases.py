@@ -12,8 +12,8 @@ FEATURES = frozenset(
 )
 
 
-def manifest(kind, name, api="v1", namespace=None, labels=None, annotations=None, **body):
-    metadata = {"name": name, "namespace": namespace, "labels": labels, "annotations": annotations}
+def manifest(kind, name, api="v1", namespace=None, labels=None, **body):
+    metadata = {"name": name, "namespace": namespace, "labels": labels}
     return {"apiVersion": api, "kind": kind, "metadata": _present(metadata), **body}
 
 
@@ -69,13 +69,18 @@ class Case:
     def __init__(self, seed, prefix):
         self.dice = dice = Dice(seed, FEATURES)
         self.prefix = prefix
-        self.storage = []
+        self.disks, self.claims = [], []
         self.hosts = [f"{prefix}-node-{n}" for n in range(dice.randint(1, 4))]
         self.nodes = [each for name in self.hosts for each in self._node(name)]
         self.daemon_sets = [self._daemon_set(n) for n in range(2) if dice.uses("daemons", 0.6)]
         self.bound = [self._bound(host, n) for host in self.hosts for n in range(dice.randint(0, 2))]
         self.terminating = [pod for pod in self.bound if dice.random() < 0.15]
         self.finished = [pod for pod in self.bound if pod not in self.terminating and dice.random() < 0.1]
+        # A claim that is deleted while a pod uses it stays, and stays attached.
+        users = {pod["metadata"]["name"] for pod in self.bound if pod not in self.finished + self.terminating}
+        self.deleted_claims = [
+            c for c in self.claims if c["metadata"]["name"] in users and dice.random() < 0.2
+        ]
         workloads = [
             self._replicas(f"{prefix}-w{n}", dice.choice([2, 2, 3, 5])) for n in range(dice.randint(2, 5))
         ]
@@ -308,8 +313,8 @@ class Case:
         if storage == "shared":
             name = f"{self.prefix}-{namespace}"
         if storage == "unbound":
-            self.storage.append(manifest("PersistentVolumeClaim", name, namespace=namespace, spec=late))
-        elif not any(each["metadata"]["name"] == name for each in self.storage):
+            self.claims.append(manifest("PersistentVolumeClaim", name, namespace=namespace, spec=late))
+        elif not any(each["metadata"]["name"] == name for each in self.claims):
             self._bind(name, namespace, claim, size)
         return {"name": "data", "persistentVolumeClaim": {"claimName": name}}
 
@@ -325,12 +330,9 @@ class Case:
             "nodeAffinity": {"required": {"nodeSelectorTerms": terms}} if terms else None,
         }
         labels = {ZONE: dice.choice(["a", "a__b"])} if not terms and dice.random() < 0.3 else {}
-        done = {"pv.kubernetes.io/bind-completed": "yes"}
         claim = claim | {"volumeName": name, "storageClassName": ""}
-        self.storage += [
-            manifest("PersistentVolume", name, labels=labels, spec=volume),
-            manifest("PersistentVolumeClaim", name, namespace=namespace, annotations=done, spec=claim),
-        ]
+        self.disks.append(manifest("PersistentVolume", name, labels=labels, spec=volume))
+        self.claims.append(manifest("PersistentVolumeClaim", name, namespace=namespace, spec=claim))
 
 
 def _expression(key, operator, *values):
