@@ -88,6 +88,7 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n 
         (json.dumps(provisioner(limits={"costPerHour": float("nan")})), "'NaN' is not an amount of money"),
         (json.dumps(pod() | {"kind": "pods"}), "kind: 'pods' is unknown; write Pod"),
         (json.dumps(workload("Deployment") | {"apiVersion": "v1"}), "'v1' has no Deployment; use apps/v1"),
+        (json.dumps(pod("two\nlines", "x")), "'Pod/default/two\\nlines': spec"),
         ("a: &a [*a]", "no finished anchor"),
         (LAUGHS, "its aliases stand for more than 10,000,000 values"),
         ("a: " + "[" * 100_000, "nested more than 200 levels"),

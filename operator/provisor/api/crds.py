@@ -3,6 +3,10 @@
 `python -m provisor.api.crds`, at the top of the repository, rewrites crds/ and docs/resources.md.
 """
 
+import ast
+import inspect
+from functools import cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +29,26 @@ class _Generator(GenerateJsonSchema):
     def default_schema(self, schema: Any) -> Any:
         # Defaults are applied on reading and never stored, so an object shows only what its author wrote.
         return self.generate_inner(schema["schema"])
+
+    def model_schema(self, schema: Any) -> Any:
+        generated, cls = super().model_schema(schema), schema["cls"]
+        for base in reversed(cls.__mro__[: cls.__mro__.index(Schema)]):
+            for name, text in _field_docs(base).items():
+                generated["properties"][cls.model_fields[name].alias]["description"] = text
+        return generated
+
+
+@cache
+def _field_docs(cls: type[Schema]) -> dict[str, str]:
+    """pydantic can read these too, but does so on import, which every command would wait for."""
+    [definition] = ast.parse(inspect.getsource(cls)).body
+    return {
+        ast.unparse(field.target): inspect.cleandoc(str(below.value.value))
+        for field, below in pairwise(ast.iter_child_nodes(definition))
+        if isinstance(field, ast.AnnAssign)
+        and isinstance(below, ast.Expr)
+        and isinstance(below.value, ast.Constant)
+    }
 
 
 def inlined(cls: type[Schema]) -> Body:

@@ -1,6 +1,7 @@
 """The blocks that our resources' schemas are built from.
 
 A field holds the model's value (seconds, millicores) once validated, and is dumped as manifests write it.
+The string below a field is its description in the CRD and the docs.
 """
 
 import difflib
@@ -65,7 +66,6 @@ class Schema(BaseModel):
     model_config = ConfigDict(
         alias_generator=to_camel,
         extra="forbid",
-        use_attribute_docstrings=True,
         defer_build=True,
         json_schema_extra=_add_rules,
     )

@@ -20,5 +20,7 @@ class InvalidInput(ProvisorError, ValueError):
         )
 
     def __str__(self) -> str:
-        place = [part for part in (self.file, self.obj, self.field) if part]
+        # Names and keys come from the input, and a control character in one must not reach a terminal.
+        parts = filter(None, (self.file, self.obj, self.field))
+        place = [part if part.isprintable() else repr(part) for part in parts]
         return f"{': '.join([*place, self.cause])}; {self.fix}"
