@@ -1,15 +1,17 @@
 """Find the cheapest machines that hold some pods. Pure, deterministic, and bounded by steps."""
 
 from provisor.model.catalog import InstanceType, Offering
+from provisor.model.keys import ZONE
+from provisor.model.labels import NodeTerm, Requirement
 from provisor.model.plan import Plan, Pool, Problem
-from provisor.model.pods import Pod, PodSpec
+from provisor.model.pods import NodePreference, Pod, PodSpec
 from provisor.model.provisioners import Provisioner
 from provisor.model.resources import CPU, Resources
 from provisor.solver.bound import lower_bound
-from provisor.solver.decode import decode
+from provisor.solver.decode import read_plan
 from provisor.solver.encode import Encoding
 from provisor.solver.explain import funnel, pod_fits
-from provisor.solver.search import search
+from provisor.solver.search import best_books
 
 __all__ = ["funnel", "lower_bound", "pod_fits", "solve", "warm"]
 
@@ -18,12 +20,15 @@ def solve(problem: Problem) -> Plan:
     if not problem.pods:
         return Plan()
     encoding = Encoding(problem)
-    return decode(encoding, search(encoding))
+    return read_plan(encoding, best_books(encoding))
 
 
 def warm() -> None:
     """Load the kernels, or compile them if this is their first use here, by solving a small problem."""
     sizes = [Resources({CPU: amount}) for amount in (2, 3, 4, 5)]
     types = tuple(InstanceType(str(size), size, size, (Offering("zone", price=1),)) for size in sizes)
-    pods = tuple(Pod("warm", str(size), PodSpec(size), uid=str(size)) for size in sizes)
+    liked = (NodePreference(NodeTerm((Requirement(ZONE, "Exists"),))),)
+    pods = tuple(
+        Pod("warm", str(size), PodSpec(size, node_preferences=liked), uid=str(size)) for size in sizes
+    )
     solve(Problem(pods, (Pool(Provisioner("warm"), types),)))

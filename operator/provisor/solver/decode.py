@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import count
+from operator import attrgetter
 
 import numpy as np
 
@@ -16,8 +17,11 @@ from provisor.solver.kernels.tables import NONE, Ints, State
 from provisor.solver.reasons import Reasons
 
 
-def decode(encoding: Encoding, state: State) -> Plan:
+def read_plan(encoding: Encoding, state: State) -> Plan:
     groups, log = encoding.groups, state.log[: state.now["steps"]]
+    for group in np.flatnonzero((state.left > 0) & (state.left < groups.count)).tolist():
+        alike = slice(groups.start[group], groups.start[group] + groups.count[group])
+        groups.pods[alike] = sorted(groups.pods[alike], key=attrgetter("created"))  # the oldest are served
     unplaced = tuple(Reasons(encoding, state).unplaced()) if len(log) < len(groups.pods) else ()
     machines = tuple(_machines(encoding, state))
     names = [node.name for node in encoding.shapes.fleet.nodes] + [machine.name for machine in machines]

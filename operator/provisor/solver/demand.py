@@ -25,11 +25,11 @@ class Profile(NamedTuple):
 
 
 class Demand:
-    """Everything is numbered in the order of age and uid, so the order of the input has no say."""
+    """Everything is numbered in the order of names, so neither the order of the input nor uids have a say."""
 
     def __init__(self, problem: Problem) -> None:
-        pods = sorted(problem.pods, key=attrgetter("uid"))
-        pods.sort(key=attrgetter("created"))
+        pods = sorted(problem.pods, key=attrgetter("name"))
+        pods.sort(key=attrgetter("namespace"))
         gangs = {uid: index for index, gang in enumerate(problem.gangs) for uid in gang.pods}
         alike: dict[tuple[object, ...], list[Pod]] = defaultdict(list)
         if gangs:

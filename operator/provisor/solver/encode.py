@@ -10,7 +10,7 @@ from provisor.solver.arrays import Numbering, flattened, ints, packed, starts
 from provisor.solver.budget import Budget
 from provisor.solver.demand import Demand
 from provisor.solver.groups import Groups
-from provisor.solver.kernels.tables import ATTRACT, LOCAL, NEVER, NONE, NOW, RULE, STEP, Ints, State, Tables
+from provisor.solver.kernels.tables import ATTRACT, LOCAL, RULE, Ints, Tables
 from provisor.solver.shapes import Shapes
 from provisor.solver.shelf import Frozen, Question, shelf_for
 from provisor.solver.sizing import Sizing
@@ -91,10 +91,9 @@ class Encoding:
             groups.count,
             groups.units,
         )
-        self._slots = _slots(self.tables)
 
     def _leaders(self) -> tuple[Ints, Ints]:
-        """For each counter that an affinity reads, the groups that add to it. Those that follow nobody come first."""
+        """For each counter that an affinity reads, the groups that add to it, least constrained first."""
         followed = {rule.counter for rule in self.rules if rule.kind == ATTRACT}
         leaders: dict[int, list[int]] = defaultdict(list)
         if followed:
@@ -103,43 +102,3 @@ class Encoding:
                 for counter in led[ties]:
                     leaders[counter].append(group)
         return flattened([leaders.get(counter, ()) for counter in range(len(self.groups.relations.counters))])
-
-    def empty_state(self) -> State:
-        t, pods = self.tables, len(self.groups.pods)
-        sites, views, counters = t.hosts + pods + 1, len(t.view_key), len(t.counter_view)
-        domains = max(t.domains.tolist(), default=0)
-        now = np.zeros(1, NOW)[0]
-        now["buyable_for"] = now["fence_view"] = now["partner"] = NONE
-        return State(
-            now,
-            np.empty(pods, STEP),
-            t.count.copy(),
-            np.empty(sites, np.int64),
-            np.zeros((sites, t.need.shape[1]), np.int64),
-            np.empty(sites, np.int64),
-            t.room.copy(),
-            t.supply.copy(),
-            np.zeros((self._slots, 2), np.int64),
-            np.zeros(counters, np.int64),
-            np.full((views, domains), NEVER),
-            np.full(views, NEVER),
-            np.full(views, NEVER),
-            np.zeros((len(t.domains), domains), bool),
-            np.zeros(t.need.shape[1], np.int64),
-            np.zeros(counters, np.int64),
-            np.full(len(t.count), NONE),
-            np.full(len(t.count), NONE),
-            np.full(len(t.units), NONE),
-        )
-
-
-def _slots(t: Tables) -> int:
-    """A size for the table of tallies that no plan can fill by more than two thirds."""
-    if not len(t.counter_view):
-        return 1
-    key = t.view_key[t.counter_view]
-    local = np.concatenate([[0], np.cumsum(key[t.adds] == LOCAL)])
-    per_pod = np.diff(local[t.add_start])
-    sites = t.hosts + int(t.count.sum()) + 1
-    entries = per_pod[t.ties] @ t.count + per_pod[t.crew].max(initial=0) * sites + len(t.seeds)
-    return 1 << int(3 * (entries + t.domains[key[key != LOCAL]].sum()) // 2 + 1).bit_length()

@@ -10,11 +10,11 @@ from provisor.model.pods import Pod
 from provisor.model.reasons import Reason
 from provisor.model.resources import show
 from provisor.solver.arrays import lowest, unpacked
+from provisor.solver.books import first_placement
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.tables import NONE
 from provisor.solver.market import seller_of
 from provisor.solver.reasons import NO_FIT, TOPOLOGY, size_filters, unjudged
-from provisor.solver.search import first_placement
 from provisor.solver.shapes import Filter
 
 

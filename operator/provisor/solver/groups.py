@@ -28,7 +28,7 @@ from provisor.solver.shapes import Shapes
 from provisor.solver.sizing import Sizing
 from provisor.solver.ties import Bond, Ties
 
-_FOLLOWS_CLOSELY, _FOLLOWS, _SPREADS_OVER_NODES, _OTHER = range(4)
+_FOLLOWS_CLOSELY, _FOLLOWS, _SPREADS_OVER_NODES, _OTHER, _ONLY_COUNTED = range(5)
 
 
 def below_cutoff(problem: Problem, pod: Pod) -> bool:
@@ -152,7 +152,8 @@ class Groups:
 
 def _traits(bond: Bond, view_of: list[int], local: list[bool]) -> tuple[int, int]:
     """How early a pod must go for its rules to be met, and the counter of the clan that it could found."""
-    urgency, clan = _OTHER, NONE
+    # Those that others count go last, where they upset nobody and are free to move.
+    urgency, clan = _ONLY_COUNTED if bond.adds and not bond.rules else _OTHER, NONE
     for rule in bond.rules:
         if rule.kind == ATTRACT:
             closely = local[view_of[rule.counter]]

@@ -198,7 +198,7 @@ class Market:
 
     @cached_property
     def stock(self) -> tuple[Ints, Ints]:
-        """Which supply each offer draws on, and how large those are. Pools that list one offering share it."""
+        """Each offer's supply, and how large those are. Pools that list one offering share its supply."""
         remaining = self._gather(lambda listing: amounts([each.remaining or 0 for each in listing.offerings]))
         stock, supplies = np.full(self.size, NONE), Numbering[Choice]()
         scarce = np.flatnonzero(remaining)

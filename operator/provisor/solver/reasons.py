@@ -16,6 +16,10 @@ from provisor.solver.shapes import Filter
 
 NO_FIT, LIMIT_REACHED, TOPOLOGY = "NoFit", "LimitReached", "Topology"
 _POOLS_NAMED = 4
+_UNCERTAIN = (
+    "a spread or an affinity needs its machine's domain to be certain, and the Provisioner's minValues "
+    "needs offerings from several domains"
+)
 
 
 def size_filters(encoding: Encoding, group: int) -> Iterator[Filter]:
@@ -57,7 +61,7 @@ class Reasons:
                     if (reason := known[looks]) and (cause is None or cause[1].code == TOPOLOGY):
                         causes[gang] = pod, reason
                 found.append((pod, gang, known[looks]))
-        for pod, gang, reason in sorted(found, key=lambda each: each[0].uid):
+        for pod, gang, reason in sorted(found, key=lambda each: each[0].key):
             yield Unplaced(pod, self._in_context(gang, reason, causes.get(gang)))
 
     def _in_context(self, index: int, own: Reason | None, cause: tuple[Pod, Reason] | None) -> Reason:
@@ -81,15 +85,15 @@ class Reasons:
         hosts = f"{blocked} rules out the nodes that have room" if blocked else "no node can take it"
         if below_cutoff(encoding.problem, pod):
             cutoff = encoding.problem.priority_cutoff
-            below = (
-                f"its priority {pod.spec.priority} is below the cut-off {cutoff}, so nothing is bought for it"
-            )
-            return Reason("BelowCutoff", f"{hosts}, and {below}")
+            below = f"its priority {pod.spec.priority} is below the cut-off {cutoff}"
+            return Reason("BelowCutoff", f"{hosts}, and {below}, so nothing is bought for it")
         if not encoding.shapes.pools:
             return Reason(NO_FIT, f"{hosts}, and no Provisioner is ready to buy one")
         verdicts = [self._verdict(group, *each) for each in self._candidates(pod)]
         codes = {code for code, _ in verdicts}
         if "" in codes and state.capped[group] == NONE:
+            if encoding.shelf.escorted and not blocked and encoding.groups.gang[group] == NONE:
+                return Reason(NO_FIT, _UNCERTAIN)
             return Reason(TOPOLOGY, f"{blocked} rules out every node that it could have") if blocked else None
         if "" in codes:
             capped = int(state.capped[group])
@@ -114,7 +118,7 @@ class Reasons:
         return "" if index == NONE else self._encoding.groups.relations.describe(self._encoding.rules[index])
 
     def _candidates(self, pod: Pod) -> list[tuple[str, int, Ints]]:
-        """By pool: the rule that left it no offer, or the offers left and the most that any has of each column."""
+        """By pool: the rule that left it no offer, the offers left, and the most that any has of each."""
         shapes, sizing = self._encoding.shapes, self._encoding.sizing
         filters = tuple(shapes.filters(pod.spec, pod.volumes))
         if filters not in self._pools:
@@ -144,7 +148,7 @@ class Reasons:
             if not (offers := offers & passing):
                 return (
                     NO_FIT,
-                    f"no offering that holds its other requests also holds {rule.removeprefix('its request for ')}",
+                    f"no offering holds {rule} together with the others",
                 )
         if encoding.shelf.escorted and offers & encoding.budget.within:
             shelved = to_bits((t.free[: t.offers] >= t.need[group]).all(axis=1) & (t.aisle != NONE))

@@ -1,33 +1,56 @@
-"""Drive the kernels from an encoded problem to the best books that they find."""
+"""Drive the kernels: place the pods, pack them more cheaply, and let what that frees serve those left out."""
 
 import numpy as np
 
-from provisor.solver.arrays import ints
+from provisor.solver.books import first_placement
 from provisor.solver.budget import NODES
 from provisor.solver.encode import Encoding
-from provisor.solver.kernels.place import place, replay
-from provisor.solver.kernels.tables import State
+from provisor.solver.kernels.place import place
+from provisor.solver.kernels.tables import CLAN, NONE, State
+from provisor.solver.packing import repacked
 
-_NOTHING = ints([])
-_EFFORT, _EFFORT_PER_POD = 2_000_000, 500  # offers looked at, before old machines are no longer grown
-
-
-def first_placement(encoding: Encoding, growth_first: bool = False) -> State:
-    state = encoding.empty_state()
-    state.now["growth_first"] = growth_first
-    state.now["effort"] = _EFFORT + _EFFORT_PER_POD * len(state.log)
-    replay(encoding.tables, state, _NOTHING, _NOTHING, _NOTHING, _NOTHING)
-    place(encoding.tables, state)
-    return state
+_ROUNDS_UNDER_LIMITS = 4
 
 
-def search(encoding: Encoding) -> State:
+def best_books(encoding: Encoding) -> State:
     best = first_placement(encoding)
-    if NODES in encoding.budget.names and best.left.any():
-        best = min(
-            best, first_placement(encoding, growth_first=True), key=lambda each: _score(encoding, each)
-        )
-    return best
+    if NODES in encoding.budget.names and (best.capped != NONE).any():
+        best = _better(encoding, best, first_placement(encoding, growth_first=True))
+    for _ in range(_ROUNDS_UNDER_LIMITS):
+        capped = np.flatnonzero((best.capped != NONE) & (best.left > 0))
+        if not len(capped):
+            break
+        # Those after the first to meet a limit step back, or they would keep the room that it needs.
+        ends = encoding.tables.units["end"]
+        end = ends[np.searchsorted(ends, capped[0], "right")]
+        before, best = best, _improved(encoding, best, end)
+        if best is before and end == ends[-1]:
+            return best
+        if best is before:
+            break
+    return _improved(encoding, best, len(best.left))
+
+
+def _improved(encoding: Encoding, state: State, end: int) -> State:
+    """Repack the groups before `end` and place the rest anew, if that is better."""
+    t, log = encoding.tables, state.log[: state.now["steps"]]
+    if end < len(state.left):
+        log = log[log["group"] < end]
+    if not (log["site"] >= t.hosts).any():
+        return state
+    trial = repacked(encoding, state, log)
+    left = np.add.reduceat(trial.left, t.units["first"])
+    started = left < np.add.reduceat(t.count, t.units["first"])
+    if (started & (left > 0) & (t.units["kind"] > CLAN)).any():
+        return state
+    trial.settled[started] = state.settled[started]
+    if trial.left.any():
+        place(t, trial)
+    return _better(encoding, state, trial)
+
+
+def _better(encoding: Encoding, one: State, other: State) -> State:
+    return min(one, other, key=lambda each: _score(encoding, each))
 
 
 def _score(encoding: Encoding, state: State) -> tuple[list[int], int, int]:

@@ -85,7 +85,7 @@ class Shelf:
         self.aisle[kept], self.position[self.aisles] = aisle, np.arange(len(kept))
 
     def _escort(self, kept: Ints) -> list[list[int]]:
-        """Give each offer the others that cover its pool's minValues, and shrink it to what all of them hold."""
+        """Give each offer others that cover its pool's minValues, and shrink it to what they all hold."""
         escorts: list[list[int]] = [[] for _ in range(self._market.size)]
         self.free, self.usage = self.own_free.copy(), self.own_usage.copy()
         for offer in kept.tolist():

@@ -9,7 +9,7 @@ from typing import Any, TypeVar, cast
 
 import numba
 from numba import extending
-from numba.core import caching, cgutils, registry
+from numba.core import caching, cgutils, codegen, compiler, registry
 from numba.core.typing.templates import AttributeTemplate
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -37,7 +37,8 @@ def inner(function: F) -> F:
     """Compile a function that only kernels call."""
     if _numba.config.DISABLE_JIT:
         return function
-    return cast(F, _Dispatcher(function, targetoptions={**_OPTIONS, "no_cpython_wrapper": True}))
+    options = {**_OPTIONS, "no_cpython_wrapper": True}
+    return cast(F, _InnerDispatcher(function, targetoptions=options, pipeline_class=_InnerCompiler))
 
 
 def by_reference(record: T) -> T:
@@ -50,6 +51,28 @@ class _Dispatcher(registry.CPUDispatcher):
         # Otherwise each constant argument compiles a copy of its own.
         plain = tuple(_numba.types.unliteral(each) for each in args)
         return cast(Any, super()).get_call_template(plain, kws)
+
+
+class _Unoptimised(codegen.JITCodeLibrary):
+    """Code that is only ever linked into a kernel. Numba would optimise it anew at each level of calls."""
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+class _InnerCompiler(compiler.Compiler):
+    def __init__(self, typing: Any, target: Any, _: Any, *rest: Any) -> None:
+        library = cast(Any, _Unoptimised)(target.codegen(), "inner")
+        cast(Any, super()).__init__(typing, target, library, *rest)
+        self.state.targetctx = self.state.targetctx.subtarget(get_executable=lambda _, name, env: name)
+
+
+class _InnerDispatcher(_Dispatcher):
+    def add_overload(self, cres: Any) -> None:
+        self.overloads[tuple(cres.signature.args)] = cres
 
 
 class _Reference(numba.types.Type):
@@ -126,7 +149,7 @@ class _Cache(caching.NullCache):
         for file, _ in self._files(sig, target_context):
             with suppress(OSError):
                 if saved := file.load(self._name):
-                    return _numba.core.compiler.CompileResult._rebuild(target_context, *saved)
+                    return cast(Any, compiler.CompileResult)._rebuild(target_context, *saved)
         return None
 
     def save_overload(self, sig: Any, cres: Any) -> None:

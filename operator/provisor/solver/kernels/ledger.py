@@ -17,35 +17,51 @@ def domain_of(t: Tables, view: int, shape: int, site: int) -> int:
 
 
 @inner
-def _slot(s: State, counter: int, domain: int) -> int:
-    key, last = ((counter + 1) << 24) + domain, len(s.tallies) - 1
-    slot = (counter * 40503 + domain * 2654435761 + (domain >> 7)) & last
+def _home(s: State, key: int) -> int:
+    return ((key >> 24) * 40503 + (key & 0xFFFFFF) * 2654435761) & (len(s.tallies) - 1)
+
+
+@inner
+def _slot(s: State, key: int) -> int:
+    slot = _home(s, key)
     while s.tallies[slot, 0] != key and s.tallies[slot, 0] != 0:
-        slot = (slot + 1) & last
+        slot = (slot + 1) & (len(s.tallies) - 1)
     return slot
 
 
 @inner
+def _vacate(s: State, gap: int) -> None:
+    """Empty a slot, and move up the entries that could no longer be found beyond it."""
+    last = len(s.tallies) - 1
+    slot = (gap + 1) & last
+    while s.tallies[slot, 0]:
+        if (slot - _home(s, s.tallies[slot, 0])) & last >= (slot - gap) & last:
+            s.tallies[gap, 0], s.tallies[gap, 1], gap = s.tallies[slot, 0], s.tallies[slot, 1], slot
+        slot = (slot + 1) & last
+    s.tallies[gap, 0] = s.tallies[gap, 1] = 0
+
+
+@inner
 def tally(s: State, counter: int, domain: int) -> int:
-    return 0 if domain == NONE else int(s.tallies[_slot(s, counter, domain), 1])
+    return 0 if domain == NONE else int(s.tallies[_slot(s, ((counter + 1) << 24) + domain), 1])
 
 
 @inner
 def bump(t: Tables, s: State, counter: int, site: int, by: int) -> None:
     domain = domain_of(t, t.counter_view[counter], s.shape[site], site)
     if domain != NONE:
-        slot = _slot(s, counter, domain)
+        key = ((counter + 1) << 24) + domain
+        slot = _slot(s, key)
         s.totals[counter] += by
-        s.tallies[slot, 1] += by
-        # Emptying a slot breaks no chain of probes, because entries leave in the reverse of their arrival.
-        s.tallies[slot, 0] = ((counter + 1) << 24) + domain if s.tallies[slot, 1] else 0
+        s.tallies[slot, 0], s.tallies[slot, 1] = key, s.tallies[slot, 1] + by
+        if s.tallies[slot, 1] == 0:
+            _vacate(s, slot)
 
 
 @inner
 def count_in(t: Tables, s: State, ties: int, site: int, by: int) -> None:
-    first, end = t.add_start[ties], t.add_start[ties + 1]
-    for at in range(first, end):
-        bump(t, s, t.adds[at if by > 0 else first + end - 1 - at], site, by)
+    for at in range(t.add_start[ties], t.add_start[ties + 1]):
+        bump(t, s, t.adds[at], site, by)
 
 
 @inner

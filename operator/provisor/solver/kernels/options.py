@@ -15,7 +15,7 @@ from provisor.solver.kernels.tables import (
     Tables,
 )
 
-ON_HOSTS, FOR_FREE, AT_A_PRICE = range(3)  # how far a search may go
+ON_HOSTS, AT_A_PRICE = range(2)  # how far a search may go
 _RECENT = 12  # machines that are tried before a new one; the packer does better afterwards
 _USUAL_ZONES = 3
 
@@ -27,7 +27,7 @@ def place_one(t: Tables, s: State, group: int, reach: int) -> bool:
     now.site, now.blocked, now.capped = NONE, NONE, NONE
     _try_hosts(t, s, group)
     if reach != ON_HOSTS and (now.site == NONE or (t.pay and now.liking < 0)):
-        _try_machines(t, s, group, reach)
+        _try_machines(t, s, group)
     if now.site == NONE:
         s.blocked[group], s.capped[group] = now.blocked, now.capped
         return False
@@ -105,13 +105,11 @@ def _try_hosts(t: Tables, s: State, group: int) -> None:
 
 
 @inner
-def _try_machines(t: Tables, s: State, group: int, reach: int) -> None:
+def _try_machines(t: Tables, s: State, group: int) -> None:
     now = s.now
     recent, together = max(t.hosts, now.sites - _RECENT), _together(t, s, group)
     for site in range(recent, now.sites):
         _try_machine(t, s, group, site, 0)
-    if reach == FOR_FREE:
-        return
     if now.site == NONE or now.rate > 0 or now.liking < 0:
         for site in range(now.sites - 1, recent - 1, -1):
             _try_machine(t, s, group, site, together)
@@ -169,10 +167,9 @@ def _try_opening(t: Tables, s: State, group: int, aisle: int, together: int) -> 
     """Consider the new machines of one aisle. Returns whether one is now the best option."""
     now, site, sample = s.now, s.now.sites, t.aisles[t.aisle_start[aisle]]
     if now.site != NONE and now.liking == 0:
-        lighter = now.weight > t.weight[sample]
-        if lighter or (now.weight == t.weight[sample] and (now.rate == 0 or now.growth_first)):
-            if now.rate == 0 or now.site != site or lighter:
-                return False
+        settled = now.rate == 0 or (now.growth_first and now.site != site)
+        if now.weight > t.weight[sample] or (now.weight == t.weight[sample] and settled):
+            return False
     if not _fenced_in(t, s, site, sample) or not escorted(t, group, sample):
         return False
     broken = broken_by_opening(t, s, group, sample)

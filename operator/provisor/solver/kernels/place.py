@@ -1,4 +1,4 @@
-"""Place pods one at a time under every rule. This settles who is served, in which domains and in what order."""
+"""Place pods one at a time under every rule. This settles who is served, in which domain and order."""
 
 from provisor.solver.kernels.jit import by_reference, inner, kernel
 from provisor.solver.kernels.ledger import (
@@ -10,7 +10,7 @@ from provisor.solver.kernels.ledger import (
     start_hosts,
     undo,
 )
-from provisor.solver.kernels.options import AT_A_PRICE, FOR_FREE, ON_HOSTS, place_one
+from provisor.solver.kernels.options import AT_A_PRICE, ON_HOSTS, place_one
 from provisor.solver.kernels.rules import broken_by_opening, broken_rule, escorted
 from provisor.solver.kernels.tables import (
     ANY_MACHINE,
@@ -111,30 +111,45 @@ def _has_rules(t: Tables, u: int) -> bool:
 def _place_groups(t: Tables, s: State, first: int, end: int, again: bool, whole: bool) -> None:
     """Fill the hosts, then buy, then retry those that wait for others. With `whole`, give up early."""
     # Hosts come first for everybody, because a machine in a new zone tightens the spreads on them.
-    reach = ON_HOSTS if t.hosts and not (again or t.pay) else AT_A_PRICE
+    for group in range(first, end if t.hosts and not (again or t.pay) else first):
+        _place_group(t, s, group, ON_HOSTS, first, end)
+    # Followers are retried before the others come, who would take the room beside their leaders.
+    start = stop = first
+    while stop < end and _followed(t, stop) != NONE:
+        stop += 1
     while True:
         steps = s.now.steps
-        for group in range(first, end):
+        for group in range(start, stop):
             if s.left[group] and (not again or _waits(t, group)):
-                _place_group(t, s, group, reach, first, end)
-                if whole and s.left[group] and reach == AT_A_PRICE and not _waits(t, group):
+                _place_group(t, s, group, AT_A_PRICE, first, end)
+                if whole and s.left[group] and not _waits(t, group):
                     return
-        if reach == AT_A_PRICE and s.now.steps == steps:
+        if stop == end and s.now.steps == steps and start == first:
             return
-        again, reach = reach == AT_A_PRICE, AT_A_PRICE
+        if stop == end:
+            start, again = first, True
+        elif s.now.steps == steps:
+            start, stop = stop, end
+
+
+@inner
+def _followed(t: Tables, group: int) -> int:
+    """The counter that the group's affinity reads, a local one if it has both kinds, or NONE."""
+    found = NONE
+    for q in range(t.rule_start[t.ties[group]], t.rule_start[t.ties[group] + 1]):
+        if t.rules[q]["kind"] == ATTRACT and (found == NONE or t.view_key[t.counter_view[found]] != LOCAL):
+            found = t.rules[q]["counter"]
+    return found
 
 
 @inner
 def _place_group(t: Tables, s: State, group: int, reach: int, first: int, end: int) -> None:
-    now, follows, closely = s.now, NONE, False
-    for q in range(t.rule_start[t.ties[group]], t.rule_start[t.ties[group] + 1]):
-        if t.rules[q]["kind"] == ATTRACT:
-            follows = t.rules[q]["counter"]
-            closely |= t.view_key[t.counter_view[follows]] == LOCAL
+    now, follows = s.now, _followed(t, group)
+    closely = follows != NONE and t.view_key[t.counter_view[follows]] == LOCAL
     now.host_cursor = 0
     while s.left[group]:
-        # A leader is fetched before its machine grows, or all followers would pile onto the first.
-        placed = place_one(t, s, group, min(reach, FOR_FREE) if closely else reach)
+        # A leader is fetched for each follower, or they would all be tied to the first.
+        placed = place_one(t, s, group, ON_HOSTS if closely else reach)
         if not placed and follows != NONE:
             placed = _fetch_leader(t, s, group, follows, reach, first, end)
         if not placed and not (closely and place_one(t, s, group, reach)):

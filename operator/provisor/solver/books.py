@@ -1,0 +1,76 @@
+"""Open the books of a plan: empty, or with the placements of another."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from provisor.solver.arrays import ints
+from provisor.solver.encode import Encoding
+from provisor.solver.kernels.place import place, replay
+from provisor.solver.kernels.tables import LOCAL, NEVER, NONE, NOW, STEP, Ints, State, Tables
+
+_EFFORT, _EFFORT_PER_POD = 2_000_000, 500  # offers looked at, before old machines are no longer grown
+
+
+class Homes(NamedTuple):
+    """Placements, as `replay` takes them."""
+
+    groups: Ints
+    homes: Ints
+    offers: Ints
+
+
+def first_placement(encoding: Encoding, growth_first: bool = False) -> State:
+    """With `growth_first` a machine is opened only when no recent one can grow."""
+    state, _ = replayed(encoding, Homes(ints([]), ints([]), ints([])))
+    state.now["growth_first"] = growth_first
+    place(encoding.tables, state)
+    return state
+
+
+def replayed(encoding: Encoding, homes: Homes) -> tuple[State, Ints]:
+    """The books, and the site that each machine has become."""
+    state, sites = _empty(encoding.tables, len(encoding.groups.pods)), np.full(len(homes.offers), NONE)
+    replay(encoding.tables, state, *homes, sites)
+    return state, sites
+
+
+def _empty(t: Tables, pods: int) -> State:
+    sites, views, counters = t.hosts + pods + 1, len(t.view_key), len(t.counter_view)
+    domains = max(t.domains.tolist(), default=0)
+    now = np.zeros(1, NOW)[0]
+    now["buyable_for"] = now["fence_view"] = now["partner"] = NONE
+    now["effort"] = _EFFORT + _EFFORT_PER_POD * pods
+    return State(
+        now=now,
+        log=np.empty(pods, STEP),
+        left=t.count.copy(),
+        shape=np.empty(sites, np.int64),
+        load=np.zeros((sites, t.need.shape[1]), np.int64),
+        last_mask=np.empty(sites, np.int64),
+        room=t.room.copy(),
+        supply=t.supply.copy(),
+        tallies=np.zeros((_slots(t), 2), np.int64),
+        totals=np.zeros(counters, np.int64),
+        born=np.full((views, domains), NEVER),
+        relied=np.full(views, NEVER),
+        sealed=np.full(views, NEVER),
+        buyable=np.zeros((len(t.domains), domains), bool),
+        need=np.zeros(t.need.shape[1], np.int64),
+        witness=np.zeros(counters, np.int64),
+        blocked=np.full(len(t.count), NONE),
+        capped=np.full(len(t.count), NONE),
+        settled=np.full(len(t.units), NONE),
+    )
+
+
+def _slots(t: Tables) -> int:
+    """A size for the table of tallies that no plan can fill by more than two thirds."""
+    if not len(t.counter_view):
+        return 1
+    key = t.view_key[t.counter_view]
+    local = np.concatenate([[0], np.cumsum(key[t.adds] == LOCAL)])
+    per_pod = np.diff(local[t.add_start])
+    sites = t.hosts + int(t.count.sum()) + 1
+    entries = per_pod[t.ties] @ t.count + per_pod[t.crew].max(initial=0) * sites + len(t.seeds)
+    return 1 << int(3 * (entries + t.domains[key[key != LOCAL]].sum()) // 2 + 1).bit_length()

@@ -1,0 +1,334 @@
+"""State a placement as a packing problem whose every solution keeps the rules between pods.
+
+Each pod keeps its turn in the order, and its domain wherever a counter would notice. What remains concerns
+one node: caps on its counters, and pods that must stay with the one that they followed.
+"""
+
+from collections import defaultdict
+
+import numpy as np
+
+from provisor.solver.arrays import Numbering, classes, ints, representatives, starts
+from provisor.solver.encode import Encoding
+from provisor.solver.kernels.cargo import LINK, Cargo
+from provisor.solver.kernels.tables import (
+    ATTRACT,
+    LIKE_APART,
+    LIKE_NEAR,
+    LIKE_SHAPES,
+    LOCAL,
+    NEVER,
+    NONE,
+    PLENTY,
+    REPEL,
+    SHARE,
+    SPREAD,
+    Bools,
+    Ints,
+    Records,
+    State,
+)
+from provisor.solver.ties import PORT, SHARED
+
+Link = tuple[int, int, int, int, int]  # one row of `cargo.LINK`
+_MOST_HOSTS = 64
+_LEADERS_COMPARED = 4
+_MOST_COMPARED = 256  # sets of bins; beyond it each is priced by its own demand alone
+
+
+class Items:
+    """`steps` are the placements that may move, `item` says what each is, and `bins` are shapes."""
+
+    def __init__(self, encoding: Encoding, state: State, log: Records) -> None:
+        self._encoding, self._state, self._t = encoding, state, encoding.tables
+        t, self._log = encoding.tables, log
+        self._local = (t.view_key[t.counter_view] == LOCAL).tolist()
+        self._roaming, self._read_until = self._roaming_ties(), self._last_readers()
+        self.steps, hosts, host_free = self._movable()
+        self.bins = np.concatenate([t.offers + hosts, self._offers()])
+        self._hosts = len(hosts)
+        free = np.vstack([host_free, t.free[self.bins[len(hosts) :]]])
+        self.group, self.site = log["group"][self.steps], log["site"][self.steps]
+        ties = t.ties[self.group]
+        self._links = Numbering[tuple[Link, ...]]()
+        links, need = self._links_of(ties), self._own_need()[self.group]
+        self._rows = Numbering[bytes]()
+        fits = self._fits(ties, need, free)
+        size = classes([np.unique(column, return_inverse=True)[1] for column in t.need.T], len(t.need))
+        size = size[self.group]
+        # A pod that is tied to an earlier one is no item of its own, and goes wherever its `root` does.
+        self.root = self._roots(ties)
+        self._merge(need, size, fits, links)
+        self.heads = np.flatnonzero(self.root == np.arange(len(self.root)))
+        self.item = classes([size[self.heads], fits[self.heads], links[self.heads]], len(self.heads))
+        sample = self.heads[representatives(self.item)]
+        admits = np.frombuffer(bytearray().join(self._rows), bool).reshape(-1, len(self.bins))
+        tables = list(self._links)
+        listed = [tables[each] for each in links[sample].tolist()]
+        self.room, draw_start, draws = self._draws()
+        self.cargo = Cargo(
+            need[sample],
+            fits[sample],
+            starts(map(len, listed)),
+            np.array([link for each in listed for link in each], LINK),
+            admits,
+            starts(admits.sum(axis=1).tolist()),
+            np.nonzero(admits)[1].copy(),
+            _demand(admits, fits[self.heads], need[self.heads]),
+            free,
+            np.concatenate([np.zeros(len(hosts), np.int64), t.cost[self.bins[len(hosts) :]]]),
+            draw_start,
+            draws,
+        )
+
+    def _roaming_ties(self) -> Bools:
+        """Whose pods may move to and from hosts, which is not so for any that a selector counts or steers."""
+        plain = [each.role in (PORT, SHARED) for each in self._encoding.groups.relations.counters]
+        return np.array(
+            [
+                bond.fence == NONE
+                and all(plain[counter] for counter in bond.adds)
+                and all(rule.kind in (REPEL, SHARE) and plain[rule.counter] for rule in bond.rules)
+                for bond in self._encoding.bonds
+            ]
+        )
+
+    def _movable(self) -> tuple[Ints, Ints, Ints]:
+        """The steps, and the roomiest hosts with the room that the other steps leave on them."""
+        t, group, site = self._t, self._log["group"], self._log["site"]
+        roams, bought = self._roaming[t.ties[group]], site >= t.hosts
+        if not (t.hosts and (roams & bought).any()):
+            return np.flatnonzero(bought), ints([]), t.free[:0]
+        free = t.free[t.offers :].copy()
+        np.subtract.at(free, site[~roams & ~bought], t.need[group[~roams & ~bought]])
+        need = t.need[group[roams & bought]]
+        masks = np.bitwise_or.reduce(t.masks[np.unique(t.mask[group[roams & bought]])])
+        useful = np.unpackbits(masks, bitorder="little")[t.offers : t.offers + t.hosts].view(bool)
+        hosts = np.flatnonzero(useful & (free >= need.min(axis=0)).all(axis=1))
+        roominess = (free[hosts] / (need.mean(axis=0) + 1e-9) + PLENTY * ~need.any(axis=0)).min(
+            axis=1, initial=PLENTY
+        )
+        hosts = np.sort(hosts[np.argsort(-roominess, kind="stable")[:_MOST_HOSTS]])
+        return np.flatnonzero(bought | (roams & np.isin(site, hosts))), hosts, free[hosts]
+
+    def _offers(self) -> Ints:
+        """Those on the shelf, but for any that would add a domain to a spread that can bear no more."""
+        t, offers = self._t, np.sort(self._t.aisles)
+        for view in np.flatnonzero((self._state.relied != NEVER) & (t.view_key != LOCAL)):
+            domain = self._domains(view, offers)
+            offers = offers[(domain == NONE) | (self._state.born[view, domain] != NEVER)]
+        return offers
+
+    def _inside(self, masks: np.ndarray, mask: int, shapes: Ints) -> Bools:
+        return np.asarray(masks[mask][shapes >> 3] >> (shapes & 7) & 1, bool)
+
+    def _domains(self, view: int, shapes: Ints) -> Ints:
+        t = self._t
+        domain = 0 if t.view_key[view] == LOCAL else t.domain[t.view_key[view]][shapes]
+        return np.where(self._inside(t.masks, t.view_mask[view], shapes), domain, NONE)
+
+    def _own_need(self) -> Ints:
+        t = self._t
+        shared = np.zeros((len(t.rule_start) - 1, t.need.shape[1]), np.int64)
+        shares = np.flatnonzero(t.rules["kind"] == SHARE)
+        ties = np.searchsorted(t.rule_start, shares, "right") - 1
+        np.add.at(shared, (ties, t.rules["detail"][shares]), t.rules["amount"][shares])
+        return np.asarray(t.need - shared[t.ties])
+
+    def _fits(self, ties: Ints, need: Ints, free: Ints) -> Ints:
+        """For each step, the set of bins that it may move to."""
+        t, bonds = self._t, self._encoding.bonds
+        shape, mask = self._state.shape[self.site], t.mask[self.group]
+        pins, start, view_of = t.pins.tolist(), t.pin_start.tolist(), t.counter_view.tolist()
+        kinds, early, late = Numbering[tuple[bool, bool, tuple[int, ...], tuple[int, ...]]](), [], []
+        for index, (bond, roams) in enumerate(zip(bonds, self._roaming.tolist(), strict=True)):
+            views = tuple(pins[start[index] : start[index + 1]])
+            own = {bond.fence, *(view_of[rule.counter] for rule in bond.rules if rule.kind != LIKE_SHAPES)}
+            likes = tuple(rule.counter for rule in bond.rules if rule.kind == LIKE_SHAPES) if t.pay else ()
+            early.append(kinds[roams, bool(bond.rules), views, likes])
+            late.append(kinds[roams, bool(bond.rules), tuple(filter(own.__contains__, views)), likes])
+        kind = np.where(self._is_read(ties, False), ints(early)[ties], ints(late)[ties])
+        place = np.concatenate([t.aisle, np.full(t.hosts, NONE)])[shape]
+        alike = classes([mask, kind, shape if t.pay else place, *(need > 0).T], len(mask))
+        offers, first_offer, rows = self.bins[self._hosts :], self._hosts, []
+        domains: dict[int, Ints] = {}
+        details = list(kinds)
+        for step in representatives(alike).tolist():
+            roams, has_rules, views, likes = details[kind[step]]
+            row = self._inside(t.allowed, mask[step], self.bins) & (free[:, need[step] > 0] > 0).all(axis=1)
+            row[:first_offer] &= roams
+            on_offers = row[first_offer:]
+            if shape[step] >= t.offers:
+                on_offers &= t.weight[offers] == t.weight[offers][on_offers].max(initial=-NEVER)
+            else:
+                on_offers &= t.weight[offers] == t.weight[shape[step]]
+                if has_rules:
+                    on_offers &= t.crew[offers] == t.crew[shape[step]]
+                here = np.searchsorted(offers, shape[step])
+                for view in views:
+                    if view not in domains:
+                        domains[view] = self._certain_domains(view, offers)
+                    on_offers &= domains[view] == domains[view][here]
+                for liked in likes:
+                    inside = self._inside(t.masks, liked, offers)
+                    on_offers &= inside | ~inside[here]
+            rows.append(self._rows[row.tobytes()])
+        return ints(rows)[alike]
+
+    def _certain_domains(self, view: int, offers: Ints) -> Ints:
+        """Each offer's domain, or NEVER where an escort lies in another."""
+        t, domains = self._t, self._domains(view, offers)
+        if len(t.escorts):
+            owner = np.repeat(np.arange(t.offers), np.diff(t.escort_start))
+            domains[np.isin(offers, owner[self._domains(view, owner) != self._domains(view, t.escorts)])] = (
+                NEVER
+            )
+        return domains
+
+    def _last_readers(self) -> dict[int, int]:
+        """For each counter, the last step that a change in it could upset."""
+        t, last = self._t, np.full(len(self._encoding.bonds), NONE)
+        last[t.ties[self._log["group"]]] = np.arange(len(self._log))
+        found: dict[int, int] = {}
+        for bond, step in zip(self._encoding.bonds, last.tolist(), strict=True):
+            for rule in bond.rules if step != NONE else ():
+                if rule.kind in (SPREAD, ATTRACT):
+                    found[rule.counter] = max(step, found.get(rule.counter, NONE))
+                elif rule.kind in (REPEL, SHARE) or (t.pay and rule.kind != LIKE_SHAPES):
+                    found[rule.counter] = NEVER
+        return found
+
+    def _is_read(self, ties: Ints, local: bool) -> Bools:
+        """For each step, whether a later one reads a counter that it adds to, local or else wide."""
+        until = [
+            max(
+                (self._read_until.get(each, NONE) for each in bond.adds if self._local[each] == local),
+                default=NONE,
+            )
+            for bond in self._encoding.bonds
+        ]
+        return self.steps <= ints(until)[ties]
+
+    def _links_of(self, ties: Ints) -> Ints:
+        bonds, local = self._encoding.bonds, self._local
+        capping = (REPEL, SPREAD, SHARE, LIKE_APART) if self._t.pay else (REPEL, SPREAD, SHARE)
+        caps = [
+            [rule for rule in bond.rules if rule.kind in capping and local[rule.counter]] for bond in bonds
+        ]
+        capped = {rule.counter for rules in caps for rule in rules}
+        late, early = [], []
+        for bond, rules in zip(bonds, caps, strict=True):
+            reads = [
+                (rule.counter, 0, NEVER, rule.detail, rule.amount)
+                if rule.kind == SHARE
+                else (rule.counter, 0, rule.own if rule.kind == REPEL else rule.amount, NONE, 0)
+                for rule in rules
+            ]
+            adds = [(counter, 1, NEVER, NONE, 0) for counter in bond.adds if counter in capped]
+            late.append(self._links[_joined(reads)])
+            early.append(self._links[_joined(reads + adds)] if adds else late[-1])
+        return np.where(self._is_read(ties, True), ints(early)[ties], ints(late)[ties])
+
+    def _roots(self, ties: Ints) -> Ints:
+        t, bonds, local = self._t, self._encoding.bonds, self._local
+        root = np.arange(len(ties))
+        following = (ATTRACT, LIKE_NEAR) if t.pay else (ATTRACT,)
+        reads = [
+            [rule.counter for rule in bond.rules if rule.kind in following and local[rule.counter]]
+            for bond in bonds
+        ]
+        followed = set[int]().union(*reads)
+        adds = [list(followed.intersection(bond.adds)) for bond in bonds]
+        for index, bond in enumerate(bonds):
+            if bond.fence != NONE and t.view_key[bond.fence] == LOCAL:
+                reads[index].append(NONE)
+                adds[index].append(NONE)
+        involved = np.flatnonzero(
+            np.array([bool(one or other) for one, other in zip(reads, adds, strict=True)])[ties]
+        )
+        leaders: dict[tuple[int, int], list[int]] = defaultdict(list)
+        size: dict[int, int] = {}
+        parent: dict[int, int] = {}
+
+        def find(step: int) -> int:
+            while parent[step] != step:
+                step = parent[step]
+            return step
+
+        for step, bond_index, site in zip(
+            involved.tolist(), ties[involved].tolist(), self.site[involved].tolist(), strict=True
+        ):
+            parent[step], size[step] = step, 1
+            for counter in reads[bond_index]:
+                if near := leaders.get((site, counter)):
+                    own, other = find(step), min(map(find, near[-_LEADERS_COMPARED:]), key=size.__getitem__)
+                    parent[own], size[other] = other, size[other] + size[own]
+            for counter in adds[bond_index]:
+                leaders[site, counter].append(step)
+        root[involved] = [find(step) for step in parent]
+        return root
+
+    def _merge(self, need: Ints, size: Ints, fits: Ints, links: Ints) -> None:
+        """Give each root the needs and the rules of all that are tied to it."""
+        tied = np.flatnonzero(self.root != np.arange(len(self.root)))
+        if not len(tied):
+            return
+        np.add.at(need, self.root[tied], need[tied])
+        size[self.root[tied]] = size.max() + 1 + self.root[tied]
+        rows, tables = list(self._rows), list(self._links)
+        for root, row, link in zip(
+            self.root[tied].tolist(), fits[tied].tolist(), links[tied].tolist(), strict=True
+        ):
+            if row != fits[root]:
+                both = np.frombuffer(rows[row], bool) & np.frombuffer(rows[fits[root]], bool)
+                fits[root] = self._rows[both.tobytes()]
+                rows += [both.tobytes()] * (len(self._rows) - len(rows))
+            if tables[link]:
+                joined = _joined([*tables[link], *tables[links[root]]])
+                links[root] = self._links[joined]
+                tables += [joined] * (len(self._links) - len(tables))
+
+    def _draws(self) -> tuple[Ints, Ints, Ints]:
+        """The room in each limit, supply and host, and how much of which each bin takes."""
+        t, offers = self._t, self.bins[self._hosts :]
+        room = np.concatenate([t.room.ravel(), t.supply, np.ones(self._hosts, np.int64)])
+        bins, kinds = np.arange(self._hosts, len(self.bins)), t.room.shape[1]
+        one = np.ones(len(self.bins), np.int64)
+        parts = [
+            (np.arange(self._hosts), np.arange(len(room) - self._hosts, len(room)), one[: self._hosts]),
+            (bins, t.room.size + t.stock[offers], (t.stock[offers] != NONE).astype(np.int64)),
+        ]
+        for k in range(kinds):
+            parts.append((bins, t.pool[offers] * kinds + k, t.usage[offers, k]))
+            parts.append((bins, one[self._hosts :] * (t.room.size - kinds + k), t.usage[offers, k]))
+        table = np.hstack([np.array(part) for part in parts]).T
+        table = table[table[:, 2] > 0]
+        table = table[room[table[:, 1]] < PLENTY]
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        return room, np.searchsorted(table[:, 0], np.arange(len(self.bins) + 1)), table[:, 1:].copy()
+
+
+def _joined(links: list[Link]) -> tuple[Link, ...]:
+    """One link for each counter."""
+    found: dict[int, Link] = {}
+    for link in links:
+        counter, adds, cap, column, amount = found.get(link[0], (link[0], 0, NEVER, NONE, 0))
+        found[counter] = (
+            counter,
+            adds + link[1],
+            min(cap, link[2]),
+            max(column, link[3]),
+            max(amount, link[4]),
+        )
+    return tuple(sorted(found.values()))
+
+
+def _demand(admits: Bools, fits: Ints, need: Ints) -> np.ndarray:
+    own = np.zeros((len(admits), need.shape[1]))
+    for column in range(need.shape[1]):
+        own[:, column] = np.bincount(fits, need[:, column], len(admits))
+    if len(admits) > _MOST_COMPARED:
+        return own
+    sets = np.packbits(admits, axis=1)
+    within = ~(sets[None] & ~sets[:, None]).any(axis=2)
+    return np.asarray((within[:, :, None] * own[None]).sum(axis=1))

@@ -1,0 +1,122 @@
+"""Run the packer on a placement, and turn what it finds back into a home for each pod."""
+
+import numpy as np
+
+from provisor.solver.books import Homes, replayed
+from provisor.solver.encode import Encoding
+from provisor.solver.items import Items
+from provisor.solver.kernels.cargo import (
+    BINS_TRIED,
+    ENTRY,
+    MOVES,
+    OWN_PODS,
+    PACKER,
+    PATTERN,
+    SHORTLIST,
+    Cargo,
+    Layout,
+    Packer,
+    Seating,
+)
+from provisor.solver.kernels.pack import pack
+from provisor.solver.kernels.please import please
+from provisor.solver.kernels.squeeze import squeeze
+from provisor.solver.kernels.tables import LIKE_SHAPES, NEVER, NONE, Floats, Ints, Records, State
+
+# A step is about one look at one item, some ten nanoseconds.
+_PACKING, _PACKING_PER_POD = 400_000, 250
+_FEW_PODS = 10_000  # for each, since a handful of pods has few packings
+_SQUEEZING, _SQUEEZING_PER_POD = 1_500_000, 1000
+
+
+def repacked(encoding: Encoding, state: State, log: Records) -> State:
+    """New books with the logged placements on cheaper machines, less any that would then break a rule."""
+    t, items = encoding.tables, Items(encoding, state, log)
+    cargo, pods = items.cargo, len(items.heads)
+    packer, prices = _packer(cargo, items.room, pods, len(t.counter_view)), np.zeros_like(cargo.demand)
+    chosen = np.empty(len(packer.patterns), np.int64)
+    work = min(_PACKING + _PACKING_PER_POD * pods, _FEW_PODS * pods)
+    pack(cargo, packer, _as_placed(items, state), prices, chosen, work)
+    layout = _layout(items, prices)
+    # Moving one pod at a time knows nothing of what pods share.
+    shares = bool((cargo.links["column"] != NONE).any())
+    machines = squeeze(cargo, packer, layout, 0 if shares else _SQUEEZING + _SQUEEZING_PER_POD * pods)
+    heads = items.heads[np.argsort(items.item, kind="stable")]
+
+    def read_back() -> tuple[State, Ints]:
+        shapes = items.bins[layout.bin[:machines]]
+        on_host = shapes >= t.offers
+        moved = np.empty(len(items.steps), np.int64)
+        moved[heads] = np.where(on_host, shapes - t.offers, t.hosts + np.arange(machines))[layout.seat]
+        homes = log["site"].copy()
+        homes[items.steps] = moved[items.root]
+        books, sites = replayed(encoding, Homes(log["group"].copy(), homes, shapes))
+        return books, np.where(on_host, shapes - t.offers, sites)
+
+    books, sites = read_back()
+    if shares or books.now["steps"] < len(log) or not (t.rules["kind"] >= LIKE_SHAPES).any():
+        return books
+    please(t, books, cargo, packer, layout, Seating(items.group[heads], sites, items.bins))
+    return read_back()[0]
+
+
+def _as_placed(items: Items, state: State) -> Ints:
+    kinds = len(items.cargo.need)
+    pairs, counts = np.unique(items.site[items.heads] * kinds + items.item, return_counts=True)
+    bin_of = np.empty(items.bins.max() + 1, np.int64)
+    bin_of[items.bins] = np.arange(len(items.bins))
+    return np.column_stack([pairs // kinds, bin_of[state.shape[pairs // kinds]], pairs % kinds, counts])
+
+
+def _layout(items: Items, prices: Floats) -> Layout:
+    counts, pods = np.bincount(items.item), len(items.item)
+    total = (counts[:, None] * items.cargo.need.astype(float)).sum(axis=0)
+    return Layout(
+        item=np.repeat(np.arange(len(counts)), counts),
+        cursor=np.cumsum(counts) - counts,
+        seat=np.empty(pods, np.int64),
+        next=np.empty(pods, np.int64),
+        first=np.empty(pods, np.int64),
+        bin=np.empty(pods, np.int64),
+        slack=np.empty((pods, len(total)), np.int64),
+        weight=pods / (total + 1),
+        price=prices.mean(axis=0),
+        moves=np.empty((MOVES, 2), np.int64),
+        own=np.empty(OWN_PODS, np.int64),
+    )
+
+
+def _packer(cargo: Cargo, room: Ints, pods: int, counters: int) -> Packer:
+    (items, resources), bins = cargo.need.shape, len(cargo.cost)
+    now = np.zeros(1, PACKER)[0]
+    now["spare_entry"], now["random"] = NONE, 20_231_107
+    return Packer(
+        now=now,
+        patterns=np.empty(2 * pods, PATTERN),
+        entries=np.empty(2 * pods, ENTRY),
+        room=room,
+        value=np.empty(items),
+        appeal=np.empty(items),
+        sums=np.empty((2, items)),
+        left=np.zeros(items, np.int64),
+        alive=np.empty(items, np.int64),
+        queue=np.empty(items, np.int64),
+        keys=np.empty(items),
+        loners=np.zeros(counters, np.int64),
+        tally=np.zeros(counters, np.int64),
+        cap=np.full(counters, NEVER),
+        space=np.empty(resources, np.int64),
+        inverse=np.empty(resources),
+        listed=np.empty(SHORTLIST, np.int64),
+        listed_need=np.empty((SHORTLIST, resources)),
+        listed_appeal=np.empty(SHORTLIST),
+        held=np.zeros(SHORTLIST, np.int64),
+        filled=np.empty(SHORTLIST, np.int64),
+        open=np.empty(SHORTLIST + 1, np.int64),
+        best=np.empty((SHORTLIST + 1, 2), np.int64),
+        load=np.empty(resources, np.int64),
+        able=np.empty(bins + 1, np.int64),
+        tried=np.empty(BINS_TRIED, np.int64),
+        favourites=np.zeros(8, np.int64),
+        tableau=np.empty((resources + 1, bins + resources + 1)),
+    )
