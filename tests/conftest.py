@@ -2,7 +2,10 @@
 
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+pytest.register_assert_rewrite("provisor.cloud.conformance")
 
 settings.register_profile(
     "provisor", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
