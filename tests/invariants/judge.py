@@ -52,7 +52,7 @@ class Judge:
         machines = [each for each in self.world.machines.values() if each.status.instance_id]
         self._largest = max(self._largest, len(machines))
         for machine in machines:
-            had = self._instances.setdefault(machine.name, machine.status.instance_id)
+            had = self._instances.setdefault(machine.uid, machine.status.instance_id)
             assert had == machine.status.instance_id, "1: a Machine has had two instances"
         assert len({each.status.instance_id for each in machines}) == len(machines), (
             "1: an instance is shared"

@@ -59,7 +59,10 @@ def _digest(*parts: object, size: int) -> str:
 def _machine(
     cycle: Cycle, new: NewMachine, pods: Sequence[tuple[int, Pod]], group: str, replaces: tuple[str, ...]
 ) -> Machine:
-    suffix = _digest(cycle.now, len(cycle.machines), new.choices[0], [pod.uid for _, pod in pods], size=5)
+    # A replacement can be bought for the same pods in the same instant as the Machine that it replaces.
+    suffix = _digest(
+        cycle.now, len(cycle.machines), new.choices[0], [pod.uid for _, pod in pods], replaces, size=5
+    )
     return Machine(
         f"{new.provisioner[:50].rstrip('.-')}-{suffix}",
         new.provisioner,

@@ -3,12 +3,15 @@
 import pytest
 from msgspec.structs import replace
 
+from provisor import solver
 from provisor.model import keys
 from provisor.model.catalog import Catalog
 from provisor.model.labels import Taint, Toleration
 from provisor.model.template import Template
 from provisor.model.values import FrozenMap
-from tests.builders import M, limits, pod, require
+from provisor.policy.cycle import Cycle
+from provisor.policy.purchase import buy
+from tests.builders import M, limits, pod, problem, require, snapshot
 from tests.policy.disruption.scenes import all_running, closed, cluster, edit, kinds, owner, stays
 
 RELABELLED = Template(labels=FrozenMap({"release": "2"}))
@@ -44,6 +47,12 @@ def test_drifted_nodes_are_replaced_one_at_a_time_before_their_pods_are_evicted(
     assert longest_wait(world) < 5
     assert len(world.nodes) == 3 and not old & set(world.nodes) and all_running(world)
     assert (max(most), world.kubelets.started, len(world.tally.evicted)) == (1, 6, 3)
+
+
+def test_a_replacement_bought_in_the_same_instant_as_its_node_has_its_own_name():
+    plan = solver.solve(problem(pod()))
+    first = buy(Cycle(snapshot()), plan)
+    assert buy(Cycle(snapshot()), plan, replaces=tuple(first.values())) != first
 
 
 def test_weight_limits_and_disruption_settings_are_not_drift():
