@@ -20,6 +20,8 @@ from provisor.sandbox.processes import check_alive
 _BOOT_SECONDS = 3.0
 _STEP_SECONDS = 180.0
 _FRAME_SECONDS = 0.125
+# Longer than the examples' consolidateAfter, so that a pause between two moves is not taken for the end.
+_QUIET_SECONDS = 4.5
 
 _SERVICES = ("examples/provisioners.yaml", "examples/web.yaml")
 _SERVICE_PODS, _WORKERS = 60, 4
@@ -90,6 +92,7 @@ class Story:
         scene = self._until(
             "the bill to fall",
             lambda scene: scene.settled and len(scene.pods) == sum(_FEWER.values()) and scene.cost <= half,
+            lasting=_QUIET_SECONDS,
         )
         return f"{_running(scene)} The bill was {per_hour(before.cost)}."
 
@@ -99,11 +102,14 @@ class Story:
         scene = self._until("the machines to go", lambda scene: not scene.machines)
         return f"No machine is left, and the bill is {per_hour(scene.cost)}."
 
-    def _until(self, what: str, reached: Callable[[Scene], bool]) -> Scene:
-        deadline = time.monotonic() + _STEP_SECONDS
+    def _until(self, what: str, reached: Callable[[Scene], bool], lasting: float = 0.0) -> Scene:
+        unmet_at = time.monotonic()
+        deadline = unmet_at + _STEP_SECONDS
         while True:
             self._view.update(scene := self._camera.scene())
-            if reached(scene):
+            if not reached(scene):
+                unmet_at = time.monotonic()
+            elif time.monotonic() - unmet_at >= lasting:
                 return scene
             check_alive(self._sandbox.servers.values())
             if time.monotonic() > deadline:
@@ -111,8 +117,7 @@ class Story:
             time.sleep(_FRAME_SECONDS)
 
     def _linger(self) -> None:
-        read_at = time.monotonic() + self._reading_seconds
-        self._until("the reader", lambda _: time.monotonic() >= read_at)
+        self._until("the reader", lambda _: True, lasting=self._reading_seconds)
 
     def _kubectl(self, arguments: str) -> None:
         self._view.command(f"kubectl {arguments}")
