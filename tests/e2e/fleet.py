@@ -85,7 +85,10 @@ def writes(operator):
     counts = {}
     for family in text_string_to_metric_families(operator.get("/metrics")):
         for sample in family.samples if family.name == "provisor_api_requests" else ():
-            if sample.labels["verb"] not in ("get", "list", "watch"):
+            if (
+                sample.labels["verb"] not in ("get", "list", "watch")
+                and "review" not in sample.labels["resource"]
+            ):
                 counts[sample.labels["resource"]] = counts.get(sample.labels["resource"], 0) + sample.value
     return counts
 

@@ -6,6 +6,7 @@ from provisor.api.admission import GATE_PATH, webhook_configuration
 from provisor.cloud.fake import on_cluster
 from provisor.kube import kinds
 from provisor.model import keys
+from provisor.sandbox.cluster import listen_flags
 from provisor.sandbox.processes import free_port
 from tests.e2e import fleet
 from tests.e2e.fleet import metric, names, settle, steady
@@ -48,6 +49,16 @@ def test_a_standby_gates_takes_over_and_ends_when_it_loses_the_lease(cluster):
     cluster.apply(steady(), pod("first", 8))
     settle(cluster, cloud, 1)
     assert fleet.writes(standby) == {} and not metric(standby, "leader")
+
+    elsewhere = cluster.dir / "kubeconfig"
+    elsewhere.write_bytes(cluster.kubeconfig.read_bytes())
+    cluster.kubectl(
+        "config", "set-context", "--current", "--namespace=kube-public", f"--kubeconfig={elsewhere}"
+    )
+    second = cluster.provisor(
+        "run", *listen_flags(free_port()), f"--kubeconfig={elsewhere}", check=False, timeout=90
+    )
+    assert second.returncode == 1 and "already runs in the namespace default" in second.stderr
 
     leader.kill()
     cluster.apply(pod("second", 8))

@@ -30,6 +30,7 @@ def test_a_drain_respects_budgets_and_is_finished_without_the_operator(cluster):
 
     blocked = cluster.provisor("uninstall", "--drain", "--timeout=1s", check=False)
     assert blocked.returncode == 1 and "Machines left: 2" in blocked.stderr
+    assert "PodDisruptionBudget default/web" in blocked.stderr
     assert len(cluster.running()) == 2
 
     operator.stop()

@@ -35,7 +35,7 @@ _WRITE_SECONDS = 10.0
 _POLL_SECONDS = 0.1
 _HEARTBEAT_SECONDS = 30.0
 # A decision reads the whole cluster, so the pause after it grows with it: the busier, the more each takes in.
-_REST_FACTOR, _LEAST_REST, _MOST_REST = 4.0, 0.05, 2.0
+_REST_FACTOR, _LEAST_REST, _MOST_REST = 8.0, 0.05, 2.0
 # Buying without one Provisioner's catalog buys the wrong thing, but a call that hangs must not stop all.
 _LOADING_SECONDS = 20.0
 _AFTER_ERROR_SECONDS = 5.0

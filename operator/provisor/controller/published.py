@@ -1,17 +1,21 @@
 """How the leader was started, noted on its Lease, so that `explain` and `uninstall` need no flags."""
 
+import time
 from fractions import Fraction
 from typing import Any, get_args
 
 import msgspec
 
+from provisor.api.units import read_time
 from provisor.controller.config import LEASE, SHADOW_LEASE
 from provisor.kube import Body, Client, Forbidden, kinds
+from provisor.model.errors import ProvisorError
 from provisor.model.keys import GROUP
 from provisor.model.settings import Settings
 from provisor.model.values import FrozenMap, Value
 
 _ANNOTATION = f"{GROUP}/settings"
+_LIVE_SECONDS = 60.0
 
 
 class Published(Value, frozen=True):
@@ -31,6 +35,21 @@ def find_lease(client: Client, name: str = LEASE) -> Body | None:
     """The one that was renewed last, in whichever namespace the operator runs."""
     leases = client.list(kinds.LEASE, fields=f"metadata.name={name}")
     return max(leases, key=lambda each: each["spec"].get("renewTime") or "", default=None)
+
+
+def refuse_a_second_installation(client: Client) -> None:
+    """Two leaders under different Leases would both buy. A role that may not look for the other cannot tell."""
+    asked = {"verb": "list", "group": kinds.LEASE.group, "resource": kinds.LEASE.plural}
+    review = client.create(kinds.ACCESS_REVIEW, {"metadata": {}, "spec": {"resourceAttributes": asked}})
+    if not (review["status"]["allowed"] and (lease := find_lease(client))):
+        return
+    namespace, spec = lease["metadata"]["namespace"], lease["spec"]
+    live = spec.get("holderIdentity") and spec.get("renewTime")
+    if namespace != client.namespace and live and read_time(spec["renewTime"]) > time.time() - _LIVE_SECONDS:
+        raise ProvisorError(
+            f"provisor already runs in the namespace {namespace} ({spec['holderIdentity']}), and two would buy "
+            "everything twice; stop that one, or add --shadow"
+        )
 
 
 def published(client: Client) -> Published | None:

@@ -18,7 +18,7 @@ from provisor.controller.handlers import Handlers
 from provisor.controller.live import require_crds
 from provisor.controller.loop import Loop
 from provisor.controller.metrics import Metrics
-from provisor.controller.published import Published
+from provisor.controller.published import Published, refuse_a_second_installation
 from provisor.kube import Client, Elector
 from provisor.model.errors import ProvisorError
 
@@ -46,6 +46,8 @@ class Replica:
     def run(self) -> None:
         """Returns after SIGTERM or Ctrl-C, and raises if the Lease was lost."""
         require_crds(self._client)
+        if not self._config.shadow:
+            refuse_a_second_installation(self._client)
         config, registry, settings = (
             self._config,
             framework.registry_for(self._client),

@@ -6,13 +6,16 @@ Each step can be repeated, so a run that was interrupted is finished by another.
 import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
+from typing import Any
 
+from provisor.api.store import Store
 from provisor.cloud import Provider
 from provisor.controller import release
 from provisor.controller.config import LEASE, Config, identity
 from provisor.controller.loop import Loop
 from provisor.controller.metrics import Metrics
 from provisor.controller.published import find_lease
+from provisor.controller.watched import store_key
 from provisor.kube import Body, Client, Conflict, Elector, Kind, kinds
 from provisor.model import keys
 from provisor.model.errors import ProvisorError
@@ -83,7 +86,7 @@ class Uninstaller:
             elector.start()
             stack.callback(elector.stop)
             while machines := self._list(kinds.MACHINE):
-                if (progress := _progress(machines)) != said:
+                if (progress := _progress(machines) + self._budgets_in_the_way(machines)) != said:
                     self._say(said := progress)
                 if time.monotonic() > deadline:
                     raise ProvisorError(f"after {timeout:.0f} s: {progress} Run it again to go on waiting.")
@@ -94,6 +97,25 @@ class Uninstaller:
                     stack.callback(loop.stop)
                 time.sleep(_POLL_SECONDS)
         self._say("All Machines are gone.")
+
+    def _budgets_in_the_way(self, machines: list[Body]) -> str:
+        nodes = {each.get("status", {}).get("nodeName") for each in machines} - {None}
+        store = Store()
+
+        def read(kind: Kind) -> list[Any]:
+            entries = (store.read(store_key(kind), item) for item in self._client.list_raw(kind).items)
+            return [each.value for each in entries if each.value]
+
+        spent = [each for each in read(kinds.POD_DISRUPTION_BUDGET) if each.selector and each.allowed <= 0]
+        staying = [
+            pod for pod in (read(kinds.POD) if spent else ()) if pod.node in nodes and pod.deleted is None
+        ]
+        blocking = sorted(
+            f"{each.namespace}/{each.name}"
+            for each in spent
+            if any(pod.namespace == each.namespace and each.selector.matches(pod.labels) for pod in staying)
+        )
+        return f" PodDisruptionBudget {', '.join(blocking[:3])} allows no eviction now." if blocking else ""
 
     def _lease_namespace(self) -> str:
         lease = find_lease(self._client)

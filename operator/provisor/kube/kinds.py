@@ -68,6 +68,9 @@ STORAGE_CLASS = Kind("storage.k8s.io", "v1", "storageclasses", "StorageClass", F
 CSI_NODE = Kind("storage.k8s.io", "v1", "csinodes", "CSINode", False)
 VOLUME_ATTACHMENT = Kind("storage.k8s.io", "v1", "volumeattachments", "VolumeAttachment", False)
 LEASE = Kind("coordination.k8s.io", "v1", "leases", "Lease", True)
+ACCESS_REVIEW = Kind(
+    "authorization.k8s.io", "v1", "selfsubjectaccessreviews", "SelfSubjectAccessReview", False
+)
 CRD = Kind("apiextensions.k8s.io", "v1", "customresourcedefinitions", "CustomResourceDefinition", False)
 
 _ADMISSION = "admissionregistration.k8s.io"
