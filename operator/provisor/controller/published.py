@@ -38,7 +38,7 @@ def find_lease(client: Client, name: str = LEASE) -> Body | None:
 
 
 def refuse_a_second_installation(client: Client) -> None:
-    """Two leaders under different Leases would both buy. A role that may not look for the other cannot tell."""
+    """Two leaders under different Leases would both buy. Only a role that lists Leases can tell."""
     asked = {"verb": "list", "group": kinds.LEASE.group, "resource": kinds.LEASE.plural}
     review = client.create(kinds.ACCESS_REVIEW, {"metadata": {}, "spec": {"resourceAttributes": asked}})
     if not (review["status"]["allowed"] and (lease := find_lease(client))):
@@ -47,8 +47,8 @@ def refuse_a_second_installation(client: Client) -> None:
     live = spec.get("holderIdentity") and spec.get("renewTime")
     if namespace != client.namespace and live and read_time(spec["renewTime"]) > time.time() - _LIVE_SECONDS:
         raise ProvisorError(
-            f"provisor already runs in the namespace {namespace} ({spec['holderIdentity']}), and two would buy "
-            "everything twice; stop that one, or add --shadow"
+            f"provisor already runs in the namespace {namespace} ({spec['holderIdentity']}), and two "
+            "would buy everything twice; stop that one, or add --shadow"
         )
 
 
