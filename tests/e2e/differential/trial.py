@@ -18,7 +18,7 @@ from tests.e2e.harness import wait_for
 # Words of the scheduler's refusals, to show which of its filters the cases reach.
 _FILTERS = (
     *(f"Insufficient {name}" for name in ("memory", "hugepages", "ephemeral-storage", "example.com")),
-    *("Too many pods", "untolerated taint {dedicated", "were unschedulable", "free ports"),
+    *("Too many pods", "untolerated taint", "were unschedulable", "free ports"),
     *("node affinity/selector", "topology spread", "pod affinity", "match pod anti-affinity"),
     *("existing pods anti-affinity", "max volume count", "PersistentVolume's node affinity"),
     *("available persistent volumes", "volume zone"),
