@@ -9,6 +9,7 @@ import numpy as np
 from provisor.solver.kernels.tables import PLENTY, Bools, Bytes, Ints
 
 K = TypeVar("K", bound=Hashable)
+_FEW = 64  # rows, below which plain Python is faster than numpy
 
 
 class Numbering(dict[K, int], Generic[K]):
@@ -61,6 +62,10 @@ def lowest(bits: int) -> int:
 
 def classes(columns: Iterable[Any], size: int) -> Ints:
     """Number the distinct rows of a table, given by columns of small integers from -1 up, in sorted order."""
+    if size < _FEW:
+        rows = list(zip([0] * size, *(column.tolist() for column in columns), strict=True))
+        number = {row: index for index, row in enumerate(sorted(set(rows)))}
+        return ints([number[row] for row in rows])
     code, span = np.zeros(size, np.int64), 1
     for column in columns:
         width = int(column.max(initial=0)) + 2
@@ -68,6 +73,14 @@ def classes(columns: Iterable[Any], size: int) -> Ints:
             code, span = np.unique(code, return_inverse=True)[1], size
         code, span = code * width + column + 1, span * width
     return code if span == 1 else np.unique(code, return_inverse=True)[1]
+
+
+def row_classes(table: Ints) -> Ints:
+    """Number the distinct rows of a table of any integers, in sorted order."""
+    small = len(table) < _FEW
+    return classes(
+        (each if small else np.unique(each, return_inverse=True)[1] for each in table.T), len(table)
+    )
 
 
 def representatives(numbers: Ints) -> Ints:

@@ -1,25 +1,163 @@
-"""A proven lower bound on the cost of any plan that places the same pods."""
+"""A proven lower bound on the cost of any plan that places the same pods.
+
+Share each offer's price out among the things that limit what it holds. Whatever a machine holds then pays
+at most its price, so the least that each pod could pay anywhere adds up to a bound. A linear program finds
+good shares, on pods merged into few classes. The sum is then taken over the real pods, so neither the
+merging nor the program's tolerances can make the bound wrong.
+"""
 
 import math
+from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from provisor.model.plan import Plan, Problem
-from provisor.model.resources import MICROS
+from provisor.model.resources import MICROS, micros
+from provisor.solver.arrays import classes, representatives
 from provisor.solver.encode import Encoding
+from provisor.solver.kernels.tables import Bools, Floats, Ints
+from provisor.solver.relaxation import Relaxation, how_many
+
+_MOST_VARIABLES = 8000
+_STEPS_PER_DOUBLING = (64.0, 8.0, 4.0, 3.0, 2.0, 1.5, 1.0, 0.5, 0.25, 0.01)  # ever coarser classes
+_MOST_ITERATIONS = 5000
+_CLOSE_ENOUGH = 1.01
+_ROUNDING = 1e-11
 
 
 def lower_bound(problem: Problem, plan: Plan) -> float:
-    """Each resource that the hosts cannot supply costs at least its lowest price per unit."""
     if not plan.machines:
         return 0.0
-    encoding = Encoding(replace(problem, pods=tuple(each.pod for each in plan.placements), gangs=()))
-    t, sizing, price = encoding.tables, encoding.sizing, encoding.shapes.market.price
-    best = 0.0
-    for column, name in enumerate(sizing.names):
-        asked = sum(each.pod.spec.requests[name] for each in plan.placements)
-        free = sizing.free[:, column].astype(float)
-        sold = free[: t.offers] > 0
-        if sold.any():
-            best = max(best, (asked - free[t.offers :].sum()) * (price[sold] / free[: t.offers][sold]).min())
-    return math.floor(best) / MICROS
+    placed = tuple(each.pod for each in plan.placements)
+    easy = Relaxation(Encoding(replace(problem, pods=placed, gangs=(), priority_cutoff=None)))
+    bound = _by_totals(easy)
+    # The offers that the plan buys make a small program, which is often enough.
+    planned = np.isin(easy.price, [micros(machine.choices[0].price) for machine in plan.machines])
+    for offers in (planned, np.ones_like(planned)):
+        if bound * _CLOSE_ENOUGH < plan.cost * MICROS and (merged := _merged(easy, offers)) is not None:
+            bound = max(bound, _by_classes(easy, merged, offers))
+    # A plan costs a whole number of millionths.
+    return max(0, math.ceil(bound * (1 - _ROUNDING))) / MICROS
+
+
+def _merged(easy: Relaxation, offers: Bools) -> Ints | None:
+    """Each kind's class, in the finest classes that keep the program small, if any do."""
+    variables = easy.able[:, offers].sum(axis=1) + 1
+    for steps in _STEPS_PER_DOUBLING:
+        scale = np.floor(np.log2(easy.need + 1) * steps).astype(np.int64)
+        merged = classes([easy.mask, *scale.T, *easy.cliques.T], len(easy.mask))
+        if variables[representatives(merged)].sum() <= _MOST_VARIABLES:
+            return merged
+    return None
+
+
+def _by_totals(easy: Relaxation) -> float:
+    """One price for each resource, the same on all offers, and one for each clique's place on a machine."""
+    unhosted = easy.count - np.minimum(easy.count, easy.hosted)
+    wanted = np.concatenate(
+        [
+            (easy.count[:, None] * easy.need).sum(axis=0) - easy.host_free,
+            (unhosted[:, None] * easy.cliques).sum(axis=0),
+        ]
+    )
+    holds = np.hstack([easy.free, np.tile(easy.caps, (len(easy.free), 1))])[:, wanted > 0]
+    shares = np.minimum(holds / wanted[wanted > 0], 1.0)  # no machine is any use beyond all that is wanted
+    offer, row = np.nonzero(shares)
+    size = shares.shape[1]
+    duals = _duals(easy.price, (row, offer, shares[offer, row]), np.ones(size))
+    duals = np.maximum(duals, 0)
+    paid = (shares * duals).sum(axis=1)
+    return float(duals.sum() * (easy.price[paid > 0] / paid[paid > 0]).min(initial=1.0))
+
+
+def _by_classes(easy: Relaxation, merged: Ints, used: Bools) -> float:
+    """The bound from a program that buys only the `used` offers."""
+    offers = len(easy.free)
+    count, sample = np.bincount(merged, easy.count), representatives(merged)
+    least = easy.need[sample]
+    np.minimum.at(least, merged, easy.need)
+    most = np.array([np.append(how_many(each, easy.free), 0) for each in least], float)
+    order = np.argsort(merged, kind="stable")
+    able = np.logical_or.reduceat(easy.able[order], np.searchsorted(merged[order], np.arange(len(count))))
+    most[:, :offers] *= able & used
+    most[:, offers] = np.bincount(merged, np.minimum(easy.hosted, easy.count))
+    most = np.minimum(most, count[:, None])
+    # What each pod weighs in the limits of a machine, and how much of that each offer holds.
+    weights = np.hstack([easy.need, easy.cliques]).astype(float)
+    holds = np.vstack(
+        [
+            np.hstack([easy.free, np.tile(easy.caps, (offers, 1))]),
+            np.concatenate([easy.host_free, np.full(len(easy.caps), np.inf)]),
+        ]
+    )
+    holds = np.maximum(np.minimum(holds, (easy.count[:, None] * weights).sum(axis=0)), 1)
+    mean = np.array([np.bincount(merged, easy.count * column) for column in weights.T]).T / count[:, None]
+    on_limits, on_class = _shares(easy.price, count, mean.reshape(len(count), -1), holds, most)
+    # An offer that the program has no opinion on charges for each thing what the others do on average.
+    silent = np.flatnonzero((on_limits.sum(axis=1) + on_class.sum(axis=0))[:offers] <= 0)
+    on_limits[silent] = holds[silent] * (on_limits[:offers] / holds[:offers]).sum(axis=0)
+    spent = on_limits.sum(axis=1) + on_class.sum(axis=0)
+    scale = np.append(easy.price / np.maximum(spent[:offers], 1e-9), 1.0)
+    pays = np.full(len(merged), np.inf)
+    for offer in range(offers + 1):
+        able = easy.able[:, offer] if offer < offers else easy.hosted > 0
+        own = (on_class[:, offer] / np.maximum(most[:, offer], 1))[merged]
+        here = ((weights * (on_limits[offer] / holds[offer])).sum(axis=1) + own) * scale[offer]
+        pays = np.where(able, np.minimum(pays, here), pays)
+    return float((easy.count * np.where(np.isfinite(pays), pays, 0)).sum() - spent[offers])
+
+
+def _shares(price: Floats, count: Floats, mean: Floats, holds: Floats, most: Floats) -> tuple[Floats, Floats]:
+    """Buy parts of machines for C classes. Returns how each price falls on L limits and on the classes.
+
+    price (U,), count (C,), mean (C, L) weights, holds (U + 1, L), most (C, U + 1) pods on one machine
+    """
+    (offers, limits), kinds = holds.shape, len(count)
+    kind, offer = np.nonzero(most)
+    pairs, taken = np.arange(len(kind)), mean[kind] / holds[offer]
+    # A cap on one class says something only where the other limits would let in clearly more.
+    capped = np.flatnonzero(most[kind, offer] * taken.max(axis=1, initial=0) < 0.98)
+    pair, limit = np.nonzero(taken)
+    owner = np.concatenate([np.repeat(np.arange(offers), limits), offer[capped]])
+    bought = np.flatnonzero(owner < offers - 1)
+    entries = [
+        (len(owner) + kind, pairs, np.ones(len(kind))),
+        (offer[pair] * limits + limit, pair, -taken[pair, limit]),
+        (offers * limits + np.arange(len(capped)), capped, -1 / most[kind, offer][capped]),
+        (bought, len(kind) + owner[bought], np.ones(len(bought))),
+    ]
+    lower = np.concatenate([np.where(owner < offers - 1, 0.0, -1.0), count])
+    matrix = tuple(np.concatenate(each) for each in zip(*entries, strict=True))
+    duals = _duals(np.concatenate([np.zeros(len(kind)), price]), matrix, lower)
+    duals, on_class = np.maximum(duals, 0), np.zeros((kinds, offers))
+    on_class[kind[capped], offer[capped]] = duals[offers * limits : len(owner)]
+    return duals[: offers * limits].reshape(offers, limits), on_class
+
+
+def _duals(cost: Floats, matrix: tuple[Any, ...], lower: Floats) -> Floats:
+    """Dual values for the least cost with each row at least `lower`. `matrix` is rows, columns and values."""
+    import highspy  # it takes a while to load, and most solves need no bound
+
+    rows, columns, values = matrix
+    order, program = np.argsort(columns, kind="stable"), highspy.HighsLp()
+    program.num_col_, program.num_row_ = len(cost), len(lower)
+    program.col_cost_, program.col_lower_ = cost / MICROS, np.zeros(len(cost))
+    program.col_upper_, program.row_lower_, program.row_upper_ = (
+        np.full(len(cost), np.inf),
+        lower,
+        np.full(len(lower), np.inf),
+    )
+    program.a_matrix_.start_ = np.searchsorted(columns[order], np.arange(len(cost) + 1))
+    program.a_matrix_.index_, program.a_matrix_.value_ = rows[order], values[order]
+    highs: Any = highspy.Highs()
+    for option, value in {
+        "output_flag": False,
+        "threads": 1,
+        "simplex_iteration_limit": _MOST_ITERATIONS,
+    }.items():
+        highs.setOptionValue(option, value)
+    highs.passModel(program)
+    highs.run()
+    duals = np.nan_to_num(np.array(highs.getSolution().row_dual, float), posinf=0, neginf=0)
+    return duals * MICROS if len(duals) == len(lower) else np.zeros(len(lower))

@@ -82,7 +82,11 @@ class Index:
         return found
 
     def _evaluate(self, rule: Requirement) -> int:
+        if not self.size:
+            return 0
         column = self.column(rule.key)
+        if rule.operator == "Exists" and None not in column.values:
+            return self.all
         if rule.operator not in ("In", "NotIn"):
             return to_bits(column.passing(rule))
         # Thousands of pods may each name one of thousands of hosts, so values are looked up, not scanned.

@@ -55,15 +55,15 @@ def _machines(encoding: Encoding, state: State) -> Iterator[NewMachine]:
             listed = row[: width * 8]
             if listed not in lists:
                 choices = [market.choice(offer) for offer in values[:width] if offer != NONE]
-                lists[listed] = tuple(sorted(choices, key=lambda each: each.price))
+                lists[listed] = tuple(sorted(choices, key=attrgetter("price")))
             pool, seller, chosen, _ = market.variants[market.variant[values[0]]]
             requests = _requests(encoding, values[0], values[width:])
             known[row] = seller.name, numbers[pool], lists[listed], requests, chosen
-        owner, number, *rest = known[row]
+        owner, number, offerings, requests, chosen = known[row]
         while (name := f"{owner}-{next(number)}") in taken:
             pass
         taken.add(name)
-        yield NewMachine(name, owner, *rest)  # type: ignore[arg-type]
+        yield NewMachine(name, owner, offerings, requests, chosen)
 
 
 def _choices(encoding: Encoding, state: State) -> Ints:

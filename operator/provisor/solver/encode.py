@@ -10,7 +10,7 @@ from provisor.solver.arrays import Numbering, flattened, ints, packed, starts
 from provisor.solver.budget import Budget
 from provisor.solver.demand import Demand
 from provisor.solver.groups import Groups
-from provisor.solver.kernels.tables import ATTRACT, LOCAL, RULE, Ints, Tables
+from provisor.solver.kernels.tables import ATTRACT, LOCAL, RULE, SHARE, Ints, Tables
 from provisor.solver.shapes import Shapes
 from provisor.solver.shelf import Frozen, Question, shelf_for
 from provisor.solver.sizing import Sizing
@@ -91,6 +91,15 @@ class Encoding:
             groups.count,
             groups.units,
         )
+
+    def unshared_need(self) -> Ints:
+        """By group, what a pod needs of a node that already has all that it can share."""
+        t = self.tables
+        shared = np.zeros((len(t.rule_start) - 1, t.need.shape[1]), np.int64)
+        shares = np.flatnonzero(t.rules["kind"] == SHARE)
+        ties = np.searchsorted(t.rule_start, shares, "right") - 1
+        np.add.at(shared, (ties, t.rules["detail"][shares]), t.rules["amount"][shares])
+        return np.asarray(t.need - shared[t.ties])
 
     def _leaders(self) -> tuple[Ints, Ints]:
         """For each counter that an affinity reads, the groups that add to it, least constrained first."""

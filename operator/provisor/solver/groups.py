@@ -22,6 +22,7 @@ from provisor.solver.kernels.tables import (
     NONE,
     SPREAD,
     UNIT,
+    Floats,
     Ints,
 )
 from provisor.solver.shapes import Shapes
@@ -44,12 +45,11 @@ class Groups:
         self._problem, self._shapes, self._budget, self._sizing = problem, shapes, budget, sizing
         self.masks = Numbering[int]()
         self.relations = Ties(problem, shapes, sizing, demand, self.masks)
-        self._reach: dict[int, int] = {}
         extras, kinds = Numbering[tuple[int, ...]](), Numbering[tuple[int, ...]]()
         kind_of = []
         for index, profile in enumerate(demand.profiles):
             extra, shares = sizing.beyond_requests(profile.pod)
-            mask = self.masks[self._mask(profile.pod, profile.stance)]
+            mask = self.masks[self._mask(profile.pod)]
             ties = self.relations.of_profile(index, profile, shares)
             kind_of.append(kinds[extras[extra], mask, ties, profile.pod.spec.priority, profile.gang])
         kind, size = ints(kind_of)[demand.profile_of], ints(demand.sizes)
@@ -70,25 +70,18 @@ class Groups:
         rows = [(kind, ends[u], ends[u + 1], view, domain) for u, (kind, view, domain) in enumerate(units)]
         self.units = np.array(rows, UNIT)
 
-    def _mask(self, pod: Pod, stance: int) -> int:
-        shapes = self._shapes
+    def _mask(self, pod: Pod) -> int:
         if pod.problem or pod.spec.unmodelled:
             return 0
-        mask = None if pod.volumes else self._reach.get(stance)
-        if mask is None:
-            mask = self._budget.within & ~self._sizing.overfull_for(pod)
-            for _, passing in shapes.filters(pod.spec, pod.volumes):
-                mask &= passing
-            if below_cutoff(self._problem, pod):
-                mask &= ~shapes.all_offers
-            if not pod.volumes:
-                self._reach[stance] = mask
-        return mask
+        mask = self._budget.within & ~self._sizing.overfull_for(pod)
+        for _, passing in self._shapes.filters(pod.spec, pod.volumes):
+            mask &= passing
+        return mask & ~self._shapes.all_offers if below_cutoff(self._problem, pod) else mask
 
-    def _bulk(self, need: Ints) -> np.ndarray:
-        """Each group's largest request, as a share of the average node."""
-        typical = np.median(self._sizing.free, axis=0) if self._shapes.size else 0
-        return np.asarray((need / (typical + 1)).max(axis=1, initial=0))
+    def _bulk(self, need: Ints) -> Floats:
+        """Each group's largest request, as a share of what all shapes have."""
+        total = self._sizing.free.sum(axis=0, dtype=float)
+        return np.asarray((need / (total + 1)).max(axis=1, initial=0))
 
     def _scarcity(self, need: Ints) -> list[Ints]:
         """Devices go first and largest first, or plain pods would take the room beside them."""
@@ -104,13 +97,8 @@ class Groups:
         for _, _, _, priority, gang in kinds:
             top[gang] = max(top[gang], priority)
         # Gangs keep their given order, so each ranks with the most urgent that comes after it.
-        rank = dict(
-            zip(
-                sorted(top, reverse=True),
-                accumulate(map(top.get, sorted(top, reverse=True)), max),
-                strict=True,
-            )
-        )  # type: ignore[arg-type]
+        backwards = sorted(top, reverse=True)
+        rank = dict(zip(backwards, accumulate((top[gang] for gang in backwards), max), strict=True))
         names, founded = [], {}
         for _, _, ties, priority, gang in kinds:
             clan = traits[ties][1]

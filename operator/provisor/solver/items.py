@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from provisor.solver.arrays import Numbering, classes, ints, representatives, starts
+from provisor.solver.arrays import Numbering, classes, ints, representatives, row_classes, starts
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.cargo import LINK, Cargo
 from provisor.solver.kernels.tables import (
@@ -24,6 +24,8 @@ from provisor.solver.kernels.tables import (
     SHARE,
     SPREAD,
     Bools,
+    Bytes,
+    Floats,
     Ints,
     Records,
     State,
@@ -51,11 +53,10 @@ class Items:
         self.group, self.site = log["group"][self.steps], log["site"][self.steps]
         ties = t.ties[self.group]
         self._links = Numbering[tuple[Link, ...]]()
-        links, need = self._links_of(ties), self._own_need()[self.group]
+        links, need = self._links_of(ties), encoding.unshared_need()[self.group]
         self._rows = Numbering[bytes]()
         fits = self._fits(ties, need, free)
-        size = classes([np.unique(column, return_inverse=True)[1] for column in t.need.T], len(t.need))
-        size = size[self.group]
+        size = row_classes(t.need)[self.group]
         # A pod that is tied to an earlier one is no item of its own, and goes wherever its `root` does.
         self.root = self._roots(ties)
         self._merge(need, size, fits, links)
@@ -119,21 +120,13 @@ class Items:
             offers = offers[(domain == NONE) | (self._state.born[view, domain] != NEVER)]
         return offers
 
-    def _inside(self, masks: np.ndarray, mask: int, shapes: Ints) -> Bools:
+    def _inside(self, masks: Bytes, mask: int, shapes: Ints) -> Bools:
         return np.asarray(masks[mask][shapes >> 3] >> (shapes & 7) & 1, bool)
 
     def _domains(self, view: int, shapes: Ints) -> Ints:
         t = self._t
         domain = 0 if t.view_key[view] == LOCAL else t.domain[t.view_key[view]][shapes]
         return np.where(self._inside(t.masks, t.view_mask[view], shapes), domain, NONE)
-
-    def _own_need(self) -> Ints:
-        t = self._t
-        shared = np.zeros((len(t.rule_start) - 1, t.need.shape[1]), np.int64)
-        shares = np.flatnonzero(t.rules["kind"] == SHARE)
-        ties = np.searchsorted(t.rule_start, shares, "right") - 1
-        np.add.at(shared, (ties, t.rules["detail"][shares]), t.rules["amount"][shares])
-        return np.asarray(t.need - shared[t.ties])
 
     def _fits(self, ties: Ints, need: Ints, free: Ints) -> Ints:
         """For each step, the set of bins that it may move to."""
@@ -292,6 +285,8 @@ class Items:
         """The room in each limit, supply and host, and how much of which each bin takes."""
         t, offers = self._t, self.bins[self._hosts :]
         room = np.concatenate([t.room.ravel(), t.supply, np.ones(self._hosts, np.int64)])
+        if not len(room):
+            return room, np.zeros(len(self.bins) + 1, np.int64), np.zeros((0, 2), np.int64)
         bins, kinds = np.arange(self._hosts, len(self.bins)), t.room.shape[1]
         one = np.ones(len(self.bins), np.int64)
         parts = [
@@ -323,7 +318,7 @@ def _joined(links: list[Link]) -> tuple[Link, ...]:
     return tuple(sorted(found.values()))
 
 
-def _demand(admits: Bools, fits: Ints, need: Ints) -> np.ndarray:
+def _demand(admits: Bools, fits: Ints, need: Ints) -> Floats:
     own = np.zeros((len(admits), need.shape[1]))
     for column in range(need.shape[1]):
         own[:, column] = np.bincount(fits, need[:, column], len(admits))

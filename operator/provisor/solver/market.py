@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator, Mapping
 from functools import cached_property, lru_cache
 from itertools import product
-from operator import attrgetter
+from operator import attrgetter, methodcaller
 from typing import NamedTuple
 
 import numpy as np
@@ -55,6 +55,9 @@ class Listing:
                 column = Column.of([each.labels.get(key) for each in self.offerings]).otherwise(column)
             self._columns[key] = column
         return self._columns[key]
+
+    def rank(self, key: str) -> Ints:
+        return self.stated(key).ranked()[0]
 
     def label(self, key: str, pool: str, own: Mapping[str, str]) -> Column:
         """A label as a node would have it; `model.template.node_labels` by columns."""
@@ -133,10 +136,7 @@ class Market:
         overheads = [micros(min(each.seller.overhead, _DEAREST)) for each in self.variants]
         cost = price + ints(overheads)[variant]
         # Ties are broken by names, so that the order of the input has no say.
-        ranks = [
-            self._gather(lambda listing, key=key: listing.stated(key).ranked()[0])  # type: ignore[misc]
-            for key in (keys.CAPACITY_TYPE, keys.ZONE)
-        ]
+        ranks = [self._gather(methodcaller("rank", key)) for key in (keys.CAPACITY_TYPE, keys.ZONE)]
         sizes = [-self.amount("allocatable", name) for name in (MEMORY, CPU)]
         self._order = np.lexsort((*ranks, self._gather(attrgetter("kind")), variant, *sizes, cost))
         self._gathered = {key: values[self._order] for key, values in self._gathered.items()}
@@ -160,7 +160,8 @@ class Market:
             yield Variant(pool, seller, chosen, np.flatnonzero(allowed))
 
     def _gather(self, read: Callable[[Listing], Ints]) -> Ints:
-        parts = [read(each.seller.listing)[each.rows] for each in self.variants]
+        whole = {listing: read(listing) for listing in {seller.listing for seller in self.sellers}}
+        parts = [whole[each.seller.listing][each.rows] for each in self.variants]
         return np.concatenate([ints([]), *parts])[self._order]
 
     def _label(self, key: str) -> Column:
@@ -191,8 +192,8 @@ class Market:
 
     def choice(self, offer: int) -> Choice:
         if offer not in self._choices:
-            listing, row = self.variants[self.variant[offer]].seller.listing, self.row[offer]
-            offering, kind = listing.offerings[row], listing.kinds[listing.kind[row]]
+            listing, row = self.variants[self.variant.item(offer)].seller.listing, self.row.item(offer)
+            offering, kind = listing.offerings[row], listing.kinds[listing.kind.item(row)]
             self._choices[offer] = Choice(kind.name, offering.zone, offering.capacity_type, offering.price)
         return self._choices[offer]
 

@@ -26,7 +26,7 @@ from provisor.solver.kernels.tables import LIKE_SHAPES, NEVER, NONE, Floats, Int
 # A step is about one look at one item, some ten nanoseconds.
 _PACKING, _PACKING_PER_POD = 400_000, 250
 _FEW_PODS = 10_000  # for each, since a handful of pods has few packings
-_SQUEEZING, _SQUEEZING_PER_POD = 1_500_000, 1000
+_SQUEEZING, _SQUEEZING_PER_POD, _SQUEEZING_PER_MACHINE = 1_500_000, 700, 20_000
 
 
 def repacked(encoding: Encoding, state: State, log: Records) -> State:
@@ -40,7 +40,9 @@ def repacked(encoding: Encoding, state: State, log: Records) -> State:
     layout = _layout(items, prices)
     # Moving one pod at a time knows nothing of what pods share.
     shares = bool((cargo.links["column"] != NONE).any())
-    machines = squeeze(cargo, packer, layout, 0 if shares else _SQUEEZING + _SQUEEZING_PER_POD * pods)
+    machines = int(packer.patterns["times"][: packer.now["patterns"]].sum())
+    work = min(_SQUEEZING + _SQUEEZING_PER_POD * pods, _SQUEEZING_PER_MACHINE * machines)
+    squeeze(cargo, packer, layout, 0 if shares else work)
     heads = items.heads[np.argsort(items.item, kind="stable")]
 
     def read_back() -> tuple[State, Ints]:

@@ -1,10 +1,10 @@
 """Which pods a spread or an affinity term counts, found through an index on their labels."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Set
 from typing import NamedTuple
 
-from provisor.model.labels import Labels, Selector
+from provisor.model.labels import Labels, Requirement, Selector
 from provisor.model.pods import PodTerm, Spread
 from provisor.solver.fleet import Identity, Label, Resident
 
@@ -39,6 +39,15 @@ class Query(NamedTuple):
         )
 
 
+def may_select(term: PodTerm, labels: Set[Label]) -> bool:
+    """False if the term selects no pod that has only labels among these."""
+    return term.selector is not None and all(
+        any((rule.key, value) in labels for value in rule.values)
+        for rule in term.selector.requirements
+        if rule.operator == "In"
+    )
+
+
 class Queries:
     """Numbers queries. All of them must be entered before the first pod is matched."""
 
@@ -60,12 +69,13 @@ class Queries:
                     self._unindexed.append((number, query))
                 else:
                     # Selectors often share a label such as the team's, so the least used one is taken.
-                    rule = min(
-                        needed, key=lambda each: len(self._by_label.get((each.key, *each.values[:1]), ()))
-                    )  # type: ignore[arg-type]
+                    rule = min(needed, key=self._crowding) if len(needed) > 1 else needed[0]
                     for value in set(rule.values):
                         self._by_label[rule.key, value].append((number, query))
         return number
+
+    def _crowding(self, rule: Requirement) -> int:
+        return sum(len(self._by_label.get((rule.key, value), ())) for value in rule.values)
 
     def matching(self, identity: Identity) -> tuple[int, ...]:
         if not self._numbers:

@@ -120,7 +120,7 @@ class Reasons:
     def _candidates(self, pod: Pod) -> list[tuple[str, int, Ints]]:
         """By pool: the rule that left it no offer, the offers left, and the most that any has of each."""
         shapes, sizing = self._encoding.shapes, self._encoding.sizing
-        filters = tuple(shapes.filters(pod.spec, pod.volumes))
+        filters = shapes.filters(pod.spec, pod.volumes)
         if filters not in self._pools:
             found = self._pools[filters] = []
             for offers in shapes.market.of_pool:

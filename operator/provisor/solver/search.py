@@ -36,7 +36,7 @@ def _improved(encoding: Encoding, state: State, end: int) -> State:
     t, log = encoding.tables, state.log[: state.now["steps"]]
     if end < len(state.left):
         log = log[log["group"] < end]
-    if not (log["site"] >= t.hosts).any():
+    if len(log) < 2 or not (log["site"] >= t.hosts).any():
         return state
     trial = repacked(encoding, state, log)
     left = np.add.reduceat(trial.left, t.units["first"])

@@ -1,7 +1,7 @@
 """Offers and hosts side by side, and the rules between a pod and a node that no other placement changes."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from functools import cached_property
 
 import numpy as np
@@ -11,6 +11,7 @@ from provisor.model.labels import PREFER_NO_SCHEDULE, NodeTerm, Taint, Toleratio
 from provisor.model.plan import Problem
 from provisor.model.pods import Daemon, HostPort, PodSpec, Volume
 from provisor.model.resources import is_extended
+from provisor.model.values import FrozenMap
 from provisor.solver.arrays import classes, representatives, unpacked
 from provisor.solver.columns import Column
 from provisor.solver.fleet import CORDON, Fleet, members
@@ -41,6 +42,8 @@ class Shapes:
         self.soft_taints = [taint for taint in self.tainted if taint.effect == PREFER_NO_SCHEDULE]
         self._tolerated: dict[tuple[Toleration, ...], int] = {}
         self._bins: dict[str, dict[Bins, int]] = {}
+        self._filters: dict[Hashable, tuple[Filter, ...]] = {}
+        self._having: dict[str, int] = {}
         self._ranked: dict[str, tuple[Ints, list[str]]] = {}
         self.daemons = sorted(problem.daemons, key=lambda each: (each.namespace, each.name))
         self.awaiting = self._awaiting()
@@ -75,7 +78,9 @@ class Shapes:
         return self.market.index.matching(terms) | self.fleet.index.matching(terms) << self.offers
 
     def having(self, key: str) -> int:
-        return self.market.index.having(key) | self.fleet.index.having(key) << self.offers
+        if key not in self._having:
+            self._having[key] = self.market.index.having(key) | self.fleet.index.having(key) << self.offers
+        return self._having[key]
 
     def ranked(self, key: str) -> tuple[Ints, list[str]]:
         """Each shape's domain, and the domains' names."""
@@ -119,8 +124,24 @@ class Shapes:
                 taken[port.port][port, "another pod"] |= 1 << at
         return taken
 
-    def filters(self, spec: PodSpec, volumes: Sequence[Volume]) -> Iterator[Filter]:
+    def filters(self, spec: PodSpec, volumes: Sequence[Volume]) -> tuple[Filter, ...]:
         """Each rule that a node must pass for this pod, whatever its size and whatever else is placed."""
+        keys = tuple(spread.key for spread in spec.spreads if spread.hard)
+        name = spec.node_selector, spec.node_terms, spec.tolerations, spec.host_ports, keys, devices(spec)
+        found = self._filters.get(name)
+        if found is None:
+            found = self._filters[name] = tuple(self._spec_filters(spec))
+        return found + tuple(self._volume_filters(volumes)) if volumes else found
+
+    def _volume_filters(self, volumes: Sequence[Volume]) -> Iterator[Filter]:
+        for volume in volumes:
+            if volume.terms:
+                yield (
+                    f"the place of volume {volume.id} ({_in_words(volume.terms)})",
+                    self.matching(volume.terms),
+                )
+
+    def _spec_filters(self, spec: PodSpec) -> Iterator[Filter]:
         yield "the node is closed to new pods", ~self.closed
         if self.cordoned and untolerated([CORDON], spec.tolerations):
             yield "the node is cordoned", ~self.cordoned
@@ -128,16 +149,10 @@ class Shapes:
             if untolerated([taint], spec.tolerations):
                 yield f"the untolerated taint {taint}", ~self.tainted[taint]
         for key, value in sorted(spec.node_selector.items()):
-            wanted = PodSpec(node_selector=type(spec.node_selector)({key: value}))
+            wanted = PodSpec(node_selector=FrozenMap({key: value}))
             yield f"the node selector {key}={value}", self.selected(wanted)
         if spec.node_terms:
             yield f"the node affinity {_in_words(spec.node_terms)}", self.matching(spec.node_terms)
-        for volume in volumes:
-            if volume.terms:
-                yield (
-                    f"the place of volume {volume.id} ({_in_words(volume.terms)})",
-                    self.matching(volume.terms),
-                )
         for spread in spec.spreads:
             if spread.hard:
                 yield f"the spread over {spread.key}, which needs that label", self.having(spread.key)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 from provisor.model import keys
@@ -21,7 +22,7 @@ from provisor.solver.kernels.tables import (
     SHARE,
     SPREAD,
 )
-from provisor.solver.queries import Queries, Query
+from provisor.solver.queries import Queries, Query, may_select
 from provisor.solver.shapes import Shapes
 from provisor.solver.sizing import Share, Sizing
 
@@ -61,6 +62,10 @@ class Tally(NamedTuple):
     view: int
 
 
+def _owned(rule: Rule) -> Rule:
+    return Rule(rule.kind, rule.counter, rule.amount, 1, rule.detail)
+
+
 class Ties:
     def __init__(
         self, problem: Problem, shapes: Shapes, sizing: Sizing, demand: Demand, masks: Numbering[int]
@@ -79,7 +84,10 @@ class Ties:
                 self._readings[stance, pod.namespace] = sorted(self._read(pod.spec, pod.namespace))
         others = {each for resident in shapes.fleet.residents for each in resident.repelling}
         others.update((each.namespace, term) for each in shapes.daemons for term in each.spec.anti_affinity)
-        self._repellers = {(home, term): self._repel(term, home) for home, term in others}
+        carried = set().union(*(pod.labels.items() for pod, _, _ in demand.profiles)) if others else set()
+        self._repellers = {
+            (home, term): self._repel(term, home) for home, term in others if may_select(term, carried)
+        }
         identities = [
             Identity(pod.namespace, pod.labels, pod.deleted is not None) for pod, _, _ in demand.profiles
         ]
@@ -160,7 +168,7 @@ class Ties:
     def of_profile(self, index: int, profile: Profile, shares: tuple[Share, ...]) -> int:
         pod, stance, gang = profile
         matched, key = self._matched[index], "" if gang == NONE else self._problem.gangs[gang].topology_key
-        name = (stance, pod.namespace, matched, shares, key)
+        name = (stance, pod.namespace, matched, shares, key, None if pod.deleted is None else pod.labels)
         if name not in self._known:
             adds = [
                 *self._adds(pod.spec, pod.namespace, matched),
@@ -172,10 +180,7 @@ class Ties:
                 *self._readings[stance, pod.namespace],
                 *(Rule(SHARE, self._on_node(SHARED, s.name), s.amount, detail=s.column) for s in shares),
             ]
-            rules = [
-                Rule(a, b, c, 1, e) if b in adds and a != LIKE_SHAPES else Rule(a, b, c, d, e)
-                for a, b, c, d, e in rules
-            ]
+            rules = [_owned(rule) if rule.counter in adds else rule for rule in rules]
             if pod.deleted is not None:
                 rules = self._as_if_living(rules, pod.namespace, pod.labels)
             fence = self.view(key) if key else NONE
@@ -187,9 +192,7 @@ class Ties:
         own = {
             each for query in self._queries.matching(Identity(home, labels)) for each in self._readers[query]
         }
-        return [
-            rule._replace(own=1) if rule.kind == SPREAD and rule.counter in own else rule for rule in rules
-        ]
+        return [_owned(rule) if rule.kind == SPREAD and rule.counter in own else rule for rule in rules]
 
     def _adds(self, spec: PodSpec, home: str, matched: Sequence[int]) -> Iterator[int]:
         for query in matched:
@@ -214,6 +217,7 @@ class Ties:
     def seeds(self) -> Iterator[tuple[int, int, int]]:
         """Counter, host and count for the pods that are already placed."""
         wanted = self._queries.labels_of(query for query, counters in self._readers.items() if counters)
+        repellers = {each for each, (query, _) in self._repellers.items() if query in self._barriers}
         sharing = any(each.role == SHARED for each in self.counters)
         for host, resident in enumerate(self._shapes.fleet.residents if self.counters else ()):
             if wanted is None or wanted:
@@ -221,7 +225,7 @@ class Ties:
                     for query in self._queries.matching(identity):
                         for counter in self._readers.get(query, ()):
                             yield counter, host, resident.identities()[identity]
-            for repeller in resident.repelling if self._barriers else ():
+            for repeller in resident.repelling & repellers if repellers else ():
                 for counter in self._barrier(*self._repellers[repeller]):
                     yield counter, host, 1
             if sharing:
@@ -247,22 +251,20 @@ class Ties:
             for each, counter in self.counters.items()
             if counter in read and telling[each.view]
         }
-        return [
-            sorted(
-                {
-                    *map(view_of.get, bond.adds),
-                    *(view_of.get(rule.counter) for rule in bond.rules if rule.kind != LIKE_SHAPES),
-                    bond.fence,
-                }
-                - {None, NONE}  # type: ignore[type-var]
-            )
-            for bond in self.bonds
-        ]
+        pins = []
+        for bond in self.bonds:
+            counters = [*bond.adds, *(rule.counter for rule in bond.rules if rule.kind != LIKE_SHAPES)]
+            pins.append(sorted({bond.fence, *(view_of.get(each, NONE) for each in counters)} - {NONE}))
+        return pins
+
+    @cached_property
+    def _subjects(self) -> list[tuple[str, Hashable, str]]:
+        views = list(self.views)
+        return [(role, subject, views[view].key) for role, subject, view in self.counters]
 
     def describe(self, rule: Rule) -> str:
         """A hard rule in words."""
-        role, subject, view = list(self.counters)[rule.counter]
-        key = list(self.views)[view].key
+        role, subject, key = self._subjects[rule.counter]
         if isinstance(subject, HostPort):
             return f"host port {subject.port}/{subject.protocol}, which another pod takes"
         if role == REPELLING:
