@@ -17,6 +17,7 @@ from tests.builders import (
     bought,
     daemon,
     events,
+    instance_type,
     pod,
     provisioner,
     running,
@@ -165,3 +166,17 @@ def test_pods_that_no_longer_fit_the_node_go_back_to_the_solver():
     assert steered(first) == {"small": "machine"}
     [new] = bought(decide(snapshot(small, large, intruder, written(first, machine), node, instance)))
     assert [each.name for each in new.pods] == ["large"]
+
+
+def test_a_node_that_joins_before_the_catalog_is_read_waits_for_the_labels_of_its_type():
+    kind = instance_type("m", 4, 8, 2, labels={"family": "m"})
+    machine, node, instance = launched(kind=kind)
+    node = replace(node, labels=type(node.labels)())
+    for _ in range(3):
+        decision = decide(snapshot(machine, node, instance, catalogs={}))
+        machine, node = written(decision, machine), written(decision, node)
+    assert node.unschedulable and machine.status.reason.code == "WaitingForCatalog"
+    opened = written(decide(snapshot(kind, machine, node, instance)), node)
+    assert opened.labels["family"] == "m" and RESERVATION in opened.taints
+    never = decide(snapshot(machine, node, instance, catalogs={}, now=NOW + 300))
+    assert RESERVATION in written(never, node).taints

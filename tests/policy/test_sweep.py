@@ -7,6 +7,7 @@ from provisor.model import keys
 from provisor.model.actions import EvictPod, Terminate, UpdateNode
 from provisor.model.cluster import Ref, Unreadable
 from provisor.model.instances import CloudView, InstanceState
+from provisor.model.labels import Toleration
 from provisor.model.values import FrozenMap
 from provisor.policy import marks
 from provisor.policy.decide import decide
@@ -57,3 +58,17 @@ def test_the_node_of_a_terminated_orphan_is_deleted():
 def test_a_foreign_node_is_never_touched_even_if_it_is_dead_and_wears_our_label(labels):
     foreign = node(labels=labels, ready=False, provider_id="other:///x")
     assert not actions(decide(snapshot(foreign)), Terminate | UpdateNode)
+
+
+def test_the_drain_of_an_orphan_has_a_beginning_so_that_its_waits_end():
+    _, its_node, instance = running()
+    its_node = replace(its_node, attached_volumes=1)
+    its_node = written(decide(snapshot(its_node, instance)), its_node)
+    back = pod(node="machine", created=NOW + 1, tolerations=[Toleration(operator="Exists")])
+
+    def steps(after):
+        things = snapshot(back, its_node, instance, refreshed={"machine": its_node}, now=NOW + after)
+        return actions(decide(things), EvictPod | Terminate)
+
+    assert steps(599) == []
+    assert steps(600) == [Terminate("i-machine", orphan=True)]

@@ -118,4 +118,5 @@ class DisruptionMemo(Value, frozen=True):
     searched_at: float | None = None
     exhausted: int | None = None  # a hash of the cluster in which the search had nothing left to try
     verdicts: FrozenMap[Reason] = EMPTY  # by node: what the last search found
+    unused: FrozenMap[frozenset[str]] = EMPTY  # by pod uid: Machines that came and went while it waited
     attempts: FrozenMap[Attempt] = EMPTY

@@ -28,6 +28,7 @@ RESERVED = f"{GROUP}/reserved"  # taint that keeps a new node for its planned po
 DISRUPTED = f"{GROUP}/disrupted"  # taint on a node that is being emptied
 CORDONED = f"{GROUP}/cordoned"  # node annotation: the cordon is ours to lift
 KEPT = f"{GROUP}/kept"  # node annotation: handed over by `uninstall --keep-nodes`, never swept
+ORPHANED = f"{GROUP}/orphaned-at"  # node annotation: when the drain of a node with no Machine began
 FINALIZER = f"{GROUP}/termination"  # on Machines and their Nodes
 GANG_GATE = f"{GROUP}/gang"
 SHARED_MEMORY = f"{GROUP}/shared-memory"  # pod annotation: "name=700M,other=1Gi"

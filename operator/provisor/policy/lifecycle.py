@@ -8,6 +8,8 @@ from provisor.model.reasons import Reason
 from provisor.policy import launch, marks, outages, startup, termination
 from provisor.policy.cycle import Cycle
 
+_BOOTING = (Phase.LAUNCHED, Phase.REGISTERED)
+
 
 def advance(cycle: Cycle) -> None:
     outages.forget_stale(cycle)
@@ -15,6 +17,7 @@ def advance(cycle: Cycle) -> None:
         if machine.deleted is None and machine.status.phase == Phase.PENDING:
             _check_needed(cycle, machine)
     launch.advance(cycle)
+    _learn_from_notices(cycle)
     for machine in cycle.snapshot.machines:
         rebound = cycle.machines[machine.name].status.instance_id != machine.status.instance_id
         node = cycle.node_of(machine)
@@ -23,10 +26,21 @@ def advance(cycle: Cycle) -> None:
         if machine.deleted is not None:
             termination.advance(cycle, machine, node, machine.deleted)
         elif reason := _reason_to_go(cycle, machine, node):
+            if machine.status.phase in _BOOTING and reason.code in ("NodeDeleted", "InstanceGone"):
+                outages.record_waste(cycle, machine, reason)
             cycle.delete_machine(machine.name, reason)
             cycle.solve_by(cycle.now)
         else:
             _advance_living(cycle, machine, node)
+
+
+def _learn_from_notices(cycle: Cycle) -> None:
+    """A notice deletes its Machine before any listing shows that the instance failed to start."""
+    notices = {each.instance_id: each for each in cycle.snapshot.cloud.notices if not each.advisory}
+    for machine in list(cycle.machines.values()) if notices else ():
+        notice = notices.get(machine.status.instance_id)
+        if notice and machine.deleted is None and machine.status.phase in _BOOTING:
+            outages.record_notice(cycle, machine, notice)
 
 
 def _may_have_unreadable_node(cycle: Cycle, machine: Machine) -> bool:
@@ -57,10 +71,7 @@ def _reason_to_go(cycle: Cycle, machine: Machine, node: Node | None) -> Reason |
         status.instance_id
         and (state := termination.instance_state(cycle, machine, node)) != InstanceState.RUNNING
     ):
-        reason = Reason("InstanceGone", f"instance {status.instance_id} is {state.lower()}")
-        if status.phase in (Phase.LAUNCHED, Phase.REGISTERED):
-            outages.record_waste(cycle, machine, reason)
-        return reason
+        return Reason("InstanceGone", f"instance {status.instance_id} is {state.lower()}")
     return None
 
 

@@ -1,20 +1,25 @@
 """Learn from what was bought: hide offerings that fail, and correct sizes that the catalog has wrong."""
 
+from collections.abc import Sequence
 from math import inf
 
 from provisor.model.catalog import Scope
 from provisor.model.cluster import Node
-from provisor.model.instances import Failure, FailureKind
-from provisor.model.machines import Machine
+from provisor.model.instances import Failure, FailureKind, Notice
+from provisor.model.machines import Machine, Phase
 from provisor.model.provisioners import Outage
 from provisor.model.reasons import Reason
 from provisor.model.resources import Resources
+from provisor.model.template import as_launched
 from provisor.model.values import EMPTY, FrozenMap
 from provisor.policy.cycle import Cycle
 
 _LONGEST_FREE_WAIT = 300.0  # a refused launch costs nothing, so it is soon tried again
 _REMEMBERED = 86_400.0
 _MOST_DOUBLINGS = 24
+_MOST_REFUSALS = (
+    300  # of one capacity type; a region has thousands of offerings, and a status has a size limit
+)
 
 
 def forget_stale(cycle: Cycle) -> None:
@@ -36,26 +41,74 @@ def forget_stale(cycle: Cycle) -> None:
 
 
 def record_failure(cycle: Cycle, provisioner: str, failure: Failure) -> None:
-    if failure.avoided:
+    if failure.avoided or provisioner not in cycle.provisioners:
         return
     why = f"{failure.code}: {failure.message}".rstrip(": ")
-    if failure.kind in (FailureKind.CAPACITY, FailureKind.QUOTA):
-        wait = cycle.timeouts.out_of_stock
-        _hide(cycle, provisioner, failure.scope, why, wait, wait, shared=True)
-    else:
-        _hide(cycle, provisioner, failure.scope, why, cycle.timeouts.backoff, _LONGEST_FREE_WAIT)
+    shared = failure.kind in (FailureKind.CAPACITY, FailureKind.QUOTA)
+    scope = _widened(cycle, provisioner, failure.scope, shared)
+    first = cycle.timeouts.out_of_stock if shared else cycle.timeouts.backoff
+    _hide(cycle, provisioner, [scope], why, first, first if shared else _LONGEST_FREE_WAIT, shared=shared)
 
 
-def record_waste(cycle: Cycle, machine: Machine, reason: Reason) -> None:
-    """An instance was paid for and never became a node.
+def _widened(cycle: Cycle, name: str, scope: Scope, shared: bool) -> Scope:
+    """When one offering after another is refused, the cause is none of them, and one outage stands for all."""
+    if not scope.capacity_type:
+        return scope
+    whole, outages = Scope(capacity_type=scope.capacity_type), cycle.provisioners[name].status.outages
+    kin = [
+        each for each in outages if (each.scope.capacity_type, each.shared) == (scope.capacity_type, shared)
+    ]
+    if any(each.scope == whole and each.until > cycle.now for each in kin):
+        return whole
+    if len(kin) < _MOST_REFUSALS or any(each.scope == scope for each in kin):
+        return scope
+    folded = {each for each in kin if each.scope != whole}
+    cycle.edit_provisioner_status(name, outages=tuple(each for each in outages if each not in folded))
+    return whole
+
+
+def record_waste(cycle: Cycle, machine: Machine, reason: Reason, device: str = "") -> None:
+    """An instance was paid for and never became a node, or one with this device.
 
     The waits double without a ceiling, so a Provisioner whose nodes never join all but stops buying.
-    The whole Provisioner waits too, or the solver would try each of its other types in turn.
+    All that is under suspicion waits, or the solver would try each type in turn, and no more than that,
+    or one pod could keep every other from its machine.
     """
-    if launched := machine.status.launched:
-        scope = Scope(launched.instance_type)
-        _hide(cycle, machine.provisioner, scope, reason.message, cycle.timeouts.out_of_stock, inf)
-    _hide(cycle, machine.provisioner, Scope(), reason.message, cycle.timeouts.backoff, inf)
+    name, launched, catalog = machine.provisioner, machine.status.launched, cycle.snapshot.catalogs
+    types = [launched.instance_type] if launched else []
+    if device and name in catalog:
+        types += (
+            kind.name for kind in catalog[name].types if as_launched(kind, machine.template).capacity[device]
+        )
+    _hide(cycle, name, [Scope(each) for each in types], reason.message, cycle.timeouts.out_of_stock, inf)
+    if not device:
+        _hide(cycle, name, [_suspect(cycle, machine)], reason.message, cycle.timeouts.backoff, inf)
+
+
+def _suspect(cycle: Cycle, machine: Machine) -> Scope:
+    """Its zone, if nodes with its settings work and none of them is there. Otherwise everything."""
+    proven = {
+        each.status.launched.zone
+        for each in cycle.snapshot.machines
+        if each.status.launched
+        and each.status.phase == Phase.READY
+        and (each.provisioner, each.template) == (machine.provisioner, machine.template)
+    }
+    launched = machine.status.launched
+    return Scope(zone=launched.zone) if launched and proven and launched.zone not in proven else Scope()
+
+
+def record_notice(cycle: Cycle, machine: Machine, notice: Notice) -> None:
+    """The cloud takes back an instance that was still starting."""
+    launched = machine.status.launched
+    reason = Reason("InstanceGone", f"instance {notice.instance_id} got a {notice.kind} notice as it started")
+    if launched and notice.kind == "SpotInterruption":
+        pool = Scope(launched.instance_type, launched.zone, launched.capacity_type)
+        record_failure(
+            cycle, machine.provisioner, Failure(FailureKind.CAPACITY, notice.kind, reason.message, pool)
+        )
+    else:
+        record_waste(cycle, machine, reason)
 
 
 def record_success(cycle: Cycle, machine: Machine) -> None:
@@ -71,19 +124,32 @@ def record_success(cycle: Cycle, machine: Machine) -> None:
 
 
 def _hide(
-    cycle: Cycle, name: str, scope: Scope, why: str, first: float, longest: float, *, shared: bool = False
+    cycle: Cycle,
+    name: str,
+    scopes: Sequence[Scope],
+    why: str,
+    first: float,
+    longest: float,
+    *,
+    shared: bool = False,
 ) -> None:
     if (provisioner := cycle.provisioners.get(name)) is None:
         return
-    outages = provisioner.status.outages
-    earlier = next((each for each in outages if (each.scope, each.shared) == (scope, shared)), None)
-    if earlier and earlier.until > cycle.now:
-        return  # Machines that were bought together fail together, and that is one strike.
-    strikes = earlier.strikes + 1 if earlier else 1
-    wait = min(longest, first * 2 ** min(strikes - 1, _MOST_DOUBLINGS))
-    outage = Outage(scope, cycle.now + wait, why, strikes, shared)
-    cycle.edit_provisioner_status(name, outages=(*(each for each in outages if each is not earlier), outage))
+    outages, new = {(each.scope, each.shared): each for each in provisioner.status.outages}, []
+    for scope in scopes:
+        earlier = outages.get((scope, shared))
+        if earlier and earlier.until > cycle.now:
+            continue  # Machines that were bought together fail together, and that is one strike.
+        strikes = earlier.strikes + 1 if earlier else 1
+        wait = min(longest, first * 2 ** min(strikes - 1, _MOST_DOUBLINGS))
+        outages[scope, shared] = Outage(scope, cycle.now + wait, why, strikes, shared)
+        new.append((scope, wait))
+    if not new:
+        return
+    cycle.edit_provisioner_status(name, outages=tuple(outages.values()))
+    scope, wait = new[0]
     what = " ".join(filter(None, (scope.instance_type, scope.zone, scope.capacity_type))) or "anything"
+    what += f" and {len(new) - 1} like it" if len(new) > 1 else ""
     cycle.notify(
         provisioner, Reason("Unavailable", f"not buying {what} for {wait:.0f} s: {why}"), warning=True
     )

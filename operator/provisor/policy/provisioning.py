@@ -1,9 +1,12 @@
 """Gather the pods that need a node, and solve for them."""
 
+from msgspec.structs import replace
+
 from provisor import solver
 from provisor.model.plan import Plan
 from provisor.model.pods import Pod
 from provisor.model.reasons import Reason
+from provisor.model.values import FrozenMap
 from provisor.policy import capacity
 from provisor.policy.cycle import Cycle, Demand
 from provisor.policy.drain import deadline_of
@@ -14,6 +17,7 @@ MOST_RESERVATIONS = 4
 
 
 def provision(cycle: Cycle, grouped: Demand) -> Plan:
+    _count_unused(cycle)
     singles = [*pending_pods(cycle), *displaced_pods(cycle)]
     if not singles and not grouped.pods:
         return Plan()
@@ -36,15 +40,31 @@ def provision(cycle: Cycle, grouped: Demand) -> Plan:
     return plan
 
 
+def _count_unused(cycle: Cycle) -> None:
+    """A pod that could not be steered has no tolerations to show how often it was bought for in vain."""
+    gone = [each for each in cycle.snapshot.machines if each.deleted is not None and each.status.ready_at]
+    if not gone and not cycle.memo.unused:
+        return
+    waiting = {pod.uid for pod in cycle.unbound}
+    unused = {uid: names for uid, names in cycle.memo.unused.items() if uid in waiting}
+    for machine in gone:
+        for uid in waiting.intersection(each.uid for each in machine.pods):
+            unused[uid] = unused.get(uid, frozenset()) | {machine.name}
+    cycle.memo = replace(cycle.memo, unused=FrozenMap(unused))
+
+
 def pending_pods(cycle: Cycle) -> list[Pod]:
     """Pods outside any group that the scheduler cannot place, and that no plan keeps room for."""
-    held = cycle.held
+    held, unused = cycle.held, cycle.memo.unused
     return [
         pod
         for pod in cycle.unbound
         if not (pod.group or pod.provisioning_request or (held and pod.uid in held))
         and (
-            (pod.unschedulable and not (pod.gates or pod.nominated or pod.reserved_for))
+            (
+                pod.unschedulable
+                and not (pod.gates or pod.nominated or pod.reserved_for or (unused and pod.uid in unused))
+            )
             or is_demand(cycle, pod)
         )
     ]
@@ -58,10 +78,10 @@ def is_demand(cycle: Cycle, pod: Pod) -> bool:
         cycle.wait(pod, Reason("NotTried", f"{pod.scheduler} has not tried to place it yet"))
     elif pod.nominated in cycle.nodes and _awaits_preemption(cycle, pod):
         cycle.held[pod.uid] = pod.nominated
-    elif len(pod.reserved_for) >= MOST_RESERVATIONS:
+    elif (tries := len({*pod.reserved_for, *cycle.memo.unused.get(pod.uid, ())})) >= MOST_RESERVATIONS:
         reason = Reason(
             "GaveUp",
-            f"{len(pod.reserved_for)} machines were reserved for it and the scheduler used none, so no more "
+            f"{tries} machines were reserved for it and the scheduler used none, so no more "
             "are bought; see its FailedScheduling events, then recreate the pod",
         )
         cycle.wait(pod, reason)

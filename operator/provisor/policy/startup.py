@@ -34,23 +34,30 @@ def register(cycle: Cycle, machine: Machine, node: Node | None) -> None:
 
 
 def _adopted(cycle: Cycle, machine: Machine, node: Node) -> Node:
-    template, expected = machine.template, capacity.expected_node(cycle, machine)
-    labels = {**(expected.labels if expected else {}), keys.HOSTNAME: node.name, **node.labels}
-    labels |= {**template.labels, **machine.labels, keys.PROVISIONER: machine.provisioner}
+    template = machine.template
     for taint in template.taints:
         node = marks.tainted(node, taint)
     # Every DaemonSet tolerates a cordon and ordinary pods do not, so network and device plugins land first.
     node = marks.cordoned(marks.untainted(node, keys.RESERVED))
     return replace(
-        node,
-        labels=FrozenMap(labels),
+        _labelled(cycle, machine, node),
         annotations=FrozenMap({**template.annotations, **node.annotations}),
         finalizers=marks.with_finalizer(node.finalizers),
     )
 
 
+def _labelled(cycle: Cycle, machine: Machine, node: Node) -> Node:
+    expected = capacity.expected_node(cycle, machine)
+    labels = {**(expected.labels if expected else {}), keys.HOSTNAME: node.name, **node.labels}
+    labels |= {**machine.template.labels, **machine.labels, keys.PROVISIONER: machine.provisioner}
+    return replace(node, labels=FrozenMap(labels))
+
+
 def initialize(cycle: Cycle, machine: Machine, node: Node) -> None:
     reservation = Taint(keys.RESERVED, machine.name)
+    registered = machine.status.registered_at or machine.created
+    # The labels of its type come from the catalog, which may have been missing when the Node joined.
+    node = cycle.nodes[node.name] = _labelled(cycle, machine, node)
     if reservation in node.taints:
         started = machine.status.initialized_at or cycle.now
         cycle.edit_status(
@@ -58,11 +65,17 @@ def initialize(cycle: Cycle, machine: Machine, node: Node) -> None:
         )
         cycle.notify(machine, Reason("Initialized", f"Node {node.name} is ready for its pods"))
         outages.record_success(cycle, machine)
+    elif machine.provisioner not in cycle.snapshot.catalogs and not cycle.due(
+        registered + cycle.timeouts.launch
+    ):
+        reason = Reason("WaitingForCatalog", "the labels of its type are not known until the catalog is read")
+        cycle.edit_status(machine.name, reason=reason)
     elif obstacle := _obstacle(machine, node):
         cycle.edit_status(machine.name, reason=obstacle)
-        if cycle.due((machine.status.registered_at or machine.created) + cycle.timeouts.initialization):
+        if cycle.due(registered + cycle.timeouts.initialization):
             waited = f"{cycle.timeouts.initialization:.0f} s"
-            _give_up(cycle, machine, Reason("InitializationTimeout", f"after {waited}, {obstacle}"))
+            device = _missing_device(machine, node) if obstacle.code == "DeviceMissing" else ""
+            _give_up(cycle, machine, Reason("InitializationTimeout", f"after {waited}, {obstacle}"), device)
     elif _daemons_settled(cycle, machine, node):
         cycle.nodes[node.name] = marks.tainted(marks.uncordoned(node), reservation)
 
@@ -73,10 +86,15 @@ def _obstacle(machine: Machine, node: Node) -> Reason | None:
     for taint in node.taints:
         if marks.is_passing(taint, machine.template.startup_taints):
             return Reason("StartupTaint", f"the Node still has the taint {taint}")
-    for name in sorted(machine.requests):
-        if is_extended(name) and not node.allocatable[name]:
-            return Reason("DeviceMissing", f"the Node advertises no {name}; check its device plugin")
+    if name := _missing_device(machine, node):
+        return Reason("DeviceMissing", f"the Node advertises no {name}; check its device plugin")
     return None
+
+
+def _missing_device(machine: Machine, node: Node) -> str:
+    return min(
+        (name for name in machine.requests if is_extended(name) and not node.allocatable[name]), default=""
+    )
 
 
 def _daemons_settled(cycle: Cycle, machine: Machine, node: Node) -> bool:
@@ -92,7 +110,7 @@ def _daemons_settled(cycle: Cycle, machine: Machine, node: Node) -> bool:
     return cycle.due(since + cycle.timeouts.daemons)
 
 
-def _give_up(cycle: Cycle, machine: Machine, reason: Reason) -> None:
-    outages.record_waste(cycle, machine, reason)
+def _give_up(cycle: Cycle, machine: Machine, reason: Reason, device: str = "") -> None:
+    outages.record_waste(cycle, machine, reason, device)
     cycle.delete_machine(machine.name, reason, warning=True)
     cycle.solve_by(cycle.now)

@@ -1,9 +1,12 @@
 """Compare instances and Nodes with Machines, and remove what is ours and has lost its Machine."""
 
+import re
+
 from provisor.model import keys
 from provisor.model.actions import Terminate
 from provisor.model.instances import Instance, InstanceState
 from provisor.model.reasons import Reason
+from provisor.model.values import FrozenMap
 from provisor.policy import marks, supply
 from provisor.policy.cycle import Cycle
 from provisor.policy.drain import drain
@@ -28,7 +31,14 @@ def _remove_instance(cycle: Cycle, instance: Instance) -> None:
         cycle.notify(
             node, Reason("Orphaned", f"instance {instance.id} has no Machine, and is removed"), warning=True
         )
-        if drain(cycle, node, cycle.now, None):
+        # With no Machine to say when the drain began, its waits would never end.
+        since = node.annotations.get(keys.ORPHANED, "")
+        if not re.fullmatch("[0-9]{1,12}", since):
+            since = str(int(cycle.now))
+            node = cycle.edit_node(
+                node.name, annotations=FrozenMap({**node.annotations, keys.ORPHANED: since})
+            )
+        if drain(cycle, node, float(since), None):
             return
     cycle.act(Terminate(instance.id, orphan=True))
     cycle.wake_by(cycle.now + _POLL_SECONDS)
