@@ -38,10 +38,14 @@ class Ec2Rig:
         self.wire.attach(aws.session)
         return aws
 
-    def start(self, *, attempts=1, read_only=False, **options):
+    def start(self, *, attempts=1, read_only=False, client=None, **options):
         values = {"interruption-queue": QUEUE, "refresh-seconds": "0"}
         values |= {key.replace("_", "-"): str(value) for key, value in options.items()}
-        return Ec2(self.aws(attempts), Options(CLUSTER, values=values, read_only=read_only), self.clock)
+        return Ec2(
+            self.aws(attempts),
+            Options(CLUSTER, values=values, client=client, read_only=read_only),
+            self.clock,
+        )
 
     def provisioner_with(self, spec=None, **fields):
         provider = json.dumps(self.account.spec(**spec or {}), sort_keys=True)

@@ -1,5 +1,6 @@
 import base64
 from collections import Counter
+from types import SimpleNamespace
 
 import pytest
 from msgspec.structs import replace
@@ -265,6 +266,24 @@ def test_one_protected_instance_does_not_keep_the_others_running(rig):
     failed = provider.terminate([protected, "i-0123456789abcdef0", *others])
     assert {key: each.code for key, each in failed.items()} == {protected: "OperationNotPermitted"}
     assert rig.running() == {protected}
+
+
+def test_an_operator_that_is_given_another_clusters_name_sees_and_ends_none_of_its_instances(rig):
+    def operator_in(uid):
+        return rig.start(client=SimpleNamespace(list=lambda *_, **__: [{"metadata": {"uid": uid}}]))
+
+    (instance,) = operator_in("prod").launch(rig.request()).instances
+    mistaken = operator_in("staging")
+    assert mistaken.instances() == []
+    assert mistaken.terminate([instance.id]) == mistaken.disown([instance.id]) == {}
+    assert [(e.id, e.state) for e in operator_in("prod").instances()] == [(instance.id, "Running")]
+
+
+@pytest.mark.parametrize(("variant", "boots"), [("standard", False), ("", True)])
+def test_the_first_graviton_gets_only_an_image_of_the_users_own(variant, boots):
+    site = Site(None, CLUSTER_DETAILS, {}, (), (Image("ami-1", "arm64", variant, "/dev/xvda", 20),))
+    assert site.image_for(read_shape(described("m6g.large")))
+    assert bool(site.image_for(replace(read_shape(described("m6g.large")), name="a1.large"))) == boots
 
 
 def test_a_thousand_machines_of_a_few_shapes_take_a_few_calls(rig):

@@ -90,7 +90,9 @@ def choose_pools(request: LaunchRequest, site: Site, shapes: Mapping[str, Shape]
     return list(pools.values())[:MOST_OVERRIDES]
 
 
-def plan_fleet(request: LaunchRequest, site: Site, pools: Sequence[Pool], own_spot_prices: bool) -> Fleet:
+def plan_fleet(
+    request: LaunchRequest, site: Site, pools: Sequence[Pool], own_spot_prices: bool, cluster_uid: str = ""
+) -> Fleet:
     capacity_type = pools[0].scope.capacity_type
     spot = capacity_type == keys.SPOT
     # AWS knows which spot pools are about to be reclaimed, but not what the user pays for them.
@@ -123,6 +125,7 @@ def plan_fleet(request: LaunchRequest, site: Site, pools: Sequence[Pool], own_sp
         reference = {"LaunchTemplateName": name, "Version": templates.VERSION}
         configs.append({"LaunchTemplateSpecification": reference, "Overrides": overrides})
     own = templates.resource_tags(site, request.provisioner) | {tags.LAUNCH: request.id}
+    own |= {tags.CLUSTER_UID: cluster_uid} if cluster_uid else {}
     parameters = {
         "Type": "instant",
         "ClientToken": hashlib.sha256(f"{site.cluster.name}/{request.id}".encode()).hexdigest(),

@@ -1,5 +1,6 @@
 """List, terminate and disown the instances that carry both our tag and the cluster's."""
 
+import logging
 import threading
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -7,8 +8,11 @@ from typing import Any
 from provisor.cloud.ec2 import tags
 from provisor.cloud.ec2.aws import Aws, Json, in_chunks, where
 from provisor.cloud.provider import Clock, CloudError
+from provisor.kube import Client, KubeError, kinds
 from provisor.model import keys
 from provisor.model.instances import Failure, FailureKind, Instance, InstanceState
+
+log = logging.getLogger(__name__)
 
 VISIBILITY = 300.0
 _NOT_FOUND = "InvalidInstanceID.NotFound"
@@ -47,17 +51,48 @@ def read_instance(found: Json) -> Instance:
 
 
 class Instances:
-    def __init__(self, aws: Aws, clock: Clock, cluster: str) -> None:
-        self._aws, self._clock, self._cluster = aws, clock, cluster
+    def __init__(self, aws: Aws, clock: Clock, cluster: str, client: Client | None) -> None:
+        self._aws, self._clock, self._cluster, self._client = aws, clock, cluster, client
+        self._uid, self._warned = "", False
         self._lock = threading.Lock()
         self._young: dict[str, float] = {}  # ours, though EC2 may yet deny knowing them -> until when
+
+    def cluster_uid(self) -> str:
+        """Which cluster the Machines are in, whatever --cluster-name says. Empty if there is none."""
+        if self._client and not self._uid:
+            try:
+                # Listed, since the operator's role may not get a namespace.
+                found = self._client.list(kinds.NAMESPACE, fields="metadata.name=kube-system")
+            except KubeError as error:
+                raise CloudError(Failure(FailureKind.UNKNOWN, "NoClusterUid", str(error))) from None
+            if not found:
+                raise CloudError(Failure(FailureKind.UNKNOWN, "NoClusterUid", "there is no kube-system yet"))
+            self._uid = found[0]["metadata"]["uid"]
+        return self._uid
+
+    def _is_ours(self, found: Json) -> bool:
+        """Under another cluster's name, each of its instances would look like one that lost its Machine."""
+        if not tags.is_ours(found, self._cluster):
+            return False
+        uid = self.cluster_uid()
+        if not uid or tags.read(found).get(tags.CLUSTER_UID, uid) == uid:
+            return True
+        if not self._warned:
+            self._warned = True
+            log.warning(
+                "%s was launched for %s from another Kubernetes cluster, so it and its like are left alone; "
+                "check --cluster-name and the kubeconfig",
+                found["InstanceId"],
+                self._cluster,
+            )
+        return False
 
     def all(self, launch_id: str = "") -> list[Instance]:
         filters = [
             *tags.owned_by(self._cluster),
             *([where(f"tag:{tags.LAUNCH}", launch_id)] if launch_id else []),
         ]
-        found = [read_instance(e) for e in describe(self._aws, filters) if tags.is_ours(e, self._cluster)]
+        found = [read_instance(e) for e in describe(self._aws, filters) if self._is_ours(e)]
         self.remember(found)
         return found
 
@@ -93,7 +128,7 @@ class Instances:
         live = {
             key
             for key, each in found.items()
-            if tags.is_ours(each, self._cluster) and read_instance(each).state != InstanceState.TERMINATED
+            if self._is_ours(each) and read_instance(each).state != InstanceState.TERMINATED
         }
         return [each for each in ids if each in live or (each not in found and self._is_young(each))]
 

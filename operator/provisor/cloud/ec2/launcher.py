@@ -112,7 +112,7 @@ class Launcher:
             scope = Scope(best.instance_type if site.subnets.get(best.zone) else "", best.zone)
             raise CloudError(Failure(FailureKind.CONFIG, "NotOffered", message, scope))
         own_spot = any(scope.capacity_type == keys.SPOT for scope in self._market.own_prices())
-        return plan_fleet(request, site, pools, own_spot)
+        return plan_fleet(request, site, pools, own_spot, self._instances.cluster_uid())
 
     def _send(self, fleet: Fleet, attempt: _Attempt, *, again: bool = True) -> Json:
         with self._templates.using(fleet.templates):

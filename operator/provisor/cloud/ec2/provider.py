@@ -49,7 +49,7 @@ class Ec2:
         self._market = MarketReader(aws, self._cache, clock, options)
         self._sites = SiteReader(aws, self._cache, clock, self._market, cluster)
         self._templates = Templates(aws, clock, cluster, idle_seconds=2 * every)
-        self._instances = Instances(aws, clock, cluster)
+        self._instances = Instances(aws, clock, cluster, options.client)
         self._launcher = Launcher(aws, clock, self._market, self._sites, self._templates, self._instances)
         self._queue = None
         # Readers compete for messages, so a shadow would take them from whoever has to act.

@@ -71,6 +71,9 @@ class Site:
         suited = [
             each for each in self.images if each.arch == shape.arch and each.variant in (shape.variant, "")
         ]
+        if shape.name.startswith("a1."):
+            # AL2023's kernel panics on the first Graviton, which is often the cheapest type there is.
+            suited = [each for each in suited if not each.variant]
         return max(suited, key=lambda each: bool(each.variant), default=None)
 
 

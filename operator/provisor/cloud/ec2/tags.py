@@ -9,6 +9,7 @@ from provisor.model.errors import InvalidInput
 
 PROVISIONER = keys.PROVISIONER
 LAUNCH = f"{keys.GROUP}/launch-id"
+CLUSTER_UID = f"{keys.GROUP}/cluster-uid"
 CLUSTER_PREFIX = "kubernetes.io/cluster/"
 OWNED = "owned"
 
