@@ -1,5 +1,6 @@
 import codecs
 import copy
+import gzip
 import json
 import random
 
@@ -49,8 +50,11 @@ def pending(loaded):
         json.dumps(
             {"apiVersion": "v1", "kind": "PodList", "items": [each | {"kind": None} for each in PODS]}
         ).encode(),
+        b"---\n".join(write_yaml([each]).encode("utf-8-sig") for each in PODS),
+        b"".join(f"{json.dumps(each)}\n".encode("utf-8-sig") for each in PODS),
+        f"Pulled: example.com/charts/web:1.0.0\nDigest: sha256:0a1b\n---\n{YAML}".encode(),
     ],
-    ids=range(11),
+    ids=range(14),
 )
 def test_files_read_the_same_however_they_were_saved(loaded, data):
     assert loaded(data).snapshot == loaded(*PODS).snapshot
@@ -84,6 +88,13 @@ LAUGHS = "a0: &a0 [x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n 
         ("apiVersion: v1\nmetadata: {}", "line 1: kind: it is missing"),
         (YAML.replace("---\n", ""), "one document has two kinds"),
         ("kind: Pod\nmetadata: {name: {{ .Values.name }}}", "render the template first"),
+        ("a: 1\n{{- if .Values.on }}\nkind: Pod", "render the template first"),
+        (json.dumps(pod(cpu=True)), "requests.cpu: true is not a quantity"),
+        (json.dumps(pod(priority=2**70)), "spec.priority: it is out of range"),
+        (
+            json.dumps(manifest("PriorityClass", api="scheduling.k8s.io/v1", value=2**31)),
+            "value: it is out of range",
+        ),
         ("a: \x00", "it is not YAML text"),
         (json.dumps(provisioner(limits={"costPerHour": float("nan")})), "'NaN' is not an amount of money"),
         (json.dumps(pod() | {"kind": "pods"}), "kind: 'pods' is unknown; write Pod"),
@@ -110,6 +121,17 @@ def test_bad_input_gets_one_message_with_its_place(loaded, text, message):
         loaded(text.encode())
     assert caught.value.file.endswith("input")
     assert message in str(caught.value)
+
+
+def test_paths_and_archives_that_cannot_be_read(loaded, tmp_path):
+    with pytest.raises(InvalidInput, match="it cannot be read"):
+        load(["x" * 5000])
+    with pytest.raises(InvalidInput, match="it is compressed"):
+        loaded(gzip.compress(YAML.encode()))
+    save(tmp_path, *PODS)
+    (tmp_path / "old.yaml").mkdir()
+    (tmp_path / "._input.json").write_bytes(b"\0\5\26\7")
+    assert len(load([tmp_path]).snapshot.pods) == 2
 
 
 def test_limits_on_size_pods_and_nodes(loaded, monkeypatch, tmp_path):

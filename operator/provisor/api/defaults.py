@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from provisor.api.podspecs import Spec, Toleration
 from provisor.api.requests import Container, Needs
 from provisor.api.units import Quantity, read_millis
-from provisor.api.wire import Json, Meta, Reader, Wire
+from provisor.api.wire import Int32, Json, Meta, Reader, Wire
 from provisor.model.values import EMPTY
 
 _BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2_000_001_000}
@@ -16,7 +16,7 @@ _BUILT_IN = {"system-cluster-critical": 2_000_000_000, "system-node-critical": 2
 
 class PriorityClass(Wire):
     metadata: Meta
-    value: int = 0
+    value: Int32 = 0
     global_default: bool = False
 
 

@@ -18,6 +18,7 @@ MOST_BYTES = 2 * 2**30
 STDIN = "-"
 _SUFFIXES = (".yaml", ".yml", ".json")
 _JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[{\]])')
+_HELM_PULL = re.compile(rb"(Pulled: \S+\r?\nDigest: \S+\r?\n)+")
 _SPACE = re.compile(r"\s*")
 # YAML is a superset of JSON, so it gets a second try at broken JSON, unless that would take long.
 _RETRY_BYTES = 4 * 2**20
@@ -53,16 +54,27 @@ _decode_list = msgspec.json.Decoder(list[Raw] | None).decode
 def expand(paths: Iterable[Path | str]) -> Iterator[Path]:
     """A folder stands for the manifests directly in it."""
     for path in map(Path, paths):
-        if str(path) != STDIN and path.is_dir():
-            yield from sorted(each for each in path.iterdir() if each.suffix.lower() in _SUFFIXES)
-        else:
-            yield path
+        try:
+            inside = sorted(path.iterdir()) if str(path) != STDIN and path.is_dir() else None
+            yield from [path] if inside is None else filter(_is_manifest, inside)
+        except OSError as error:
+            raise _unreadable(error).within(file=str(path)) from None
+
+
+def _is_manifest(path: Path) -> bool:
+    # Editors and macOS leave files such as `.#web.yaml` and `._web.yaml` beside the real ones.
+    return path.suffix.lower() in _SUFFIXES and not path.name.startswith((".#", "._")) and not path.is_dir()
+
+
+def _unreadable(error: OSError) -> InvalidInput:
+    fix = "give the path of a YAML or JSON file, or - for standard input"
+    return InvalidInput(cause=f"it cannot be read: {error.strerror or error}", fix=fix)
 
 
 def read_documents(path: Path | str) -> Iterator[Document]:
     file = "standard input" if str(path) == STDIN else str(path)
     try:
-        for place, raw in _split(_as_utf8(_read(path))):
+        for place, raw in _split(_cleaned(_as_utf8(_read(path)))):
             yield from _objects(file, place, raw)
     except InvalidInput as error:
         raise error.within(file=file) from None
@@ -80,8 +92,7 @@ def _read(path: Path | str) -> bytes:
         with Path(path).open("rb") as stream:
             return stream.read() if Path(path).is_file() else _read_stream(stream)
     except OSError as error:
-        fix = "give the path of a YAML or JSON file, or - for standard input"
-        raise InvalidInput(cause=f"it cannot be read: {error.strerror or error}", fix=fix) from None
+        raise _unreadable(error) from None
 
 
 def _read_stream(stream: BinaryIO) -> bytes:
@@ -99,6 +110,8 @@ def _check_size(size: int) -> None:
 
 
 def _as_utf8(data: bytes) -> bytes:
+    if data.startswith((b"\x1f\x8b", b"PK\x03\x04")):
+        raise InvalidInput(cause="it is compressed", fix="unpack it; for a Helm chart, run helm template")
     if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return data.removeprefix(codecs.BOM_UTF8)
     try:
@@ -107,6 +120,14 @@ def _as_utf8(data: bytes) -> bytes:
         raise InvalidInput(
             cause="it begins as UTF-16 and does not go on so", fix="save it as UTF-8"
         ) from None
+
+
+def _cleaned(data: bytes) -> bytes:
+    """Without the byte-order marks of files that were joined, or what Helm says of a chart that it pulls."""
+    data = data.replace(b"\n" + codecs.BOM_UTF8, b"\n")
+    if pulled := _HELM_PULL.match(data):
+        return b"\n" * pulled[0].count(b"\n") + data[pulled.end() :]
+    return data
 
 
 def _split(data: bytes) -> Iterable[tuple[str, Json]]:

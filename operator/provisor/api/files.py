@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
 from msgspec.structs import replace
 
-from provisor.api import catalogs, karpenter, workloads
+from provisor.api import catalogs, karpenter, spelling, workloads
 from provisor.api import store as kinds
 from provisor.api.default_catalog import default_catalog
 from provisor.api.documents import Document, expand, read_documents
@@ -26,6 +27,7 @@ from provisor.model.snapshot import Snapshot
 from provisor.model.values import FrozenMap, Value
 
 MOST_NODES = 20_000
+_MOST_NOTED = 10
 _CATALOG = (keys.GROUP, catalogs.KIND)
 _KNOWN = {*kinds.KINDS, *workloads.KINDS, *karpenter.KINDS, _CATALOG}
 _OURS = sorted(kind for group, kind in _KNOWN if group == keys.GROUP)
@@ -78,6 +80,7 @@ def load(
         offered = default_catalog()
         notices.append("no Catalog was given, so the machines and prices are made up; see --catalog")
     store = _fill(found)
+    notices += _unknown_fields(found)
     notices += _add_provisioners(store, found)
     snapshot = store.snapshot(settings=settings, dry_run=True)
     notices += _omissions(store, found, snapshot)
@@ -121,6 +124,21 @@ def _slip(document: Document) -> InvalidInput | None:
         if bare in (name.lower(), f"{name}s".lower()):
             return InvalidInput(field="kind", cause=unknown, fix=f"write {name}")
     return None
+
+
+def _unknown_fields(found: dict[Kind, list[Document]]) -> Iterator[str]:
+    """Each field once, since replicas repeat it."""
+    notices: dict[str, str] = {}
+    for document in (each for kind in spelling.SPECS for each in found[kind]):
+        try:
+            for error in spelling.unknown_fields(document):
+                if error.field not in notices:
+                    notices[error.field] = f"ignored {_placed(error, document)}"
+        except InvalidInput as error:
+            raise _placed(error, document) from None
+    yield from islice(notices.values(), _MOST_NOTED)
+    if len(notices) > _MOST_NOTED:
+        yield f"ignored {len(notices) - _MOST_NOTED:,} more unknown fields"
 
 
 def _placed(error: InvalidInput, document: Document) -> InvalidInput:

@@ -18,7 +18,7 @@ from provisor.api.selectors import (
     read_selector,
 )
 from provisor.api.units import Quantity, amount, quoted
-from provisor.api.wire import Wire, one_of, shared_labels
+from provisor.api.wire import Int32, Wire, one_of, shared_labels
 from provisor.model import keys, labels
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import NO_EXECUTE, NO_SCHEDULE, PREFER_NO_SCHEDULE, Labels
@@ -61,7 +61,7 @@ class _Term(Wire):
 
 class _WeightedTerm(Wire):
     pod_affinity_term: _Term
-    weight: int = 1
+    weight: Int32 = 1
 
 
 class _PodAffinity(Wire):
@@ -71,7 +71,7 @@ class _PodAffinity(Wire):
 
 class _Preference(Wire):
     preference: NodeSelectorTerm | None = None
-    weight: int = 1
+    weight: Int32 = 1
 
 
 class _NodeAffinity(Wire):
@@ -128,7 +128,7 @@ class Spec(Wire):
     tolerations: tuple[Toleration, ...] = ()
     topology_spread_constraints: tuple[_Spread, ...] = ()
     host_network: bool = False
-    priority: int | None = None
+    priority: Int32 | None = None
     priority_class_name: str = ""
     runtime_class_name: str = ""
     resource_claims: tuple[Named, ...] = ()

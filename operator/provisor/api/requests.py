@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from provisor.api.units import Quantity, read_millis, whole
-from provisor.api.wire import Wire
+from provisor.api.wire import Int32, Wire
 from provisor.model.errors import InvalidInput
 from provisor.model.resources import CPU, MEMORY, PODS, Resources
 from provisor.model.values import EMPTY
@@ -17,8 +17,8 @@ class Needs(Wire):
 
 
 class Port(Wire):
-    container_port: int = 0
-    host_port: int = 0
+    container_port: Int32 = 0
+    host_port: Int32 = 0
     protocol: str = ""
     hostIP: str = ""
 

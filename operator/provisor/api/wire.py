@@ -2,7 +2,7 @@
 
 import re
 from functools import lru_cache
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 import msgspec
 from msgspec import Raw, Struct
@@ -15,6 +15,7 @@ from provisor.model.values import EMPTY, FrozenMap
 T = TypeVar("T")
 Json = bytes | Raw
 Body = dict[str, Any]
+Int32 = Annotated[int, msgspec.Meta(ge=-(2**31), lt=2**31)]
 
 DEFAULT_NAMESPACE = "default"
 # In these maps a null is an empty string, as it is to Go.
@@ -151,7 +152,10 @@ def _explained(message: str, body: Any) -> InvalidInput:
     if mismatch := _MISMATCH.match(what):
         wanted = mismatch[1].split(" | ")
         field, value = _locate(body, field, mismatch[2])
-        return wrong_type(value, _WORDS.get(wanted[0], wanted[0])).within(field=field)
+        word = "a quantity" if "float" in wanted and "str" in wanted else _WORDS.get(wanted[0], wanted[0])
+        return wrong_type(value, word).within(field=field)
+    if what.startswith(("Expected `int` <", "Expected `int` >")):
+        return InvalidInput(field=field, cause="it is out of range", fix="use a number that fits in 32 bits")
     return InvalidInput(field=field, cause=what.replace("`", ""), fix="correct the value")
 
 

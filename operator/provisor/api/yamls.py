@@ -4,9 +4,11 @@ PyYAML's own loader types scalars differently (`1e3`, `1:30`, dates), overflows 
 and holds a whole cluster dump as nodes. So only its parser is used, and values are built from the events.
 """
 
+import io
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any
 
 import msgspec
@@ -32,6 +34,7 @@ _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(0[0-7]+)
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
 _NUMERIC = frozenset("+-.0123456789")
 _TEXT_TAGS = ("tag:yaml.org,2002:str", "!")
+_RENDER = "if it holds {{ }}, render the template first"
 _NO_KEY, _MERGE = object(), object()
 
 
@@ -132,8 +135,7 @@ def _line(event: Any) -> str:
 
 def _key(value: object, event: Any) -> object:
     if isinstance(value, list | dict | msgspec.Raw):
-        fix = "if it holds {{ }}, render the template first"
-        raise InvalidInput(obj=_line(event), cause="a key is a list or a mapping", fix=fix)
+        raise InvalidInput(obj=_line(event), cause="a key is a list or a mapping", fix=_RENDER)
     return value if value is _MERGE else msgspec.json.encode(value).decode()
 
 
@@ -163,10 +165,12 @@ def read_yaml(data: bytes) -> Iterator[tuple[int, bytes]]:
         if "nesting depth" in str(error.problem):
             raise too_deep() from None
         mark = error.problem_mark or error.context_mark
+        near = islice(io.BytesIO(data), max(0, mark.line - 1), mark.line + 1) if mark else ()
+        templated = any(b"{{" in line for line in near)
         raise InvalidInput(
             obj=f"line {mark.line + 1}, column {mark.column + 1}" if mark else "",
             cause=f"it is not valid YAML: {' '.join(filter(None, (error.problem, error.context)))}",
-            fix="check the indentation (spaces, not tabs), colons and quotes there",
+            fix=_RENDER if templated else "check the indentation (spaces, not tabs), colons and quotes there",
         ) from None
     except yaml.reader.ReaderError as error:
         line = data.count(b"\n", 0, error.position) + 1
