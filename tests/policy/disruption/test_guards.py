@@ -39,6 +39,7 @@ KEEPERS = {
     "PodDisruptionBudget": wasteful(budget(0)),
     "PodDisruptionBudget two": wasteful(budget(5), budget(5, "other")),
     "RunningGang": wasteful(PodGroup("default", "train"), resident={"group": "train"}),
+    "RunningGang without its group": wasteful(resident={"group": "train"}),
     "RoomHeld": wasteful(pod("urgent", nominated="big")),
     "Paused": wasteful(settings=Settings(paused=True)),
     "Paused provisioner": wasteful(owner(paused=True)),

@@ -13,7 +13,12 @@ def track(cycle: Cycle) -> None:
         status = machine.status
         if status.phase != Phase.READY or machine.deleted is not None:
             continue
-        pods = [pod for pod in cycle.pods_on(status.node) if pod.deleted is None and not pod.tied_to_node]
+        # A gang's pod counts until it is gone, so that a gang that restarts finds its nodes still there.
+        pods = [
+            pod
+            for pod in cycle.pods_on(status.node)
+            if (pod.deleted is None or pod.group) and not pod.tied_to_node
+        ]
         digest, before = hash(frozenset([pod.uid for pod in pods])), known.get(name)
         recorded = max(status.pods_changed_at or 0.0, status.ready_at or machine.created)
         if before is None:

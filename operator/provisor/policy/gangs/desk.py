@@ -110,8 +110,12 @@ class Desk:
 
     def reconsider(self, plan: Plan) -> bool:
         """Learn from the gangs that a plan left out. True if that changes what should be solved for."""
+        if self._wait_for_own_room(plan):
+            self._hear()
+            return True
         unplaced = {each.pod.uid: each for each in plan.unplaced}
-        failed = [gang for gang in self.gangs if gang.pods[0] in unplaced]
+        # A group that runs keeps its place, whatever becomes of its replacements.
+        failed = [gang for gang in self.gangs if gang.pods[0] in unplaced and not self._runs(gang.name)]
         if not failed:
             return False
         for gang in failed:
@@ -119,6 +123,31 @@ class Desk:
         placed = {pod.uid for pod in self.pods}.difference(*(gang.pods for gang in failed))
         self._hear()
         return placed != {pod.uid for pod in self.pods}
+
+    def _runs(self, key: str) -> bool:
+        return key in self._groups and self._groups[key].phase is GroupPhase.RUNNING
+
+    def _wait_for_own_room(self, plan: Plan) -> bool:
+        """A gang that restarts would be bought a second time while its old pods end. True if one must wait."""
+        cycle, vacating = self._cycle, self._findings.vacating
+        new, before = {each.name for each in plan.machines}, len(vacating)
+        buyers = defaultdict(list)
+        for pod in (each.pod for each in plan.placements if each.pod.group and each.node in new):
+            buyers[f"{pod.namespace}/{pod.group}"].append(pod)
+        for key in (buyers.keys() & self._groups.keys()) - vacating:
+            deletions = [
+                pod.deleted - pod.grace_period
+                for pod in self._groups[key].ending
+                if pod.deleted is not None and self._seats.sound_node(pod.node)
+            ]
+            if 2 * len(deletions) < len(buyers[key]):
+                continue  # It mostly grows.
+            # The age of the new pods counts too, or pods that end one after another would starve them.
+            end = min([max(deletions), *(pod.created for pod in buyers[key])]) + cycle.timeouts.nomination
+            if cycle.now < end:
+                vacating.add(key)
+                cycle.solve_by(end)
+        return len(vacating) > before
 
     def _learn(self, gang: Gang, unplaced: Sequence[Unplaced]) -> None:
         key, findings, standing = gang.name, self._findings, self._groups.get(gang.name)

@@ -22,6 +22,7 @@ from provisor.policy.provisioning import is_demand
 
 NO_ROOM = "NoRoom"
 _OUR_GATE = (keys.GANG_GATE,)
+VACATING = Reason("Vacating", "it waits for the room of its group's pods that are still ending")
 
 
 @dataclass(slots=True)
@@ -31,6 +32,7 @@ class Findings:
     no_room: dict[str, Reason] = field(default_factory=dict)
     never: dict[str, Reason] = field(default_factory=dict)
     cut_to_minimum: set[str] = field(default_factory=set)
+    vacating: set[str] = field(default_factory=set)  # groups that wait for their own pods to end
 
 
 def _could_fit(groups: Mapping[str, Standing], trials: Trials, key: str) -> bool:
@@ -133,6 +135,9 @@ class Hearing:
             return  # Nothing is bought on the strength of an admission that may never be stored.
         if not standing.core and standing.phase is not GroupPhase.RUNNING:
             return
+        if key in self._findings.vacating:
+            self.held_back |= {pod.uid: VACATING for pod in standing.waiting if pod.uid not in cycle.held}
+            return
         gang = [pod for pod in standing.core if pod.uid not in cycle.held]
         if standing.released:
             gang = [pod for pod in gang if is_gated(pod) or is_demand(cycle, pod)]
@@ -140,6 +145,10 @@ class Hearing:
         if gang and standing.group.topology_key and not standing.domain:
             # The domain must be chosen with them in mind, and until it is they cannot be placed singly.
             gang, extras = gang if key in self._findings.cut_to_minimum else gang + extras, []
+        lost = standing.shortfall - len(standing.seated) if standing.phase is GroupPhase.RUNNING else 0
+        if min(lost, len(extras)) > 1:
+            # Only all of them make it whole again. Pods above the minimum follow once they have room.
+            gang, extras = extras[:lost], []
         if gang:
             self.gangs.append(standing.gang(gang))
         self.pods += [*gang, *map(standing.within_domain, extras)]

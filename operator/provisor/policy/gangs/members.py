@@ -25,12 +25,13 @@ def requests_of(pods: Iterable[Pod]) -> Resources:
 class Members:
     """A terminating pod is no member, though it holds its room until it is gone."""
 
-    __slots__ = ("allocated", "bound", "failed", "group", "placed", "succeeded", "waiting")
+    __slots__ = ("allocated", "bound", "ending", "failed", "group", "placed", "succeeded", "waiting")
 
     def __init__(self, group: PodGroup, pods: Sequence[Pod]) -> None:
         self.group = group
         self.bound: list[Pod] = []
         self.waiting: list[Pod] = []
+        self.ending: list[Pod] = []
         self.placed: list[Pod] = []  # those that count toward the minimum and need no more room
         self.succeeded = self.failed = 0
         self.allocated = NOTHING
@@ -43,6 +44,8 @@ class Members:
                 self.failed += pod.phase == "Failed"
             elif pod.deleted is None:
                 (self.bound if pod.node else self.waiting).append(pod)
+            elif pod.node:
+                self.ending.append(pod)
         self.waiting.sort(key=lambda pod: (pod.created, len(pod.name), pod.name))
         done = [pod for pod in pods if pod.phase == "Succeeded"]
         # What an earlier Job has left behind under the same group is no part of this run.
@@ -54,6 +57,10 @@ class Members:
     @property
     def minimum(self) -> int:
         return max(1, self.group.min_member, sum(self.group.min_roles.values()))
+
+    @property
+    def shortfall(self) -> int:
+        return max(0, self.minimum - len(self.placed))
 
     def _roles_lacking(self) -> Counter[str]:
         roles = self.group.min_roles

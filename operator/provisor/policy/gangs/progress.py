@@ -9,7 +9,7 @@ from provisor.model.reasons import Reason
 from provisor.policy.admission.round import Ruling
 from provisor.policy.cycle import Cycle
 from provisor.policy.gangs import release
-from provisor.policy.gangs.hearing import NO_ROOM, Hearing
+from provisor.policy.gangs.hearing import NO_ROOM, VACATING, Hearing
 from provisor.policy.gangs.machines import GangMachines
 from provisor.policy.gangs.members import is_gated
 from provisor.policy.gangs.seats import Seats
@@ -35,6 +35,9 @@ _WARNINGS = frozenset(
 _OVER = Ruling(True)
 _COMPLETED = Reason("Completed", "its pods have ended")
 _RUNNING = Reason("Running", "its minimum has been bound")
+_BELOW_MINIMUM = Reason(
+    "BelowMinimum", "it has fewer pods bound than its minimum, and their replacements wait"
+)
 _ADMITTED = Reason("Admitted", "it is admitted, and room for its pods is being found")
 _PLACED = Reason("Admitted", "it is admitted, and its minimum is placed")
 _RELEASED = Reason("Released", "its pods have been let go, and wait for the scheduler")
@@ -108,7 +111,10 @@ class Progress:
             release.ungate(self._cycle, self._seats, standing)
         refusals = (self._hearing.held_back.get(pod.uid) for pod in standing.waiting)
         held = ruling.obstacle or next(filter(None, refusals), None)
-        reason = Reason(held.code, f"it runs, and further pods must wait: {held}") if held else _RUNNING
+        reason = _BELOW_MINIMUM if standing.shortfall and standing.waiting else _RUNNING
+        # That wait is known only to a decision that solves, so the status would swing.
+        if held and held is not VACATING:
+            reason = Reason(held.code, f"it runs, and further pods must wait: {held}")
         before = standing.group.status
         return GroupStatus(GroupPhase.RUNNING, reason, before.changed_at, domain=standing.domain)
 

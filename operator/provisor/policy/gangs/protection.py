@@ -8,16 +8,6 @@ from provisor.policy.cycle import Cycle
 
 def protected_nodes(cycle: Cycle) -> dict[str, Reason]:
     """Nodes that run a gang's pod or keep room for one, by name. Ask after `admit`, which holds that room."""
-    if not cycle.snapshot.groups and not cycle.cannot_read("PodGroup"):
-        return {}
-    groups = {
-        (each.namespace, each.name) for each in cycle.snapshot.groups if each.source is not Source.REQUEST
-    }
-    groups |= {
-        (each.ref.namespace, each.ref.name)
-        for each in cycle.snapshot.unreadable
-        if each.ref.kind == "PodGroup"
-    }
     booked = {
         (each.namespace, each.name)
         for each in cycle.snapshot.groups
@@ -33,12 +23,16 @@ def protected_nodes(cycle: Cycle) -> dict[str, Reason]:
             nodes[cycle.host_name(machine)] = Reason(
                 "HeldForGang", f"it keeps room for the gang {machine.group}"
             )
-    for pod in cycle.snapshot.pods:
-        if (name := pod.group or pod.provisioning_request) and pod.node and not pod.finished:
-            known = (pod.namespace, pod.group) in groups or (
-                pod.namespace,
-                pod.provisioning_request,
-            ) in booked
-            if known and pod.deleted is None:
-                nodes[pod.node] = Reason("RunningGang", f"it runs a pod of the gang {pod.namespace}/{name}")
+    # A pod whose PodGroup is missing counts too: its successor would stay gated.
+    members = [pod for pod in cycle.snapshot.pods if pod.group or pod.provisioning_request]
+    restarting = {(pod.namespace, pod.group) for pod in members if pod.group and not pod.node}
+    for pod in members:
+        if not pod.node or pod.finished:
+            continue
+        gang = f"{pod.namespace}/{pod.group or pod.provisioning_request}"
+        if pod.deleted is not None:
+            if (pod.namespace, pod.group) in restarting:
+                nodes.setdefault(pod.node, Reason("HeldForGang", f"it keeps room for the gang {gang}"))
+        elif pod.group or (pod.namespace, pod.provisioning_request) in booked:
+            nodes[pod.node] = Reason("RunningGang", f"it runs a pod of the gang {gang}")
     return nodes
