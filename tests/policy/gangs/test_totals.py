@@ -133,3 +133,10 @@ def test_a_gang_whose_pod_no_machine_holds_gives_up_its_reservation():
 
 def test_an_admitted_group_that_no_longer_fits_goes_back():
     assert not verdicts(HUNDRED, group(cpu=101, phase=INQUEUE))["job"].admitted
+
+
+def test_a_type_that_is_larger_than_a_limit_adds_nothing_to_the_total():
+    gpus = instance_type("g", 64, 256, 9, gpu=8)
+    assert admitted(provisioner(limits=limits(cpu=64)), L, gpus, group(gpu=1)) == {"job"}
+    assert admitted(provisioner(limits=limits(cpu=63)), L, gpus, group(gpu=1)) == set()
+    assert admitted(provisioner(limits=limits(cpu=1)), node(gib=8), group(gib=9)) == set()

@@ -43,7 +43,9 @@ class _Branch:
         self.account = account
         self.own = sorted(groups.get(account, ()), key=lambda each: each.rank, reverse=True)
         below = (_Branch(child, groups) for child in account.children)
-        self.heap = [(branch.key(), branch) for branch in below if branch.own or branch.heap]
+        self.heap: list[tuple[tuple[int, list[float], Rank], _Branch]] = [
+            (branch.key(), branch) for branch in below if branch.own or branch.heap
+        ]
         heapify(self.heap)
 
     def _serves_own(self) -> bool:

@@ -15,7 +15,7 @@ from provisor.model.cluster import Node
 from provisor.model.labels import Requirement, untolerated
 from provisor.model.pods import PodSpec
 from provisor.model.provisioners import Outage, Provisioner
-from provisor.model.resources import Limits, Resources, is_extended, micros
+from provisor.model.resources import Limits, Resources, Usage, is_extended, micros
 from provisor.model.template import Template, as_launched, node_labels
 from provisor.policy import capacity
 from provisor.policy.cycle import Cycle
@@ -34,7 +34,7 @@ class _Shelf:
     """The offerings that a Provisioner's requirements allow, in stock or not."""
 
     def __init__(
-        self, name: str, catalog: Catalog, template: Template, rules: tuple[Requirement, ...]
+        self, name: str, catalog: Catalog, template: Template, rules: tuple[Requirement, ...], limits: Limits
     ) -> None:
         self._taints = template.taints
         self._chosen = {
@@ -49,6 +49,8 @@ class _Shelf:
                 labels = node_labels(name, template.labels, kind, offering)
                 if all(rule.allows(labels[rule.key]) for rule in rules if rule.key in labels):
                     self._labels.append(labels)
+                    if limits.exceeded_by(Usage(kind.capacity, 1, offering.price)):
+                        continue
                     price = micros(offering.price)
                     for resource, amount in kind.capacity.items():
                         self.per_node[resource] = max(amount, self.per_node.get(resource, 0))
@@ -112,7 +114,8 @@ class Capacity:
         parts: dict[object, _Part] = defaultdict(_Part)
         for name, each in cycle.provisioners.items():
             if not each.problem and each.deleted is None and name in catalogs:
-                parts[name] = _Part([], each, _shelf(name, catalogs[name], each.template, each.requirements))
+                shelf = _shelf(name, catalogs[name], each.template, each.requirements, each.limits)
+                parts[name] = _Part([], each, shelf)
         terms = [term for spec in self._specs for term in spec.node_terms]
         told_by = {key for spec in self._specs for key in spec.node_selector}
         told_by |= {rule.key for term in terms for rule in term.labels}
