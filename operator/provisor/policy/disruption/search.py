@@ -20,7 +20,7 @@ Sources = Sequence[Member]
 
 SMALL_MOVE = 16  # a merge may close this many nodes whatever the budget; they still drain within it
 _LARGEST_MOVE = 100
-_SINGLES, _PAIRED = 64, 4
+_SINGLES, _PAIRED, _FAMILIES = 64, 4, 64
 _REFINEMENTS = 3
 _RETRY_SECONDS = 900.0
 _HOPELESS = Reason("NoSaving", "its pods do not all fit on other nodes, and nothing cheaper holds the rest")
@@ -161,14 +161,24 @@ def _pays(sources: Sources, saving: float) -> bool:
     return micros(saving) >= max(1, micros(least_saving(sources)))
 
 
+def _selected_labels(member: Member) -> frozenset[tuple[str, str | None]]:
+    """Its values of the labels that its pods choose nodes by. Nodes that differ in them seldom merge."""
+    specs = {id(pod.spec): pod.spec for pod in member.pods}.values()
+    chosen = {key for spec in specs for key in spec.node_selector}
+    chosen |= {rule.key for spec in specs for term in spec.node_terms for rule in term.labels}
+    return frozenset((key, member.node.labels.get(key)) for key in chosen)
+
+
 def _sets(ranked: list[Member], width: int) -> Iterator[Sources]:
     """Sets of one Provisioner's nodes, which come with the most waste per eviction first."""
     yield from ([each] for each in ranked[:_SINGLES])
     yield from combinations(ranked[:_PAIRED], 2)
-    zones = defaultdict(list)
+    zones, families = defaultdict(list), defaultdict(list)
     for member in ranked:
         zones[member.launched.zone].append(member)
-    for members in (ranked, *zones.values()):
+        families[_selected_labels(member)].append(member)
+    alike = [each for each in families.values() if len(each) > 1][:_FAMILIES]
+    for members in (ranked, *zones.values(), *alike):
         size = min(width, len(members))
         while size > 1:
             yield members[:size]

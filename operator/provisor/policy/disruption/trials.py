@@ -188,13 +188,17 @@ def _twins(sources: Sequence[Member], plan: Plan) -> list[Member]:
 
 
 def _undoes(sources: Sequence[Member], plan: Plan) -> bool:
-    """Prices that swing could otherwise trade the same machines back and forth."""
+    """Prices or a load that swing could otherwise trade the same machines back and forth.
+
+    A load that has come back runs on nodes that were bought after the replacement, so those change nothing.
+    """
     bought = tuple(sorted(kind_of(each.choices[0]) for each in plan.machines))
-    return bool(bought) and all(
-        each.record
-        and each.record.replaced == bought
-        and each.cycle.now < each.machine.created + _UNDO_SECONDS
-        for each in sources
+    oldest = min(sources, key=lambda each: each.machine.created)
+    return bool(
+        bought
+        and oldest.record
+        and oldest.record.replaced == bought
+        and oldest.cycle.now < oldest.machine.created + _UNDO_SECONDS
     )
 
 
