@@ -4,8 +4,22 @@ from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.catalog import Offering
+from provisor.model.labels import NodeTerm
+from provisor.model.pods import Owner
 from provisor.policy.disruption import repack
-from tests.builders import M, S, instance_type, limits, node, pod, pods, provisioner, running, snapshot
+from tests.builders import (
+    M,
+    S,
+    instance_type,
+    limits,
+    node,
+    pod,
+    pods,
+    provisioner,
+    require,
+    running,
+    snapshot,
+)
 
 
 def theirs(name, kind="m", **labels):
@@ -59,3 +73,16 @@ def test_nodes_that_go_no_longer_count_against_the_limits():
     result = repack(snapshot(owner, running("default-1", M, owner=owner), pod(node="default-1"), S, M))
     assert result.cost_after == 1
     assert result.moves[0].target == result.machines[0].name != "default-1"
+
+
+def test_daemon_pods_take_room_on_new_machines_though_the_dump_lacks_their_daemon_set():
+    pinned = (NodeTerm(fields=(require("metadata.name", "In", "big"),)),)
+    agent = pod("agent", 0.5, node="big", owner=Owner("DaemonSet", "agent"), node_terms=pinned)
+    result = repack(snapshot(theirs("big", "l"), agent, pod("web", 1.9, node="big")))
+    assert [each.choices[0].instance_type for each in result.machines] == ["m"]
+    assert "DaemonSets" in result.notes[0]
+
+
+def test_a_gang_stays_though_the_dump_lacks_its_pod_group():
+    result = repack(snapshot(theirs("big", "l"), pod(node="big", group="train")))
+    assert [each.reason.code for each in result.kept] == ["RunningGang"]

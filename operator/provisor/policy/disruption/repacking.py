@@ -12,7 +12,7 @@ from provisor.model.cluster import Node
 from provisor.model.instances import CloudView
 from provisor.model.labels import NodeTerm, Requirement
 from provisor.model.plan import NewMachine, Plan, Problem
-from provisor.model.pods import Owner, Pod, PodSpec
+from provisor.model.pods import Daemon, Owner, Pod, PodSpec
 from provisor.model.reasons import Reason
 from provisor.model.resources import MICROS, micros
 from provisor.model.snapshot import Snapshot
@@ -59,7 +59,8 @@ class Repack(Value, frozen=True):
 
 
 def repack(snapshot: Snapshot) -> Repack:
-    cycle = Cycle(replace(snapshot, dry_run=True))
+    inferred = _daemons_of_pods(snapshot)
+    cycle = Cycle(replace(snapshot, dry_run=True, daemons=(*snapshot.daemons, *inferred)))
     guards, protected = Guards(cycle), gangs.protected_nodes(cycle)
     nodes = {name: _priced(cycle, node) for name, node in sorted(cycle.nodes.items())}
     for name, node in nodes.items():
@@ -93,8 +94,20 @@ def repack(snapshot: Snapshot) -> Repack:
         ),
         tuple(each for each in best.machines if each.name not in twins) if best else (),
         _moves(cycle, best, twins) if best else (),
-        _notes(cycle, list(nodes.values()), problem),
+        _notes(cycle, list(nodes.values()), problem, len(inferred)),
     )
+
+
+def _daemons_of_pods(snapshot: Snapshot) -> list[Daemon]:
+    """The DaemonSets that a dump shows only by their pods. Without them, new machines would look too roomy."""
+    known = {(each.namespace, each.name) for each in snapshot.daemons}
+    found = {
+        (pod.namespace, pod.owner.name): pod
+        for pod in snapshot.pods
+        if pod.owner and pod.owner.kind == "DaemonSet" and (pod.namespace, pod.owner.name) not in known
+    }
+    # The controller has overwritten each pod's node affinity with the name of its node.
+    return [Daemon(*key, replace(pod.spec, node_terms=()), pod.labels) for key, pod in sorted(found.items())]
 
 
 def _total(nodes: Sequence[PricedNode]) -> int:
@@ -259,8 +272,9 @@ def _moves(cycle: Cycle, plan: Plan, twins: Mapping[str, str]) -> tuple[PodMove,
     return tuple(PodMove(pod, pod.node, next(targets[_family(pod)])) for pod in moving)
 
 
-def _notes(cycle: Cycle, nodes: Sequence[PricedNode], problem: Problem) -> tuple[str, ...]:
+def _notes(cycle: Cycle, nodes: Sequence[PricedNode], problem: Problem, inferred: int) -> tuple[str, ...]:
     counts = {
+        "DaemonSets known only by their pods, and counted on every machine that those would pass": inferred,
         "nodes left out of the sums, since the catalog has no price for them": sum(
             n.price is None for n in nodes
         ),
