@@ -10,6 +10,7 @@ from provisor.model.actions import EvictPod, Notify, UpdateNode
 from provisor.model.cluster import PodBudget, Ref, Unreadable
 from provisor.model.disruption import Budget, Cause, Schedule, Share, Step, Window
 from provisor.model.groups import PodGroup
+from provisor.model.labels import Toleration
 from provisor.model.settings import Settings
 from provisor.model.values import FrozenMap
 from provisor.policy.decide import decide
@@ -207,3 +208,14 @@ def test_a_taint_whose_mark_was_never_stored_is_lifted():
     state = snapshot(machine, tainted(its_node, DISRUPTED_TAINT), instance, pod(cpu=4, node="full"))
     (update,) = (each for each in decide(state).actions if isinstance(each, UpdateNode))
     assert keys.DISRUPTED not in [each.key for each in update.after.taints]
+
+
+def test_a_budget_holds_for_pods_whose_successors_would_come_back_to_the_draining_node():
+    tolerant = pod("web", 0.5, labels=WEB, tolerations=[Toleration(operator="Exists")])
+    world = cluster(("l", tolerant, tolerant, tolerant))
+    world.protect(selector(**WEB), max_unavailable=1)
+    ready = [3]
+    world.objects.watchers.append(lambda *_: ready.append(sum(each.ready for each in world.pods.values())))
+    world.settle()
+    assert min(ready) >= 2
+    assert stays(world).code == "PodDisruptionBudget" and keys.DISRUPTED in stays(world).message

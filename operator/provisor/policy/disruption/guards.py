@@ -5,12 +5,13 @@ from functools import cached_property
 
 from provisor.model.cluster import PodBudget
 from provisor.model.disruption import Cause
-from provisor.model.labels import Labels
+from provisor.model.labels import Labels, untolerated
 from provisor.model.pods import Pod
 from provisor.model.reasons import Reason
 from provisor.policy.cycle import Cycle
 from provisor.policy.disruption.fleet import Member
 from provisor.policy.gangs import protected_nodes
+from provisor.policy.marks import DISRUPTED_TAINT
 
 OUTDATED = (Cause.DRIFTED, Cause.EXPIRED)
 
@@ -80,6 +81,13 @@ class Guards:
         if len(budgets) > 1:
             names = " and ".join(each.name for each in budgets)
             message = f"pod {pod.key} is covered by PodDisruptionBudgets {names}, so it cannot be evicted"
+            return Reason("PodDisruptionBudget", message)
+        if budgets and not untolerated((DISRUPTED_TAINT,), pod.spec.tolerations):
+            # Its successors may come back to the node, and would then all end with the instance.
+            message = (
+                f"pod {pod.key} tolerates the taint {DISRUPTED_TAINT.key}, so a drain could not keep "
+                f"PodDisruptionBudget {pod.namespace}/{budgets[0].name}; name keys in its tolerations"
+            )
             return Reason("PodDisruptionBudget", message)
         if budgets and budgets[0].allowed <= 0 and not begun:
             message = f"PodDisruptionBudget {pod.namespace}/{budgets[0].name} allows no eviction of {pod.key}"

@@ -99,7 +99,7 @@ def repack(snapshot: Snapshot) -> Repack:
 
 
 def _daemons_of_pods(snapshot: Snapshot) -> list[Daemon]:
-    """The DaemonSets that a dump shows only by their pods. Without them, new machines would look too roomy."""
+    """The DaemonSets that a dump shows only by their pods. New machines need room for them too."""
     known = {(each.namespace, each.name) for each in snapshot.daemons}
     found = {
         (pod.namespace, pod.owner.name): pod

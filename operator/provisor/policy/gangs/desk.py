@@ -128,7 +128,7 @@ class Desk:
         return key in self._groups and self._groups[key].phase is GroupPhase.RUNNING
 
     def _wait_for_own_room(self, plan: Plan) -> bool:
-        """A gang that restarts would be bought a second time while its old pods end. True if one must wait."""
+        """A gang that restarts would be bought twice while its old pods end. True if one must wait."""
         cycle, vacating = self._cycle, self._findings.vacating
         new, before = {each.name for each in plan.machines}, len(vacating)
         buyers = defaultdict(list)
