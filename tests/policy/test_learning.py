@@ -95,7 +95,7 @@ def test_an_offering_that_was_out_of_stock_is_tried_again_after_a_while():
 
 @pytest.mark.parametrize("end", ["notice", "node"])
 def test_instances_that_end_before_a_listing_shows_it_are_not_bought_without_end(end):
-    """As when EC2 cannot use the disk's key: a notice, or the cloud's own controller, is the first to tell."""
+    """As when EC2 cannot use the disk's key: a notice, or the cloud's controller, tells first."""
     world = World(CATALOG, provisioner(startup_taints=[Taint("cni")]), pod())
     world.cloud.set_faults(startup_taint_seconds=600)
     stop = world.now + 900

@@ -180,3 +180,12 @@ def test_a_node_that_joins_before_the_catalog_is_read_waits_for_the_labels_of_it
     assert opened.labels["family"] == "m" and RESERVATION in opened.taints
     never = decide(snapshot(machine, node, instance, catalogs={}, now=NOW + 300))
     assert RESERVATION in written(never, node).taints
+
+
+def test_a_label_that_a_daemon_removes_from_a_starting_node_is_not_put_back():
+    owner = provisioner(labels={"needs-setup": "true"})
+    machine, node, instance = registered(owner=owner)
+    node = replace(
+        node, labels=type(node.labels)({k: v for k, v in node.labels.items() if k != "needs-setup"})
+    )
+    assert written(decide(snapshot(owner, machine, node, instance)), node).labels == node.labels

@@ -51,7 +51,7 @@ def record_failure(cycle: Cycle, provisioner: str, failure: Failure) -> None:
 
 
 def _widened(cycle: Cycle, name: str, scope: Scope, shared: bool) -> Scope:
-    """When one offering after another is refused, the cause is none of them, and one outage stands for all."""
+    """When one offering after another is refused, the cause is none of them, so one outage covers all."""
     if not scope.capacity_type:
         return scope
     whole, outages = Scope(capacity_type=scope.capacity_type), cycle.provisioners[name].status.outages

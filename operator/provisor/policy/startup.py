@@ -34,30 +34,32 @@ def register(cycle: Cycle, machine: Machine, node: Node | None) -> None:
 
 
 def _adopted(cycle: Cycle, machine: Machine, node: Node) -> Node:
-    template = machine.template
+    template, node = machine.template, _with_type_labels(cycle, machine, node)
+    labels = {**node.labels, **template.labels, **machine.labels, keys.PROVISIONER: machine.provisioner}
     for taint in template.taints:
         node = marks.tainted(node, taint)
     # Every DaemonSet tolerates a cordon and ordinary pods do not, so network and device plugins land first.
     node = marks.cordoned(marks.untainted(node, keys.RESERVED))
     return replace(
-        _labelled(cycle, machine, node),
+        node,
+        labels=FrozenMap(labels),
         annotations=FrozenMap({**template.annotations, **node.annotations}),
         finalizers=marks.with_finalizer(node.finalizers),
     )
 
 
-def _labelled(cycle: Cycle, machine: Machine, node: Node) -> Node:
-    expected = capacity.expected_node(cycle, machine)
-    labels = {**(expected.labels if expected else {}), keys.HOSTNAME: node.name, **node.labels}
-    labels |= {**machine.template.labels, **machine.labels, keys.PROVISIONER: machine.provisioner}
-    return replace(node, labels=FrozenMap(labels))
+def _with_type_labels(cycle: Cycle, machine: Machine, node: Node) -> Node:
+    """Only those that it lacks, and none of the user's: a daemon may change those as the node starts."""
+    expected, own = capacity.expected_node(cycle, machine), {*machine.template.labels, *machine.labels}
+    known = {key: value for key, value in expected.labels.items() if key not in own} if expected else {}
+    return replace(node, labels=FrozenMap({**known, keys.HOSTNAME: node.name, **node.labels}))
 
 
 def initialize(cycle: Cycle, machine: Machine, node: Node) -> None:
     reservation = Taint(keys.RESERVED, machine.name)
     registered = machine.status.registered_at or machine.created
     # The labels of its type come from the catalog, which may have been missing when the Node joined.
-    node = cycle.nodes[node.name] = _labelled(cycle, machine, node)
+    node = cycle.nodes[node.name] = _with_type_labels(cycle, machine, node)
     if reservation in node.taints:
         started = machine.status.initialized_at or cycle.now
         cycle.edit_status(
