@@ -196,6 +196,14 @@ def test_what_is_assumed_or_left_out_is_said(loaded):
     assert loaded(pod(), provisioner(), catalog()).notices == ()
 
 
+def test_suspended_jobs_and_nodes_of_absent_provisioners_are_noted(loaded):
+    ours = [node(name, labels={keys.PROVISIONER: name}) for name in ("here", "absent")]
+    jobs = [workload("Job", "queued", suspend=True), workload("Job", "running")]
+    suspended, foreign = loaded(catalog(), provisioner("here"), *ours, *jobs).notices
+    assert suspended == "suspended Jobs stand for no pods: default/queued"
+    assert foreign.endswith("Provisioners are not in the input: absent")
+
+
 def test_only_a_pod_that_no_server_has_seen_gets_defaults(pending):
     limits = manifest("LimitRange", spec={"limits": [{"type": "Container", "defaultRequest": {"cpu": "2"}}]})
     bare = {"containers": [container()]}

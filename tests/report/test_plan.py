@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
@@ -53,6 +54,23 @@ def test_every_pending_pod_is_placed_unplaced_or_held(plan):
         "default/claims": "Unmodelled",
     }
     assert 0 < result["lowerBoundPerHour"] <= result["costPerHour"] == 4
+
+
+def test_a_full_disk_gets_one_message():
+    with Path("/dev/full").open("wb") as full:
+        argv = [sys.executable, "-m", "provisor", "catalog"]
+        result = subprocess.run(argv, stdout=full, stderr=subprocess.PIPE, timeout=600)
+    assert result.returncode == 1
+    assert result.stderr == b"error: the result cannot be written: No space left on device\n"
+
+
+def test_an_error_shows_control_characters_as_text():
+    twice = catalog(2, 2)
+    for each in twice["instanceTypes"]:
+        each["name"] = "a\x1b]0;b\x07"
+    result = command("-", stdin=json.dumps(twice).encode())
+    assert result.returncode == 2
+    assert rb"a\x1b]0;b\x07 comes twice" in result.stderr
 
 
 def test_the_overcommit_factor_decides_whether_a_group_is_admitted(plan):

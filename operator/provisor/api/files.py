@@ -79,7 +79,9 @@ def load(
     else:
         offered = default_catalog()
         notices.append("no Catalog was given, so the machines and prices are made up; see --catalog")
-    store = _fill(found)
+    store, suspended = _fill(found)
+    if suspended:
+        notices.append(f"suspended Jobs stand for no pods: {_some(suspended)}")
     notices += _unknown_fields(found)
     notices += _add_provisioners(store, found)
     snapshot = store.snapshot(settings=settings, dry_run=True)
@@ -163,7 +165,13 @@ def _only_catalog(documents: list[Document]) -> Catalog:
     return catalog
 
 
-def _fill(found: dict[Kind, list[Document]]) -> Store:
+def _some(names: Iterable[str]) -> str:
+    listed = sorted(set(names))
+    return ", ".join(listed[:3]) + (f" and {len(listed) - 3:,} more" if len(listed) > 3 else "")
+
+
+def _fill(found: dict[Kind, list[Document]]) -> tuple[Store, list[str]]:
+    """With the names of the suspended Jobs."""
     store = Store(files=True)
     # Pods come last, because the defaults that they get may be anywhere in the input.
     for kind in sorted(kinds.KINDS, key=lambda kind: kind == kinds.POD):
@@ -184,7 +192,7 @@ def _fill(found: dict[Kind, list[Document]]) -> Store:
             except InvalidInput as error:
                 raise _placed(error, document) from None
     workloads.expand(store, read)
-    return store
+    return store, [f"{each.namespace}/{each.name}" for each in read if each.spec.suspend]
 
 
 def _read(store: Store, kind: Kind, document: Document, number: int) -> Entry:
@@ -231,6 +239,9 @@ def _omissions(store: Store, found: dict[Kind, list[Document]], snapshot: Snapsh
         yield f"skipped {', '.join(f'{count} {kind}' for kind, count in sorted(skipped.items()))}"
     if assumed := store.assumed:
         yield f"not in the input, and taken to change nothing: {', '.join(assumed)}"
+    owners = {node.labels.get(keys.PROVISIONER, "") for node in snapshot.nodes}
+    if absent := owners - {"", *(each.name for each in snapshot.provisioners)}:
+        yield f"Nodes count as not provisor's, as their Provisioners are not in the input: {_some(absent)}"
     names = {node.name for node in snapshot.nodes}
     if strays := sum(1 for pod in snapshot.pods if pod.node and pod.node not in names and not pod.finished):
         yield f"{strays} of the pods are bound to nodes that are not in the input, and are left out"

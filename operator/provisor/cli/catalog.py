@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from provisor.cli.options import write
 from provisor.cli.providers import ProviderName, ProviderOptions, Region, open_provider
 from provisor.model.catalog import Catalog
 from provisor.model.errors import InvalidInput
@@ -49,7 +50,7 @@ def catalog(
         cloud = open_provider(provider, None, options=given, region=region, read_only=True)
         listed = cloud.catalog(Provisioner("default"))
     body = write_catalog(listed)
-    typer.echo(json.dumps(body) if output == Format.JSON else write_yaml([body]).rstrip())
+    write(json.dumps(body) if output == Format.JSON else write_yaml([body]).rstrip())
 
 
 def _of_region(region: str, given: list[str], metal: bool) -> Catalog:

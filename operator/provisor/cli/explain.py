@@ -75,7 +75,7 @@ def explain(
         explanation = explain_node(snapshot, name)
     else:
         explanation = (explain_pod if kind == "pod" else explain_group)(snapshot, namespace or usual, name)
-    typer.echo(describe(subject, explanation))
+    options.write(describe(subject, explanation))
 
 
 def _subject(text: str) -> tuple[str, str]:

@@ -71,5 +71,8 @@ def main() -> None:
     try:
         app(prog_name="provisor")
     except ProvisorError as error:
-        typer.echo(f"error: {error}", err=True)
+        from provisor.report.text import printable
+
+        # Messages quote the user's files, and a control character in one must not reach the terminal.
+        typer.echo("\n".join(map(printable, f"error: {error}".expandtabs().split("\n"))), err=True)
         sys.exit(2 if isinstance(error, InvalidInput) else 1)

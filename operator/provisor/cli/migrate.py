@@ -1,7 +1,6 @@
 """`provisor import`: turn another autoscaler's resources into ours."""
 
 import json
-import sys
 from collections import Counter
 from collections.abc import Iterator
 from typing import Annotated, Any
@@ -34,8 +33,7 @@ def karpenter(
     if not imported.findings:
         fix = "give the output of kubectl get nodepools,ec2nodeclasses -o yaml"
         raise InvalidInput(cause="the input has none of Karpenter's resources", fix=fix)
-    sys.stdout.buffer.write(write_yaml(imported.manifests).encode())
-    sys.stdout.flush()
+    options.write(write_yaml(imported.manifests).removesuffix("\n"))
     rows = ((each.source, each.field, each.outcome, each.note) for each in imported.findings)
     typer.echo(table(("object", "field", "outcome", "note"), rows), err=True)
     outcomes = Counter(each.outcome for each in imported.findings)

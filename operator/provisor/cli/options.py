@@ -1,5 +1,6 @@
 """Arguments and options that several commands share."""
 
+import sys
 from collections.abc import Iterable
 from enum import StrEnum
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Annotated, Any
 import typer
 
 from provisor.api.units import read_money
-from provisor.model.errors import InvalidInput
+from provisor.model.errors import InvalidInput, ProvisorError
 from provisor.model.resources import Limits
 from provisor.model.settings import Settings
 from provisor.report.text import printable
@@ -64,6 +65,18 @@ MaxCostPerHour = Annotated[
         "--max-cost-per-hour", metavar="AMOUNT", help="A cap on the hourly cost, over all Provisioners."
     ),
 ]
+
+
+def write(text: str) -> None:
+    """A command's result, as UTF-8: JSON, YAML and HTML need that, and a locale may lack some character."""
+    try:
+        typer.echo(text.encode(errors="replace"))
+    except BrokenPipeError:
+        raise  # Typer ends quietly on it, as `| head` expects.
+    except OSError as error:
+        # Or Python would try again as it exits, and print a second error.
+        sys.stdout = None
+        raise ProvisorError(f"the result cannot be written: {error.strerror}") from None
 
 
 def notify(notices: Iterable[str], word: str = "note") -> None:

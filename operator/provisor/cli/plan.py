@@ -1,7 +1,6 @@
 """`provisor plan`: one decision on files, with no cluster."""
 
 import gc
-import sys
 import time
 from typing import TYPE_CHECKING, Annotated
 
@@ -45,8 +44,7 @@ def plan(
         text = _repack(loaded, output) if repack else _plan(loaded, output)
     finally:
         gc.enable()
-    # Not in the terminal's encoding, which may lack a character of some name; JSON and HTML are UTF-8.
-    sys.stdout.buffer.write(f"{text}\n".encode())
+    options.write(text)
 
 
 def _plan(loaded: "Loaded", output: Format) -> str:
