@@ -478,7 +478,8 @@ spec:
                 description: The generation of the spec under which the two fields above were learned.
                 type: integer
               conditions:
-                description: '`Ready` says whether it can buy, and if not, why.'
+                description: '`Ready` says whether it can buy, and if not, why. `InStock` is false while offerings
+                  are hidden.'
                 items:
                   properties:
                     type:

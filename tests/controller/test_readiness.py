@@ -1,7 +1,8 @@
 from provisor.cloud.fake import FakeCloud
-from provisor.controller.readiness import Readiness
+from provisor.controller.readiness import IN_STOCK, Readiness, stock_of
 from provisor.model import keys
-from provisor.model.catalog import Catalog
+from provisor.model.catalog import Catalog, Scope
+from provisor.model.provisioners import Outage, ProvisionerStatus
 from tests.builders import TYPES, provisioner, require
 
 
@@ -25,3 +26,9 @@ def test_a_requirement_that_nothing_meets_is_named_with_what_would():
 
 def test_a_label_of_the_users_own_needs_no_offering():
     assert not problem_of(provisioner(requirements=[require("team", "In", "ml", "web")]))
+
+
+def test_a_quota_shows_for_as_long_as_it_hides_offerings():
+    hit = provisioner(status=ProvisionerStatus(outages=(Outage(Scope("m"), 180, "VcpuLimitExceeded"),)))
+    assert "VcpuLimitExceeded" in stock_of(hit, 179).message
+    assert stock_of(hit, 180) == IN_STOCK

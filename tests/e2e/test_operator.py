@@ -24,9 +24,9 @@ def spread(app):
     return [{**rule, "labelSelector": {"matchLabels": {"app": app}}}]
 
 
-def ready_condition(cluster, name):
+def condition(cluster, name, kind="Ready"):
     conditions = cluster.client.get(kinds.PROVISIONER, name).get("status", {}).get("conditions", [])
-    return next((each for each in conditions if each["type"] == "Ready"), {})
+    return next((each for each in conditions if each["type"] == kind), {})
 
 
 def warned(cluster, name):
@@ -61,7 +61,7 @@ def test_a_workload_runs_at_its_planned_cost_and_then_nothing_happens(cluster):
     wait_for(lambda: metric(operator, "machines", phase="Ready") == len(plan["machines"]), "open nodes")
     assert cluster.cost() == pytest.approx(plan["costPerHour"])
     assert len(cloud.records()) == len(plan["machines"])
-    assert ready_condition(cluster, "general")["status"] == "True"
+    assert condition(cluster, "general")["status"] == "True"
     assert metric(operator, "cluster_cost_per_hour") == pytest.approx(plan["costPerHour"])
     assert 0 < wait_for(lambda: metric(operator, "plan_lower_bound_per_hour")) <= plan["costPerHour"] + 1e-6
 
@@ -115,7 +115,7 @@ def test_faults_of_the_cloud_and_bad_objects_stop_nothing_else(cluster):
     operator, cloud = fleet.start(cluster, "--max-machines=3")
     zone = {"key": "topology.kubernetes.io/zone", "operator": "In", "values": ["nowhere"]}
     cluster.apply(steady(), steady("typo", weight=10, requirements=[zone]))
-    problem = wait_for(lambda: ready_condition(cluster, "typo"), "a verdict on the Provisioner")
+    problem = wait_for(lambda: condition(cluster, "typo"), "a verdict on the Provisioner")
     assert problem["status"] == "False" and "use one of a, b, c" in problem["message"]
     cluster.apply(pod("odd", 64, annotations={"provisor.dev/shared-memory": "cache=lots"}))
     assert (
@@ -126,6 +126,9 @@ def test_faults_of_the_cloud_and_bad_objects_stop_nothing_else(cluster):
     cluster.apply(pod("first", 2))
     wait_for(lambda: names(cluster.running()) == {"first"}, "a pod to run though its type is out of stock")
     assert [each.instance_type for each in cloud.instances()] == ["m"]
+    wait_for(
+        lambda: condition(cluster, "general", "InStock").get("status") == "False", "the stock-out to show"
+    )
     cluster.client.delete(kinds.POD, "odd", "default")
 
     cloud.set_faults(lose_replies=2)

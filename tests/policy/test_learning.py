@@ -162,4 +162,5 @@ def test_a_pod_that_the_scheduler_never_binds_is_not_bought_for_without_end(stee
     world.scheduler.has_room = lambda *_: False
     world.add(pod())
     world.run(1500)
-    assert 1 <= world.kubelets.started <= 4
+    assert world.kubelets.started == 4
+    assert not world.kubelets.live

@@ -164,7 +164,7 @@ class LoopStatus(Schema):
 
 class Status(LoopStatus):
     conditions: Conditions = Field(default=[])
-    """`Ready` says whether it can buy, and if not, why."""
+    """`Ready` says whether it can buy, and if not, why. `InStock` is false while offerings are hidden."""
 
 
 CRD = Crd(

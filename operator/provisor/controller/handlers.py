@@ -1,4 +1,4 @@
-"""The leader's Kopf handlers: each Provisioner's Ready condition and finalizer.
+"""The leader's Kopf handlers: each Provisioner's conditions and finalizer.
 
 A handler minds one object. Whether a PodGroup or Queue is sound depends on others, so that is the loop's.
 """
@@ -16,7 +16,7 @@ from provisor.api.schema import with_condition
 from provisor.controller import framework
 from provisor.controller.loop import Loop
 from provisor.controller.patches import guarded
-from provisor.controller.readiness import READY
+from provisor.controller.readiness import IN_STOCK, READY, stock_of
 from provisor.kube import Client, Conflict, KubeError, NotFound, kinds
 from provisor.model.keys import FINALIZER, GROUP, VERSION
 
@@ -79,6 +79,9 @@ class Handlers:
             return
         before = list(body.status.get("conditions") or ())
         after = with_condition(before, "Ready", verdict == READY, verdict, time.time(), generation)
+        seen = self._loop.snapshot.provisioners if self._loop.snapshot else ()
+        for stock in (stock_of(each, time.time()) for each in seen if each.uid == uid):
+            after = with_condition(after, "InStock", stock == IN_STOCK, stock, time.time(), generation)
         if after == before or not self._may_write():
             return
         # Not through Kopf's patch, which has no version and would overwrite the conditions of others.

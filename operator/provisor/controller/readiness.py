@@ -16,6 +16,7 @@ from provisor.model.reasons import Reason
 from provisor.model.template import node_labels
 
 READY = Reason("Ready", "it can launch machines")
+IN_STOCK = Reason("InStock", "no offering is hidden")
 _UNCHECKED = Reason("Checking", "the provider has not answered for it yet")
 _AGAIN_SECONDS, _AGAIN_AFTER_PROBLEM_SECONDS = 60.0, 10.0
 
@@ -77,6 +78,14 @@ class Readiness:
         check.due = self._clock() + (_AGAIN_AFTER_PROBLEM_SECONDS if problems else _AGAIN_SECONDS)
         if check.verdict != before:
             self._on_change()
+
+
+def stock_of(provisioner: Provisioner, now: float) -> Reason:
+    """IN_STOCK, or why offerings are hidden: a stock-out, a quota or failed machines."""
+    causes = sorted({each.reason for each in provisioner.status.outages if each.until > now})
+    if not causes:
+        return IN_STOCK
+    return Reason("OfferingsHidden", f"see status.outages: {'; '.join(causes[:3])}")
 
 
 def _start(provisioner: Provisioner) -> _Check:

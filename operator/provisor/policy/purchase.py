@@ -105,7 +105,9 @@ def _place_on_host(cycle: Cycle, host: str, pods: Sequence[tuple[int, Pod]]) -> 
             cycle, cycle.edit_machine(machine.name, pods=(*earlier, *_entries(pods)), requests=requests), pods
         )
         return
-    cycle.held.update((pod.uid, host) for _, pod in pods)
+    # A pod that the scheduler would not bind to its reserved node must not keep that node for ever.
+    refused = machine.name if machine and machine.status.phase == Phase.READY else ""
+    cycle.held.update((pod.uid, host) for _, pod in pods if pod.group or refused not in pod.reserved_for)
     if machine and machine.status.phase == Phase.PENDING:
         # The cloud may yet pick an offering that cannot hold these pods, so they are placed again later.
         cycle.solve_by(cycle.now + _LAUNCH_SECONDS)
