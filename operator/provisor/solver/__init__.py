@@ -9,7 +9,6 @@ from provisor.model.provisioners import Provisioner
 from provisor.model.resources import CPU, Resources
 from provisor.solver.bound import lower_bound
 from provisor.solver.decode import read_plan
-from provisor.solver.encode import Encoding
 from provisor.solver.explain import funnel, pod_fits
 from provisor.solver.search import best_books
 
@@ -19,8 +18,7 @@ __all__ = ["funnel", "lower_bound", "pod_fits", "solve", "warm"]
 def solve(problem: Problem) -> Plan:
     if not problem.pods:
         return Plan()
-    encoding = Encoding(problem)
-    return read_plan(encoding, best_books(encoding))
+    return read_plan(*best_books(problem))
 
 
 def warm() -> None:

@@ -9,7 +9,7 @@ from provisor.solver.encode import Encoding
 from provisor.solver.kernels.place import place, replay
 from provisor.solver.kernels.tables import LOCAL, NEVER, NONE, NOW, STEP, Ints, State, Tables
 
-_EFFORT, _EFFORT_PER_POD = 2_000_000, 500  # offers looked at, before old machines are no longer grown
+_EFFORT = 2_000_000  # offers looked at, before old machines are no longer grown
 
 
 class Homes(NamedTuple):
@@ -40,11 +40,11 @@ def _empty(t: Tables, pods: int) -> State:
     domains = max(t.domains.tolist(), default=0)
     now = np.zeros(1, NOW)[0]
     now["buyable_for"] = now["fence_view"] = now["partner"] = NONE
-    now["effort"] = _EFFORT + _EFFORT_PER_POD * pods
+    now["effort"] = _EFFORT
     return State(
         now=now,
         log=np.empty(pods, STEP),
-        left=t.count.copy(),
+        left=t.pods.copy(),
         shape=np.empty(sites, np.int64),
         load=np.zeros((sites, t.need.shape[1]), np.int64),
         last_mask=np.empty(sites, np.int64),
@@ -58,8 +58,8 @@ def _empty(t: Tables, pods: int) -> State:
         buyable=np.zeros((len(t.domains), domains), bool),
         need=np.zeros(t.need.shape[1], np.int64),
         witness=np.zeros(counters, np.int64),
-        blocked=np.full(len(t.count), NONE),
-        capped=np.full(len(t.count), NONE),
+        blocked=np.full(len(t.pods), NONE),
+        capped=np.full(len(t.pods), NONE),
         settled=np.full(len(t.units), NONE),
     )
 
@@ -71,6 +71,6 @@ def _slots(t: Tables) -> int:
     key = t.view_key[t.counter_view]
     local = np.concatenate([[0], np.cumsum(key[t.adds] == LOCAL)])
     per_pod = np.diff(local[t.add_start])
-    sites = t.hosts + int(t.count.sum()) + 1
-    entries = per_pod[t.ties] @ t.count + per_pod[t.crew].max(initial=0) * sites + len(t.seeds)
+    sites = t.hosts + int(t.pods.sum()) + 1
+    entries = per_pod[t.ties] @ t.pods + per_pod[t.crew].max(initial=0) * sites + len(t.seeds)
     return 1 << int(3 * (entries + t.domains[key[key != LOCAL]].sum()) // 2 + 1).bit_length()

@@ -68,7 +68,7 @@ def _machines(encoding: Encoding, state: State) -> Iterator[NewMachine]:
 
 def _choices(encoding: Encoding, state: State) -> Ints:
     t, log = encoding.tables, state.log[: state.now["steps"]]
-    machines, groups = state.now["sites"] - t.hosts, len(t.count)
+    machines, groups = state.now["sites"] - t.hosts, len(t.pods)
     pairs = np.sort((log["site"] - t.hosts) * groups + log["group"])
     pairs = pairs[(pairs >= 0) & (np.diff(pairs, prepend=NONE) != 0)]
     start = np.searchsorted(pairs, np.arange(machines + 1) * groups)

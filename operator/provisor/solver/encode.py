@@ -20,12 +20,12 @@ from provisor.solver.ties import View
 class Encoding:
     """A problem with at least one pod, as tables, with what is needed to read an answer back."""
 
-    def __init__(self, problem: Problem) -> None:
+    def __init__(self, problem: Problem, small_first: bool = False) -> None:
         self.problem, demand = problem, Demand(problem)
         self.shapes = shapes = Shapes(problem, demand.stances)
         self.budget = Budget(problem, shapes)
         self.sizing = Sizing(shapes, demand)
-        self.groups = groups = Groups(problem, shapes, self.budget, demand, self.sizing)
+        self.groups = groups = Groups(problem, shapes, self.budget, demand, self.sizing, small_first)
         relations, market = groups.relations, shapes.market
         crew = ints([relations.of_crew(each) for each in shapes.crews])[shapes.crew]
         seeds = ints(list(relations.seeds())).reshape(-1, 3)

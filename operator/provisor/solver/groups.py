@@ -40,7 +40,13 @@ class Groups:
     """The arrays are those of `Tables` with the same names; `pods` holds each group's pods in turn."""
 
     def __init__(
-        self, problem: Problem, shapes: Shapes, budget: Budget, demand: Demand, sizing: Sizing
+        self,
+        problem: Problem,
+        shapes: Shapes,
+        budget: Budget,
+        demand: Demand,
+        sizing: Sizing,
+        small_first: bool,
     ) -> None:
         self._problem, self._shapes, self._budget, self._sizing = problem, shapes, budget, sizing
         self.masks = Numbering[int]()
@@ -59,7 +65,8 @@ class Groups:
         added = ints([each or [0] * len(sizing.titles) for each in extras])
         need = sizing.need[size[first]] + added[table[kind, 0]]
         units, unit_of, urgency = self._units(list(kinds))
-        order = np.lexsort((first, -self._bulk(need), *self._scarcity(need), urgency[kind], unit_of[kind]))
+        bulk = self._bulk(need) if small_first else -self._bulk(need)
+        order = np.lexsort((first, bulk, *self._scarcity(need), urgency[kind], unit_of[kind]))
         self.need, kind = need[order], kind[order]
         self.mask, self.ties, self.priority, self.gang = np.ascontiguousarray(table[kind, 1:].T)
         group_of = np.argsort(order)[group_of]

@@ -21,7 +21,7 @@ from provisor.solver.kernels.cargo import (
 from provisor.solver.kernels.pack import pack
 from provisor.solver.kernels.please import please
 from provisor.solver.kernels.squeeze import squeeze
-from provisor.solver.kernels.tables import LIKE_SHAPES, NEVER, NONE, Floats, Ints, Records, State
+from provisor.solver.kernels.tables import LIKE_SHAPES, NEVER, NONE, Floats, Ints, Records, State, Tables
 
 # A step is about one look at one item, some ten nanoseconds.
 _PACKING, _PACKING_PER_POD = 400_000, 250
@@ -56,10 +56,14 @@ def repacked(encoding: Encoding, state: State, log: Records) -> State:
         return books, np.where(on_host, shapes - t.offers, sites)
 
     books, sites = read_back()
-    if shares or books.now["steps"] < len(log) or not (t.rules["kind"] >= LIKE_SHAPES).any():
+    if shares or books.now["steps"] < len(log) or not has_soft_rules(t):
         return books
     please(t, books, cargo, packer, layout, Seating(items.group[heads], sites, items.bins))
     return read_back()[0]
+
+
+def has_soft_rules(t: Tables) -> bool:
+    return bool((t.rules["kind"] >= LIKE_SHAPES).any())
 
 
 def _as_placed(items: Items, state: State) -> Ints:

@@ -11,7 +11,7 @@ from provisor.model.resources import show
 from provisor.solver.arrays import to_bits, unpacked
 from provisor.solver.encode import Encoding
 from provisor.solver.groups import below_cutoff
-from provisor.solver.kernels.tables import NEVER, NONE, Ints, State
+from provisor.solver.kernels.tables import NEVER, NONE, PLENTY, Ints, State
 from provisor.solver.shapes import Filter
 
 NO_FIT, LIMIT_REACHED, TOPOLOGY = "NoFit", "LimitReached", "Topology"
@@ -45,6 +45,7 @@ class Reasons:
         self._encoding, self._state = encoding, state
         self._pools: dict[Hashable, list[tuple[str, int, Ints]]] = {}
         self._limits = list(encoding.budget.filters(state.room, encoding.tables.usage))
+        self._applying = list(encoding.budget.filters(state.room, encoding.tables.usage + PLENTY))
 
     def unplaced(self) -> Iterator[Unplaced]:
         groups, left = self._encoding.groups, self._state.left
@@ -89,19 +90,18 @@ class Reasons:
             return Reason("BelowCutoff", f"{hosts}, and {below}, so nothing is bought for it")
         if not encoding.shapes.pools:
             return Reason(NO_FIT, f"{hosts}, and no Provisioner is ready to buy one")
-        verdicts = [self._verdict(group, *each) for each in self._candidates(pod)]
+        capped = int(state.capped[group])
+        limited = NONE if capped == NONE else encoding.tables.pool[capped]
+        verdicts = [
+            (LIMIT_REACHED, self._shortage(capped)) if pool == limited else self._verdict(group, *each)
+            for pool, each in enumerate(self._candidates(pod))
+        ]
         codes = {code for code, _ in verdicts}
-        if "" in codes and state.capped[group] == NONE:
-            if encoding.shelf.escorted and not blocked and encoding.groups.gang[group] == NONE:
-                return Reason(NO_FIT, _UNCERTAIN)
-            return Reason(TOPOLOGY, f"{blocked} rules out every node that it could have") if blocked else None
-        if "" in codes:
-            capped = int(state.capped[group])
-            limit = next(
-                (rule for rule, passing in self._limits if not passing >> capped & 1), "the cloud's stock"
-            )
-            verdicts[encoding.tables.pool[capped]] = LIMIT_REACHED, f"{limit} leaves no room for its machine"
-            codes.add(LIMIT_REACHED)
+        if "" in codes and capped == NONE:
+            if blocked:
+                return Reason(TOPOLOGY, f"{blocked} rules out every node that it could have")
+            alone = encoding.groups.gang[group] == NONE
+            return Reason(NO_FIT, _UNCERTAIN) if alone and encoding.shelf.escorted else None
         named = [
             (code != LIMIT_REACHED, f"Provisioner {seller.name}: {text}")
             for seller, (code, text) in zip(encoding.shapes.market.sellers, verdicts, strict=True)
@@ -111,6 +111,17 @@ class Reasons:
         if len(named) > _POOLS_NAMED:
             parts.append(f"and {len(named) - _POOLS_NAMED} more")
         return Reason(LIMIT_REACHED if LIMIT_REACHED in codes else NO_FIT, "; ".join(parts))
+
+    def _shortage(self, offer: int) -> str:
+        t = self._encoding.tables
+        for rule, passing in self._limits:
+            if not passing >> offer & 1:
+                return f"{rule} leaves no room for its machine"
+        if t.stock[offer] != NONE:
+            return "the cloud has too few left of the offerings that hold it"
+        # A gang gave back what it had taken, so no one machine is over a limit.
+        rules = [rule for rule, passing in self._applying if not passing >> offer & 1]
+        return f"{' or '.join(rules)} leaves no room for all that is needed"
 
     def _rule(self, index: int) -> str:
         if index == NEVER:

@@ -36,7 +36,7 @@ class Relaxation:
         kind = classes([mask, row_classes(need), *cliques.T], len(mask))
         sample = representatives(kind)
         self.need, self.mask, self.cliques = need[sample], mask[sample], cliques[sample]
-        self.count = np.bincount(kind, t.count)
+        self.count = np.bincount(kind, t.pods)
         self.free, self.able = t.own_free[offers, :exact], sets[:, offers][self.mask]
         for column in range(exact):
             self.able &= self.need[:, column, None] <= self.free[:, column]
@@ -63,7 +63,7 @@ class Relaxation:
     def _cliques(self, sets: Bools, mask: Ints) -> tuple[Bools, Floats]:
         """The sets of groups that force the most machines, with the cap of each."""
         t, bonds = self._encoding.tables, self._encoding.bonds
-        pods = np.bincount(t.ties, t.count, len(bonds)).tolist()
+        pods = np.bincount(t.ties, t.pods, len(bonds)).tolist()
         totals = np.bincount(t.seeds[:, 0], t.seeds[:, 2], len(t.counter_view)).astype(float)
         readers: dict[tuple[int, int, int], list[int]] = defaultdict(list)
         for index, bond in enumerate(bonds):
@@ -90,7 +90,7 @@ class Relaxation:
                     cap = float(np.floor((totals[counter] + (domains - 1) * skew) / domains))
                 elif (domain == NONE).any():
                     continue
-            machines = t.count[members].sum() / cap
+            machines = t.pods[members].sum() / cap
             if machines > found.get(members.tobytes(), (1.0,))[0]:
                 found[members.tobytes()] = machines, members, cap
         best = sorted(found.values(), key=lambda each: -each[0])[:_MOST_CLIQUES]

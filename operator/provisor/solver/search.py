@@ -2,20 +2,32 @@
 
 import numpy as np
 
+from provisor.model.plan import Problem
 from provisor.solver.books import first_placement
 from provisor.solver.budget import NODES
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.place import place
 from provisor.solver.kernels.tables import CLAN, NONE, State
-from provisor.solver.packing import repacked
+from provisor.solver.packing import has_soft_rules, repacked
 
 _ROUNDS_UNDER_LIMITS = 4
 
 
-def best_books(encoding: Encoding) -> State:
-    best = first_placement(encoding)
-    if NODES in encoding.budget.names and (best.capped != NONE).any():
-        best = _better(encoding, best, first_placement(encoding, growth_first=True))
+def best_books(problem: Problem) -> tuple[Encoding, State]:
+    encoding = Encoding(problem)
+    start = encoding, first_placement(encoding)
+    if not (start[1].capped != NONE).any():
+        return encoding, _improved(*start, len(start[1].left))
+    # Under a limit, more pods may be served with the small ones first, or on fewer and larger machines.
+    starts, other = [start], Encoding(problem, small_first=True)
+    starts.append((other, first_placement(other)))
+    if NODES in encoding.budget.names:
+        starts += [(each, first_placement(each, growth_first=True)) for each in (encoding, other)]
+    encoding, state = min(starts, key=lambda each: _score(*each))
+    return encoding, _within_limits(encoding, state)
+
+
+def _within_limits(encoding: Encoding, best: State) -> State:
     for _ in range(_ROUNDS_UNDER_LIMITS):
         capped = np.flatnonzero((best.capped != NONE) & (best.left > 0))
         if not len(capped):
@@ -40,17 +52,15 @@ def _improved(encoding: Encoding, state: State, end: int) -> State:
         return state
     trial = repacked(encoding, state, log)
     left = np.add.reduceat(trial.left, t.units["first"])
-    started = left < np.add.reduceat(t.count, t.units["first"])
+    started = left < np.add.reduceat(t.pods, t.units["first"])
     if (started & (left > 0) & (t.units["kind"] > CLAN)).any():
         return state
     trial.settled[started] = state.settled[started]
     if trial.left.any():
         place(t, trial)
-    return _better(encoding, state, trial)
-
-
-def _better(encoding: Encoding, one: State, other: State) -> State:
-    return min(one, other, key=lambda each: _score(encoding, each))
+    # Of two equal plans, only the trial has been rearranged for its soft rules.
+    rivals = (trial, state) if has_soft_rules(t) and not t.pay else (state, trial)
+    return min(rivals, key=lambda each: _score(encoding, each))
 
 
 def _score(encoding: Encoding, state: State) -> tuple[list[int], int, int]:

@@ -15,7 +15,7 @@ LINK = np.dtype([(name, np.int64) for name in ("counter", "adds", "cap", "column
 PATTERN = np.dtype([(name, np.int64) for name in ("bin", "times", "head", "taken", "mark")])
 ENTRY = np.dtype([(name, np.int64) for name in ("item", "count", "next")])
 _COUNTS = ("patterns", "spare_entry", "used_entries", "work", "random", "alive", "listed", "filled", "tries")
-_KNOBS = ("worth", "noise", "appetite")
+_KNOBS = ("worth", "noise", "appetite", "thrift")
 PACKER = np.dtype(
     (np.record, [*((name, np.int64) for name in _COUNTS), *((name, np.float64) for name in _KNOBS)])
 )

@@ -28,7 +28,7 @@ def kernel(function: F) -> F:
     """Compile a function that Python calls, and keep the result on disk."""
     if _numba.config.DISABLE_JIT:
         return function
-    compiled = _Dispatcher(function, targetoptions=dict(_OPTIONS))
+    compiled: Any = _Dispatcher(function, targetoptions=dict(_OPTIONS))
     compiled._cache = _Cache(function)
     return cast(F, compiled)
 
@@ -55,6 +55,9 @@ class _Dispatcher(registry.CPUDispatcher):
 
 class _Unoptimised(codegen.JITCodeLibrary):
     """Code that is only ever linked into a kernel. Numba would optimise it anew at each level of calls."""
+
+    def _optimize_functions(self, ll_module: Any) -> None:
+        ll_module.data_layout = self._codegen._data_layout
 
     def _optimize_final_module(self) -> None:
         pass
@@ -88,7 +91,7 @@ class _Reference(numba.types.Type):
 class _Fields(AttributeTemplate):
     key = _Reference
 
-    def generic_resolve(self, reference: Any, name: str) -> Any:
+    def generic_resolve(self, reference: Any, name: str) -> Any:  # type: ignore[override]
         fields = reference.record.fields
         return reference.record[fields.index(name)] if name in fields else None
 

@@ -2,7 +2,7 @@
 
 from provisor.solver.kernels.jit import inner
 from provisor.solver.kernels.ledger import affordable, domain_of, has, has_room, need_on, put
-from provisor.solver.kernels.rules import broken_by_opening, broken_rule, escorted, liking
+from provisor.solver.kernels.rules import broken_by_opening, broken_rule, escorted, has_rules, liking
 from provisor.solver.kernels.tables import (
     ANY_MACHINE,
     LOCAL,
@@ -18,6 +18,8 @@ from provisor.solver.kernels.tables import (
 ON_HOSTS, AT_A_PRICE = range(2)  # how far a search may go
 _RECENT = 12  # machines that are tried before a new one; the packer does better afterwards
 _USUAL_ZONES = 3
+# Growing machines is paid for in offers looked at, so that pods beyond a limit cannot take for ever.
+_EFFORT_PER_ATTEMPT, _EFFORT_PER_SUCCESS = 50, 2000
 
 
 @inner
@@ -25,6 +27,7 @@ def place_one(t: Tables, s: State, group: int, reach: int) -> bool:
     """Place one pod of the group at its best option, if it has any."""
     now = s.now
     now.site, now.blocked, now.capped = NONE, NONE, NONE
+    now.effort += _EFFORT_PER_ATTEMPT
     _try_hosts(t, s, group)
     if reach != ON_HOSTS and (now.site == NONE or (t.pay and now.liking < 0)):
         _try_machines(t, s, group)
@@ -32,6 +35,7 @@ def place_one(t: Tables, s: State, group: int, reach: int) -> bool:
         s.blocked[group], s.capped[group] = now.blocked, now.capped
         return False
     s.blocked[group] = s.capped[group] = NONE
+    now.effort += _EFFORT_PER_SUCCESS
     put(t, s, group, now.site, now.offer)
     return True
 
@@ -84,12 +88,12 @@ def _try_hosts(t: Tables, s: State, group: int) -> None:
     first, end = now.host_cursor, t.hosts
     if now.fence_view != NONE and t.view_key[now.fence_view] == LOCAL:
         first, end = (now.fence, now.fence + 1) if 0 <= now.fence < t.hosts else (0, 0)
-    has_rules = t.rule_start[t.ties[group]] < t.rule_start[t.ties[group] + 1]
+    may_share = has_rules(t, group)
     _set_need(t, s, group, now.sites)
     for host in range(first, end):
         shape, shut = t.offers + host, True
         if _admits(t, s, group, shape) and _fenced_in(t, s, host, shape):
-            if has_rules:
+            if may_share:
                 _set_need(t, s, group, host)
             if has_room(t, s, host, shape):
                 broken = broken_rule(t, s, group, host)
@@ -110,7 +114,7 @@ def _try_machines(t: Tables, s: State, group: int) -> None:
     recent, together = max(t.hosts, now.sites - _RECENT), _together(t, s, group)
     for site in range(recent, now.sites):
         _try_machine(t, s, group, site, 0)
-    if now.site == NONE or now.rate > 0 or now.liking < 0:
+    if (now.site == NONE or now.rate > 0 or now.liking < 0) and now.effort > 0:
         for site in range(now.sites - 1, recent - 1, -1):
             _try_machine(t, s, group, site, together)
     opened = False
@@ -118,17 +122,22 @@ def _try_machines(t: Tables, s: State, group: int) -> None:
         opened |= _try_opening(t, s, group, aisle, together)
     if opened or (now.site != NONE and now.capped == NONE):
         return
-    # Nothing can be opened, so the older machines are searched too, in turn.
+    if now.capped == NONE and now.blocked == NONE and not has_rules(t, group):
+        return  # no offer holds the pod
+    # Nothing can be opened, so older machines are searched in turn. A limit may send very many pods here.
     site, found = now.machine_cursor, now.site
-    for _ in range(recent - t.hosts):
-        site = site if t.hosts <= site < recent else t.hosts
+    thorough = now.effort > 0 or now.capped == NONE
+    end = now.sites if thorough else recent
+    for _ in range(end - t.hosts if thorough else min(end - t.hosts, _RECENT)):
+        site = site if t.hosts <= site < end else t.hosts
+        now.effort -= thorough
         _try_machine(t, s, group, site, 0)
-        if now.site == found and now.effort > 0:
+        if now.site == found and thorough:
             _try_machine(t, s, group, site, together)
         if now.site != found:
-            now.machine_cursor = site
-            return
+            break
         site += 1
+    now.machine_cursor = site
 
 
 @inner
@@ -198,7 +207,7 @@ def _try_offers(t: Tables, s: State, group: int, site: int, aisle: int, together
         rival = now.site != NONE and now.weight >= t.weight[offer] and (now.liking == 0 or not t.pay)
         if rival and more > now.rate * together * (1 + 1e-6):
             return
-        now.effort -= 1
+        now.effort -= before != NONE
         if not (has_room(t, s, site, offer) and _admits(t, s, group, offer)):
             continue
         if before != NONE and not admits_all(t, s, site, offer):

@@ -42,7 +42,7 @@ def pack(cargo: Cargo, packer: Packer, start: Ints, prices: Floats, chosen: Ints
         add_entry(w, start[at, 2], start[at, 3])
     first_values(c, w, prices)
     rounds, now.tries = 0, _FIRST_TRIES
-    while rounds < _ROUNDS and now.work * (rounds + 1) <= work * rounds:
+    while rounds < _ROUNDS and now.work * (rounds + 1) <= work * rounds * (1 + 2 * now.thrift):
         for index in range(now.patterns):
             chosen[index] = index
             w.patterns[index]["taken"] = w.patterns[index]["times"]
@@ -50,10 +50,11 @@ def pack(cargo: Cargo, packer: Packer, start: Ints, prices: Floats, chosen: Ints
         if rounds == 0:
             now.tries = max(_LATER_TRIES, min(BINS_TRIED, now.tries * work // (_ROUNDS_HOPED * now.work + 1)))
         rounds += 1
-    now.tries, idle = _LATER_TRIES, 0
+    now.tries, limited, idle = _LATER_TRIES, now.thrift > 0, 0
     corrected, reviewed, cost = now.work, now.work, _cost(c, w)
     while idle < _IDLE_PER_PATTERN * now.patterns:
         now.noise, now.appetite = 0.15 * chance(w) ** 2, 0.5 * chance(w) ** 3
+        now.thrift = chance(w) if limited else 0.0
         idle = 0 if _exchange(c, w, chosen, _choose(c, w, chosen), 0.0) else idle + 1
         if now.work - corrected > 200 * (len(w.value) + now.used_entries):
             correct_values(c, w, 0, now.patterns, _LATER_PACE)
@@ -124,7 +125,9 @@ def _exchange(c: Cargo, w: Packer, chosen: Ints, size: int, pace: float) -> bool
     new_cost = rebuild(c, w, NEVER if pace else cost)
     for index in range(old, now.patterns):
         machines -= w.patterns[index]["times"] * (c.cost[w.patterns[index]["bin"]] > 0)
-    if pace and new_cost != NEVER:
+    if pace and new_cost == NEVER:
+        now.thrift = max(1.0, 1.25 * now.thrift)
+    elif pace:
         correct_values(c, w, old, now.patterns, pace)
     gained = new_cost < cost or (new_cost == cost and machines > 0)
     # An exchange that pays once pays for every further set of copies, as far as limits allow.

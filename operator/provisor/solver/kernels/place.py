@@ -11,7 +11,7 @@ from provisor.solver.kernels.ledger import (
     undo,
 )
 from provisor.solver.kernels.options import AT_A_PRICE, ON_HOSTS, place_one
-from provisor.solver.kernels.rules import broken_by_opening, broken_rule, escorted
+from provisor.solver.kernels.rules import broken_by_opening, broken_rule, escorted, has_rules
 from provisor.solver.kernels.tables import (
     ANY_MACHINE,
     ATTRACT,
@@ -38,7 +38,7 @@ def place(tables: Tables, state: State) -> None:
         steps = s.now.steps
         for u in range(len(t.units)):
             unit = t.units[u]
-            if _pods_left(s, unit["first"], unit["end"]) == 0 or (again and not _has_rules(t, u)):
+            if _pods_left(s, unit["first"], unit["end"]) == 0 or (again and not _any_waits(t, u)):
                 continue
             if unit["kind"] == LOOSE or (unit["kind"] == CLAN and _pods_placed(t, s, u)):
                 _place_groups(t, s, unit["first"], unit["end"], again, False)
@@ -89,21 +89,15 @@ def _pods_left(s: State, first: int, end: int) -> int:
 def _pods_placed(t: Tables, s: State, u: int) -> int:
     placed = 0
     for group in range(t.units[u]["first"], t.units[u]["end"]):
-        placed += t.count[group] - s.left[group]
+        placed += t.pods[group] - s.left[group]
     return placed
 
 
 @inner
-def _waits(t: Tables, group: int) -> bool:
-    """Whether another pod's arrival can make room for this one."""
-    return bool(t.rule_start[t.ties[group]] < t.rule_start[t.ties[group] + 1])
-
-
-@inner
-def _has_rules(t: Tables, u: int) -> bool:
+def _any_waits(t: Tables, u: int) -> bool:
     found = False
     for group in range(t.units[u]["first"], t.units[u]["end"]):
-        found |= _waits(t, group)
+        found |= has_rules(t, group)
     return found
 
 
@@ -120,9 +114,9 @@ def _place_groups(t: Tables, s: State, first: int, end: int, again: bool, whole:
     while True:
         steps = s.now.steps
         for group in range(start, stop):
-            if s.left[group] and (not again or _waits(t, group)):
+            if s.left[group] and (not again or has_rules(t, group)):
                 _place_group(t, s, group, AT_A_PRICE, first, end)
-                if whole and s.left[group] and not _waits(t, group):
+                if whole and s.left[group] and not has_rules(t, group):
                     return
         if stop == end and s.now.steps == steps and start == first:
             return
@@ -154,7 +148,7 @@ def _place_group(t: Tables, s: State, group: int, reach: int, first: int, end: i
             placed = _fetch_leader(t, s, group, follows, reach, first, end)
         if not placed and not (closely and place_one(t, s, group, reach)):
             return
-        if not _waits(t, group):
+        if not has_rules(t, group):
             site = s.log[now.steps - 1]["site"]
             while s.left[group] and has_room(t, s, site, s.shape[site]):
                 put(t, s, group, site, s.shape[site])

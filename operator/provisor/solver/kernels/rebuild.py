@@ -89,6 +89,9 @@ def _pack_around(c: Cargo, w: Packer, first: int, ceiling: int) -> int:
             bin = _cheapest_for_filling(c, w, bin, able)
             # Appetite favours large bins, and all the more one that leaves no remainder.
             score = value / (c.cost[bin] + 1e-3) * (1 + (now.appetite + 1e-5) * value / now.worth)
+            # Thrift favours a filling of which the limits allow enough for all that is left.
+            if now.thrift and c.cost[bin]:
+                score *= min(1.0, value * copies_allowed(c, w, bin) / (now.thrift * now.worth))
             if score > best_score:
                 best, best_score, size = bin, score, 0
                 for at in w.filled[: now.filled]:

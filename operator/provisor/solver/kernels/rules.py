@@ -18,6 +18,12 @@ from provisor.solver.kernels.tables import (
 
 
 @inner
+def has_rules(t: Tables, group: int) -> bool:
+    """Without any, no other pod's arrival can make a place for this one."""
+    return bool(t.rule_start[t.ties[group]] < t.rule_start[t.ties[group] + 1])
+
+
+@inner
 def broken_rule(t: Tables, s: State, group: int, site: int) -> int:
     """The first rule that refuses the pod there, or NONE."""
     lonely, founder = NONE, True

@@ -17,8 +17,8 @@ _ELSEWHERE = 0.9  # for the same reason, overflow counts less there
 
 
 @kernel
-def squeeze(cargo: Cargo, packer: Packer, layout: Layout, work: int) -> int:
-    """Lay the patterns out as machines and shrink those for at most `work` steps. Returns their number."""
+def squeeze(cargo: Cargo, packer: Packer, layout: Layout, work: int) -> None:
+    """Lay the patterns out as machines and shrink those for at most `work` steps."""
     c, w, y = by_reference(cargo), by_reference(packer), by_reference(layout)
     machines = lay_out(c, w, y)
     w.now.work = idle = 0
@@ -31,7 +31,6 @@ def squeeze(cargo: Cargo, packer: Packer, layout: Layout, work: int) -> int:
             if y.first[other] != NONE and c.cost[y.bin[other]] and waste >= most:
                 machine, most = other, waste
         idle = 0 if machine != NONE and _shrink(c, w, y, machine) else idle + 1
-    return machines
 
 
 @inner

@@ -92,7 +92,7 @@ class Tables(NamedTuple):
     need: Ints  # (G, R) of one pod that shares nothing
     mask: Ints  # (G,)
     ties: Ints  # (G,)
-    count: Ints  # (G,)
+    pods: Ints  # (G,) how many
     units: Records
 
 
