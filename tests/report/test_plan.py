@@ -8,12 +8,14 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
+from provisor import solver
 from provisor.api.files import load
 from provisor.cli.main import app
 from provisor.model import keys
 from provisor.policy.decide import decide
 from provisor.report.plan_page import cost_by_namespace
 from provisor.report.plans import PlanReport
+from provisor.solver.kernels import jit
 from tests.api.samples import catalog, container, manifest, node, pod, provisioner, save, workload
 
 
@@ -71,6 +73,14 @@ def test_an_error_shows_control_characters_as_text():
     result = command("-", stdin=json.dumps(twice).encode())
     assert result.returncode == 2
     assert rb"a\x1b]0;b\x07 comes twice" in result.stderr
+
+
+def test_the_first_run_says_that_it_compiles(tmp_path, monkeypatch):
+    solver.warm()
+    arguments = ["plan", str(save(tmp_path, pod()))]
+    assert "compiling" not in CliRunner().invoke(app, arguments).stderr
+    monkeypatch.setattr(jit, "cache_folders", lambda: (tmp_path / "absent",))
+    assert "note: compiling the solver" in CliRunner().invoke(app, arguments).stderr
 
 
 def test_the_overcommit_factor_decides_whether_a_group_is_admitted(plan):

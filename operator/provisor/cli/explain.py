@@ -71,6 +71,7 @@ def explain(
     from provisor.policy.explain import explain_group, explain_node, explain_pod
     from provisor.report.explanation import describe
 
+    options.warm_solver()
     if kind == "node":
         explanation = explain_node(snapshot, name)
     else:

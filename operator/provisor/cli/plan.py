@@ -41,6 +41,7 @@ def plan(
         )
         loaded = load(files, catalog, settings)
         options.notify(loaded.notices)
+        options.warm_solver()
         text = _repack(loaded, output) if repack else _plan(loaded, output)
     finally:
         gc.enable()
@@ -52,7 +53,6 @@ def _plan(loaded: "Loaded", output: Format) -> str:
     from provisor.policy.decide import decide
     from provisor.report import plans
 
-    solver.warm()
     began = time.perf_counter()
     decision = decide(loaded.snapshot)
     seconds = time.perf_counter() - began

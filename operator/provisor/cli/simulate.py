@@ -80,6 +80,7 @@ def simulate(
     )
     setup = replace(setup, provisioners=tuple(provisioners), boot_seconds=boot_seconds)
     options.notify(notices)
+    options.warm_solver()
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Replaying", total=1)
