@@ -7,7 +7,7 @@ merging nor the program's tolerances can make the bound wrong.
 """
 
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from msgspec.structs import replace
@@ -74,7 +74,7 @@ def _by_totals(easy: Relaxation) -> float:
 def _by_classes(easy: Relaxation, merged: Ints, used: Bools) -> float:
     """The bound from a program that buys only the `used` offers."""
     offers = len(easy.free)
-    count, sample = np.bincount(merged, easy.count), representatives(merged)
+    count, sample = np.bincount(merged, easy.count).astype(float), representatives(merged)
     least = easy.need[sample]
     np.minimum.at(least, merged, easy.need)
     most = np.array([np.append(how_many(each, easy.free), 0) for each in least], float)
@@ -150,7 +150,7 @@ def _duals(cost: Floats, matrix: tuple[Any, ...], lower: Floats) -> Floats:
     )
     program.a_matrix_.start_ = np.searchsorted(columns[order], np.arange(len(cost) + 1))
     program.a_matrix_.index_, program.a_matrix_.value_ = rows[order], values[order]
-    highs: Any = highspy.Highs()
+    highs = cast(Any, highspy).Highs()
     for option, value in {
         "output_flag": False,
         "threads": 1,

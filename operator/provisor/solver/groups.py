@@ -117,16 +117,10 @@ class Groups:
                 founded[names[-1]] = view_of[clan]
         units, numbers = [], {name: number for number, name in enumerate(sorted(set(names)))}
         for name in numbers:
-            gang = gangs[name[2]] if name[1] == 0 else None
-            if gang and gang.topology_key:
-                kind = FENCED_GANG if gang.topology_required else GANG
-                units.append(
-                    (
-                        kind,
-                        relations.view(gang.topology_key),
-                        self._domain(gang.topology_key, gang.topology_value),
-                    )
-                )
+            whole = gangs[name[2]] if name[1] == 0 else None
+            if whole and (key := whole.topology_key):
+                kind = FENCED_GANG if whole.topology_required else GANG
+                units.append((kind, relations.view(key), self._domain(key, whole.topology_value)))
             else:
                 units.append(((GANG, CLAN, LOOSE)[name[1]], founded.get(name, NONE), NONE))
         widest = max(each.bit_count() for each in self.masks)

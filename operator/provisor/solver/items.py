@@ -115,7 +115,7 @@ class Items:
     def _offers(self) -> Ints:
         """Those on the shelf, but for any that would add a domain to a spread that can bear no more."""
         t, offers = self._t, np.sort(self._t.aisles)
-        for view in np.flatnonzero((self._state.relied != NEVER) & (t.view_key != LOCAL)):
+        for view in np.flatnonzero((self._state.relied != NEVER) & (t.view_key != LOCAL)).tolist():
             domain = self._domains(view, offers)
             offers = offers[(domain == NONE) | (self._state.born[view, domain] != NEVER)]
         return offers
@@ -325,5 +325,5 @@ def _demand(admits: Bools, fits: Ints, need: Ints) -> Floats:
     if len(admits) > _MOST_COMPARED:
         return own
     sets = np.packbits(admits, axis=1)
-    within = ~(sets[None] & ~sets[:, None]).any(axis=2)
+    within = np.asarray(~(sets[None] & ~sets[:, None]).any(axis=2))
     return np.asarray((within[:, :, None] * own[None]).sum(axis=1))

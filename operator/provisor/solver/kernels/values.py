@@ -39,7 +39,7 @@ def _add_dual_prices(c: Cargo, w: Packer, row: int, prices: Floats) -> None:
         usable = column < bins and c.cost[members[column]] > 0
         table[resources, column] = c.cost[members[column]] if usable else 0
         for r in range(resources):
-            table[r, column] = (column == bins + r) - (column == last and c.demand[row, r] > 0)
+            table[r, column] = -1 if column == last and c.demand[row, r] > 0 else int(column == bins + r)
             if usable and c.demand[row, r] > 0:
                 table[r, column] = -min(c.free[members[column], r] / c.demand[row, r], 1e6)
     for r in range(resources):
