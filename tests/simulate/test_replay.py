@@ -11,7 +11,7 @@ from provisor.model.errors import InvalidInput
 from provisor.simulate.benchmark import consolidation
 from provisor.simulate.replay import Setup, replay
 from provisor.simulate.trace import daily_cycle, read_trace
-from tests.builders import TYPES, pods, problem, provisioner
+from tests.builders import TYPES, instance_type, pods, problem, provisioner
 
 HEADER = "name,cpu_milli,memory_mib,num_gpu,creation_time,deletion_time\n"
 CLEAN = HEADER + "big,7000,1024,0,1000,4600\nsmall,1000,1536.5,0,1000,37000\n"
@@ -118,3 +118,9 @@ def test_flags_and_manifests_change_the_policy(saved):
 def test_the_benchmarks_cluster_has_something_to_save():
     timing = consolidation(problem(pods(80, cpu=0.5)), nodes=30, repeats=1)
     assert (timing.nodes, timing.pods) == (30, 80) and timing.nodes_leaving > 0
+
+
+def test_the_baseline_buys_no_accelerators_for_pods_that_ask_for_none(saved):
+    setup = Setup(Catalog("test", (*TYPES, instance_type("g", 64, 256, 99, gpu=8))), (provisioner(),))
+    run = replay(read_trace(saved(HEADER + "a,8000,1,0,0,3601\nb,8000,1,0,0,3601\n")), setup)
+    assert run.baseline.bill == pytest.approx(8)

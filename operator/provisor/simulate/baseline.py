@@ -8,6 +8,7 @@ import numpy as np
 
 from provisor.model.labels import untolerated
 from provisor.model.plan import Pool, Problem
+from provisor.model.resources import is_extended
 from provisor.policy.disruption.offers import offers
 from provisor.policy.disruption.room import Floats
 from provisor.policy.window import Window
@@ -61,7 +62,11 @@ class Baseline:
     """It has provisor's batch window, boot time and `consolidateAfter`, and knows no limits."""
 
     def __init__(self, trace: Trace, market: Problem, boot_seconds: float) -> None:
-        names = sorted({name for each in trace.stays for name in each.spec.requests})
+        sold = {name for pool in market.pools for kind in pool.types for name in kind.allocatable}
+        names = sorted(
+            {name for each in trace.stays for name in each.spec.requests} | set(filter(is_extended, sold))
+        )
+        self._devices = np.array([is_extended(name) for name in names], bool)
         self._pools = [(pool, offers(pool, market.daemons, names)) for pool in market.pools]
         self._boot_seconds, self._end = boot_seconds, trace.seconds
         self._clock, self._window = Clock(0.0), Window(BATCH_IDLE, BATCH_MOST)
@@ -121,6 +126,10 @@ class Baseline:
             if pod.stay.end <= self._clock.now or self._fit(pod) or any(each.take(pod) for each in drafts):
                 continue
             fresh = [draft for pool, rows in self._pools if (draft := _Draft(pool, rows)).take(pod)]
+            for draft in fresh:
+                # First-fit would otherwise grow a node for plain pods into a large one with accelerators.
+                plain = draft.offers[~draft.offers[:, 1:][:, self._devices & (pod.need == 0)].any(axis=1)]
+                draft.offers = plain if len(plain) else draft.offers
             drafts += sorted(fresh, key=lambda each: (-each.pool.provisioner.weight, each.offers[0, 0]))[:1]
         for draft in drafts:
             node = _Node(draft.pool, draft.offers[0, 0], draft.offers[0, 1:].copy(), self._clock.now)
