@@ -124,6 +124,8 @@ class Judge:
         self.seen["replacement"] += bool(machine.replaces)
 
     def _updated(self, before, after):
+        if not (before.status.disruption and before.status.disruption.leaving):
+            self._disrupted.discard(before.name)  # What an earlier, abandoned move evicted is not this one's.
         if after.deleted is not None and not after.finalizers:
             assert before.status.instance_id not in {each.id for each in self._live()}, (
                 "1: an instance is left behind"
