@@ -48,7 +48,7 @@ class Shelf:
         self.free, self.usage, self._crew = self.own_free, self.own_usage, question.crew.thawed()
         self.cell = classes([market.variant, self._crew, *map(self._domains, question.views)], market.size)
         self._masks = unpacked(sorted(question.masks), market.size)
-        self._wanted: Bools = self._masks.any(axis=0)
+        self._wanted = np.asarray(self._masks.any(axis=0))
         kept = self._unbeaten(np.vstack([self._masks, unpacked(sorted(question.likes), market.size)]))
         escorts: list[list[int]] = []
         self.lonely = 0  # offers that cannot be listed with enough others
