@@ -68,7 +68,8 @@ class Sandbox:
         self.servers["fake-cloud"] = self.spawn("fake-cloud", [*PROVISOR, "fake-cloud"])
         if operator:
             port = free_port()
-            argv = [*PROVISOR, "run", "--provider=fake", *listen_flags(port)]
+            # kubectl shares the machine with the control plane, and can take over 10 s for one file.
+            argv = [*PROVISOR, "run", "--provider=fake", "--batch-max=30s", *listen_flags(port)]
             if catalog:
                 argv.append(f"--catalog={catalog.resolve()}")
             self.servers["operator"] = self.spawn("operator", argv)
