@@ -7,11 +7,11 @@ from importlib.metadata import version
 import pytest
 import typer
 import yaml
-from provisor.cloud.ec2 import PLUGIN as EC2
 
 from provisor.api import admission, crds
 from provisor.cli.run import run
 from provisor.cloud import fake, parse_options
+from provisor.cloud.ec2 import PLUGIN as EC2
 from tests.chart.rendering import CHART, Refused, render
 
 ON_EC2 = {"clusterName": "prod", "provider": {"name": "ec2", "ec2": {"region": "us-east-1"}}}
