@@ -26,7 +26,7 @@ def read(tmp_path):
         CLEAN.replace("\n", "\r"),
         CLEAN.replace(",", "\t").encode("utf-16"),
         CLEAN.encode("cp1252"),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
         "sep=;\nname;price\ncafé;0,096\nb;1.234,5\n",
         'Prices, as of May\n\n Name , PRICE,,\n"café", $0.096,,\n,,\n# gone,1\nname,price\nb,"1,234.50"\n',
         "price|note|name\n9.6E-02|x|café\n1\u202f234.5||b",
@@ -66,7 +66,7 @@ def test_three_decimals_before_an_exponent_are_not_thousands(read):
         ('name,price\n"a,1\nb,2\n', "it is not valid CSV"),
         ("\n", "it is empty"),
         (b"PK\x03\x04", "it is a workbook"),
-        (gzip.compress(CLEAN.encode())[:-9], "it cannot be read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-9], "it cannot be read"),
     ],
 )
 def test_what_cannot_be_read_for_sure_is_refused(read, content, message):
