@@ -30,7 +30,7 @@ def test_a_listing_whose_second_page_fails_is_no_listing(rig):
     with stubbed(aws) as stubber, pytest.raises(CloudError, match="ec2:DescribeInstances failed"):
         stubber.add_response("describe_instances", {"Reservations": first, "NextToken": "more"})
         stubber.add_client_error("describe_instances", "InternalError", http_status_code=500)
-        Instances(aws, rig.clock, CLUSTER).all()
+        Instances(aws, rig.clock, CLUSTER, None).all()
 
 
 def test_types_come_from_every_page_and_an_empty_answer_does_not_replace_them(rig):
