@@ -212,7 +212,7 @@ class Cluster:
     def start_fake_cloud(self, *flags, env=None):
         return self.spawn("fake-cloud", *PROVISOR, "fake-cloud", *flags, env=env)
 
-    def start_operator(self, *flags, catalog=None, provider="fake", env=None, wait=True):
+    def start_operator(self, *flags, catalog=None, provider="fake", env=None, wait=True, command=PROVISOR):
         """Start `provisor run`. `catalog` is a file, or a Catalog as a dict."""
         if isinstance(catalog, dict):
             content, catalog = catalog, self.dir / f"catalog-{next(_serial)}.yaml"
@@ -220,7 +220,7 @@ class Cluster:
         port = free_port()
         flags = [*listen_flags(port), *([f"--catalog={catalog}"] if catalog else []), *flags]
         self.free_abandoned_lease()
-        process = self.spawn("operator", *PROVISOR, "run", f"--provider={provider}", *flags, env=env)
+        process = self.spawn("operator", *command, "run", f"--provider={provider}", *flags, env=env)
         operator = Operator(self, process, port)
         self._operators.append(operator)
         if wait:

@@ -1,13 +1,18 @@
 """The operator buys what it planned, rests, and gives back what is deleted."""
 
 import json
+import pwd
+import shutil
+import subprocess
+import sys
 import time
 
 import pytest
 import yaml
 
-from provisor.cloud.fake import Stock
+from provisor.cloud.fake import Stock, on_cluster
 from provisor.kube import kinds
+from provisor.sandbox.cluster import PROVISOR
 from tests.e2e import fleet
 from tests.e2e.fleet import metric, names, settle, steady
 from tests.e2e.harness import deployment, pod, stays, wait_for
@@ -36,6 +41,27 @@ def warned(cluster, name):
     ]
 
 
+def as_nameless_user():
+    """The command `provisor` as in the image: under a uid that has no name in passwd or the environment."""
+    uid = min(set(range(65532, 66000)) - {user.pw_uid for user in pwd.getpwall()})
+    unnamed = ["env", *(f"-u{name}" for name in ("USER", "LOGNAME", "LNAME", "USERNAME", "POD_ID"))]
+    unshare = ["unshare", "--user", f"--map-user={uid}"]
+    if shutil.which("unshare") and subprocess.run([*unshare, "true"], capture_output=True).returncode == 0:
+        return [*unnamed, *unshare, *PROVISOR]
+    # Without user namespaces, only Python's view of the uid can be changed.
+    start = f"import os, runpy; os.getuid = lambda: {uid}; runpy.run_module('provisor', run_name='__main__')"
+    return [*unnamed, sys.executable, "-P", "-c", start]
+
+
+def test_it_runs_under_a_uid_that_has_no_name(cluster):
+    cluster.start_fake_cloud()
+    operator = cluster.start_operator(*fleet.QUICK, catalog=fleet.CATALOG, command=as_nameless_user())
+    cluster.apply(steady(), pod("one"))
+    settle(cluster, on_cluster(cluster.client), 1)
+    wait_for(lambda: condition(cluster, "general").get("status") == "True", "the leader's handlers to run")
+    fleet.assert_no_fault(operator)
+
+
 def test_a_workload_runs_at_its_planned_cost_and_then_nothing_happens(cluster):
     manifests = [
         steady(),
@@ -61,7 +87,7 @@ def test_a_workload_runs_at_its_planned_cost_and_then_nothing_happens(cluster):
     wait_for(lambda: metric(operator, "machines", phase="Ready") == len(plan["machines"]), "open nodes")
     assert cluster.cost() == pytest.approx(plan["costPerHour"])
     assert len(cloud.records()) == len(plan["machines"])
-    assert condition(cluster, "general")["status"] == "True"
+    wait_for(lambda: condition(cluster, "general").get("status") == "True", "a Ready Provisioner")
     assert metric(operator, "cluster_cost_per_hour") == pytest.approx(plan["costPerHour"])
     assert 0 < wait_for(lambda: metric(operator, "plan_lower_bound_per_hour")) <= plan["costPerHour"] + 1e-6
 
@@ -77,6 +103,7 @@ def test_a_workload_runs_at_its_planned_cost_and_then_nothing_happens(cluster):
         time.sleep(2)
         return activity() == before and before
 
+    wait_for(lambda: len(cluster.events("Nominated")) >= 24 and warned(cluster, "huge"), "the pods' events")
     at_rest = wait_for(rested, "the operator to come to rest")
     stays(lambda: activity() == at_rest, "no write and no solve", 5)
     assert [each["reason"] for each in warned(cluster, "huge")] == ["NoFit"]
@@ -107,7 +134,8 @@ def test_deleting_a_machine_a_node_or_a_provisioner_drains_and_terminates(cluste
     assert len(cluster.running()) == 2 and cluster.client.find(kinds.PROVISIONER, "general")
     unprotect()
     wait_for(lambda: not cluster.client.find(kinds.PROVISIONER, "general"), "the Provisioner to go")
-    assert (cluster.machines(), cluster.nodes(), fleet.live(cloud)) == ([], [], set())
+    assert (cluster.machines(), fleet.live(cloud)) == ([], set())
+    wait_for(lambda: not cluster.nodes(), "the Nodes to go")
     fleet.assert_no_fault(operator)
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import kopf
 
+from provisor.controller.config import identity
 from provisor.kube import Client
 
 
@@ -45,5 +46,7 @@ async def operate(
         stop.set()
 
     relaying = asyncio.create_task(relay())
-    await kopf.operator(registry=registry, settings=settings, clusterwide=True, stop_flag=stop)
+    # Given no identity, Kopf looks up the user's name, and a container's uid often has none.
+    name: Any = identity()
+    await kopf.operator(registry=registry, settings=settings, clusterwide=True, identity=name, stop_flag=stop)
     relaying.cancel()
