@@ -129,7 +129,11 @@ def test_the_charts_rights_suffice_from_install_to_uninstall(cluster, release):
     before = cluster.cost()
     cluster.kubectl("delete", "-f", EXAMPLES / "gang.yaml")
     cluster.apply(deployment("web", 1, cpu="2"))
-    wait_for(lambda: len(cluster.running()) == len(cluster.nodes()) == 1, "one node to be left", timeout=120)
+    wait_for(
+        lambda: len(cluster.running()) == len(cluster.nodes()) == len(cluster.machines()) == 1,
+        "one node and its Machine to be left",
+        timeout=120,
+    )
     assert cluster.cost() < before
     cluster.kubectl("delete", "provisioners.provisor.dev", "general", "--wait=false")
     wait_for(lambda: not cluster.machines() and not cluster.nodes(), "the last node to be drained")

@@ -72,11 +72,11 @@ def test_an_interruption_replaces_the_node_while_it_drains(cluster):
 
     cloud.interrupt(doomed["status"]["instanceID"], seconds=600)
     wait_for(lambda: len(fleet.live(cloud)) == 2, "a replacement, though no pod can be evicted yet")
-    old = cluster.client.get(kinds.MACHINE, doomed["metadata"]["name"])
-    assert "deletionTimestamp" in old["metadata"]
+    old = doomed["metadata"]["name"]
+    wait_for(lambda: "deletionTimestamp" in cluster.client.get(kinds.MACHINE, old)["metadata"], "the drain")
 
     lift()
     (replacement,) = fleet.settle(cluster, cloud, 3)
-    assert replacement["metadata"]["name"] != doomed["metadata"]["name"]
-    assert cluster.events("Interrupted")
+    assert replacement["metadata"]["name"] != old
+    wait_for(lambda: cluster.events("Interrupted"), "an event about the interruption")
     fleet.assert_no_fault(operator)

@@ -60,9 +60,10 @@ def test_instances_become_nodes_that_run_and_end_pods(cluster):
         wait_for(lambda n=name, p=phase: client.get(kinds.POD, n, "default")["status"]["phase"] == p, name)
     assert ready(client.get(kinds.POD, "gpu", "default")) == "False"
     assert client.get(kinds.NODE, instance.id)["spec"]["providerID"] == instance.provider_id
-    assert client.get(kinds.CSI_NODE, instance.id)["spec"]["drivers"][0]["allocatable"] == {"count": 5}
+    csi_node = wait_for(lambda: client.get(kinds.CSI_NODE, instance.id), "a CSINode")
+    assert csi_node["spec"]["drivers"][0]["allocatable"] == {"count": 5}
 
-    lease = client.get(kinds.LEASE, instance.id, "kube-node-lease")["spec"]
+    lease = wait_for(lambda: client.get(kinds.LEASE, instance.id, "kube-node-lease"), "a Lease")["spec"]
     kubelets.kill()
     client.delete(kinds.POD, "gpu", "default")
     kubelets.start()

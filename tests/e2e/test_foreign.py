@@ -146,7 +146,12 @@ def test_as_the_owner_it_admits_their_groups_and_serves_their_requests(cluster):
         "the queue's counts",
     )
     wait_for(lambda: status(cluster, kinds.VOLCANO_POD_GROUP, "first")["phase"] == "Running", "the phase")
-    assert status(cluster, kinds.VOLCANO_POD_GROUP, "second")["conditions"][0]["reason"] == "QueueFull"
+
+    def reasons():
+        shown = status(cluster, kinds.VOLCANO_POD_GROUP, "second").get("conditions", [])
+        return [condition["reason"] for condition in shown]
+
+    wait_for(lambda: reasons()[:1] == ["QueueFull"], "the second group's reason")
 
     def our_record():
         body = cluster.client.get(kinds.COSCHEDULING_POD_GROUP, "co", "default")

@@ -86,7 +86,10 @@ def test_a_gang_within_the_limits_runs_and_one_beyond_them_runs_once_they_are_ra
     wait_for(lambda: len(cluster.running()) == 5, "the large gang to run")
     cluster.kubectl("wait", "--for=condition=Scheduled", "podgroups.provisor.dev/large")
     assert len(cloud.instances()) == 5 and len(gated(cluster)) == 4
-    assert "large" in {each["involvedObject"]["name"] for each in cluster.events("NeverFits")}
+    wait_for(
+        lambda: "large" in {event["involvedObject"]["name"] for event in cluster.events("NeverFits")},
+        "an event about the large gang",
+    )
     fleet.assert_no_fault(operator)
 
 
@@ -106,7 +109,8 @@ def test_a_stock_out_halfway_runs_no_pod_and_leaves_no_machine_after_the_deadlin
         return status(cluster, "job").get("reason") == "StartTimeout" and not cluster.machines()
 
     wait_for(given_up, "the gang to give its machines back")
-    assert len(cloud.records()) == 2 and not fleet.live(cloud) and not cluster.nodes()
+    assert len(cloud.records()) == 2 and not fleet.live(cloud)
+    wait_for(lambda: not cluster.nodes(), "the Nodes to go")
     fleet.assert_no_fault(operator)
 
 
@@ -146,7 +150,7 @@ def storm_topology(group):
     return [pod_group(group, 7), *(each for pods in sized for each in pods)]
 
 
-def test_d2_comes_true_on_three_nodes_that_are_bought_and_again_on_the_same_three(cluster):
+def test_a_tight_gang_runs_on_three_nodes_that_are_bought_and_again_on_the_same_three(cluster):
     worker = {
         "name": "worker",
         "capacity": {"cpu": "1500m", "memory": "1500M", "pods": "110", GENERIC: "2"},

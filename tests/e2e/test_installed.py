@@ -145,10 +145,21 @@ def test_the_demo_holds_admits_and_starts_a_gang_and_ends_with_no_bill(installed
 def test_ctrl_c_in_the_demo_leaves_nothing(installed):
     argv = [installed.venv / "bin" / "provisor", "demo", "--keep"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-    with subprocess.Popen(argv, env=installed.env, cwd=installed.work, **pipes) as demo:
+    # A suite that runs in the background ignores SIGINT, and its children would too. A terminal's do not.
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        demo = subprocess.Popen(argv, env=installed.env, cwd=installed.work, **pipes)
+    finally:
+        signal.signal(signal.SIGINT, inherited)
+    try:
         children = psutil.Process(demo.pid).children
         wait_for(lambda: len(children()) >= 3, "the control plane to be starting", timeout=300)
         started = children()
         demo.send_signal(signal.SIGINT)
-        assert "Traceback" not in demo.communicate()[0]
-    assert not any(map(processes.lives, started)) and not list(installed.tmp.iterdir())
+        assert "Traceback" not in demo.communicate(timeout=120)[0]
+        assert not any(map(processes.lives, started)) and not list(installed.tmp.iterdir())
+    finally:
+        demo.kill()
+        demo.communicate()
+        for root in installed.tmp.glob("provisor-demo-*"):
+            Folder(root).clear()

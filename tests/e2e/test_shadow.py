@@ -33,7 +33,7 @@ def test_it_compares_its_plan_with_what_the_cluster_added(cluster):
     wait_for(lambda: len(cluster.events("FailedScheduling")) >= 4, "the scheduler to try every pod")
     operator = cluster.start_operator(*fleet.QUICK, "--shadow", "--max-machines=7", catalog=fleet.CATALOG)
     wait_for(lambda: metric(operator, "karpenter_overlap_pods") == 4, "a warning about Karpenter")
-    assert "NodePool theirs" in operator.log()
+    wait_for(lambda: "NodePool theirs" in operator.log(), "the warning to name the NodePool")
 
     for index in range(4):
         cluster.add_node(f"theirs-{index}", cpu="2", labels={keys.INSTANCE_TYPE: "s", keys.ZONE: "a"})
