@@ -1,80 +1,61 @@
 import pytest
+from msgspec.structs import replace
 
 from provisor.controller.applier import Applier
 from provisor.controller.metrics import Metrics
-from provisor.kube import Conflict, Forbidden, TooManyRequests, Unknown
-from provisor.model.actions import CreateMachine, EvictPod, SteerPod
+from provisor.kube import Conflict, Forbidden, Invalid, NotFound, TooManyRequests, Unknown
+from provisor.model.actions import CreateMachine, DeletePod, EvictPod
+from provisor.model.pods import Owner
+from provisor.model.writes import Answer, Result
 from tests.builders import machine, pod
 
-FIRST, SECOND = CreateMachine(machine("first")), CreateMachine(machine("second"))
+
+def apply(write, *writes, leading=True):
+    applier = Applier(write, lambda: leading)
+    try:
+        return applier.apply(writes)
+    finally:
+        applier.close()
 
 
-class Script:
-    """An Applier whose writes fail as told, on a clock that moves as told."""
+@pytest.mark.parametrize(
+    ("error", "result"),
+    [
+        (Conflict("changed"), Result.STALE),
+        (NotFound("gone"), Result.STALE),
+        (TooManyRequests("budget"), Result.THROTTLED),
+        (Forbidden("no"), Result.REFUSED),
+        (Invalid("no"), Result.REFUSED),
+        (Unknown("timed out"), Result.UNKNOWN),
+        (ValueError("our own bug"), Result.UNKNOWN),
+    ],
+)
+def test_a_failure_is_told_apart_and_stops_no_other_write(error, result):
+    bad, good = EvictPod(pod("bad")), EvictPod(pod("good"))
 
-    def __init__(self):
-        self.now, self.leading, self.errors, self.sent = 0.0, True, {}, []
-        self.applier = Applier(self._write, lambda: self.leading, Metrics(), lambda: self.now)
+    def write(action):
+        if action == bad:
+            raise error
 
-    def _write(self, action):
-        self.sent.append(action)
-        if action in self.errors:
-            raise self.errors[action]
-
-    def apply(self, *actions, after=60):
-        self.now, self.sent = self.now + after, []
-        return self.applier.apply(actions)
-
-
-@pytest.fixture
-def script():
-    script = Script()
-    yield script
-    script.applier.close()
-
-
-def test_no_other_machine_is_created_while_one_may_exist_unseen(script):
-    script.errors[FIRST] = Unknown("timed out")
-    script.apply(FIRST)
-    for error in (Unknown("timed out"), TooManyRequests("throttled")):
-        script.errors[FIRST] = error
-        assert SECOND in script.apply(SECOND).undone
-        assert script.sent == [FIRST] and script.applier.in_doubt
-
-    script.errors.clear()
-    assert script.apply(SECOND).done == [FIRST]
-    assert not script.applier.in_doubt
+    failed, done = apply(write, bad, good)
+    assert (failed.result, done) == (result, Answer(good, Result.DONE)) and str(error) in failed.message
 
 
-def test_the_watch_can_settle_a_doubt(script):
-    script.errors[FIRST] = Unknown("timed out")
-    script.apply(FIRST)
-    script.applier.settle(lambda name: name == "first")
-    assert script.apply(SECOND).done == [SECOND]
+def test_a_replica_that_no_longer_leads_writes_nothing():
+    sent = []
+    answers = apply(sent.append, CreateMachine(machine("m")), EvictPod(pod()), leading=False)
+    assert not sent and {answer.result for answer in answers} == {Result.UNSENT}
 
 
-def test_a_refusal_leaves_no_doubt_and_is_reported(script):
-    script.errors[FIRST] = refusal = Forbidden("no")
-    assert script.apply(FIRST).errors == [(FIRST, refusal)]
-    assert not script.applier.in_doubt
-
-
-def test_a_failing_write_waits_longer_each_time_and_holds_up_no_other(script):
-    bad, good = SteerPod(pod("bad"), "m"), SteerPod(pod("good"), "m")
-    script.errors[bad] = Forbidden("no")
-    waits = [script.apply(bad).retry_at - script.now for _ in range(9)]
-    assert waits == [0.25, 0.5, 1, 2, 4, 8, 16, 30, 30]
-    script.apply(bad, good, after=1)
-    assert script.sent == [good]
-
-
-def test_conflicts_and_budgets_are_no_errors(script):
-    steer, evict = SteerPod(pod("a"), "m"), EvictPod(pod("b"))
-    script.errors = {steer: Conflict("changed"), evict: TooManyRequests("budget")}
-    outcome = script.apply(steer, evict)
-    assert (outcome.undone, outcome.errors) == ([steer, evict], [])
-
-
-def test_a_replica_that_no_longer_leads_writes_nothing(script):
-    script.leading = False
-    assert script.apply(FIRST, EvictPod(pod())).done == script.sent == []
+@pytest.mark.parametrize(
+    ("deletion", "forced"),
+    [
+        (DeletePod(pod(node="out-of-time"), 10), 1),
+        (DeletePod(pod(node="terminated"), 0), 0),
+        (DeletePod(replace(pod(node="out-of-time"), owner=Owner("DaemonSet", "agent")), 10), 0),
+    ],
+)
+def test_only_a_pod_that_is_deleted_past_its_guards_counts_as_forced(deletion, forced):
+    metrics = Metrics()
+    metrics.answered(Answer(deletion, Result.DONE))
+    assert metrics.registry.get_sample_value("provisor_evictions_total", {"result": "forced"}) == forced

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from provisor.cli.main import app
 from provisor.cli.run import TIMEOUTS
+from provisor.controller.lease_settings import Published, from_annotations
 from provisor.controller.metrics import sample_names
-from provisor.controller.published import Published, from_annotations
 from provisor.model.errors import InvalidInput
 from provisor.model.settings import Settings
 from provisor.model.values import FrozenMap

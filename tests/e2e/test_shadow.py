@@ -1,6 +1,6 @@
 """Shadow mode reports beside another autoscaler, and changes nothing."""
 
-from provisor.controller.published import published
+from provisor.controller.lease_settings import published
 from provisor.kube import kinds
 from provisor.model import keys
 from tests.e2e import fleet

@@ -94,8 +94,8 @@ def _read_live(
     kubeconfig: Path | None, provider: str, cloud: dict[str, Any], asked: Settings
 ) -> tuple[Snapshot, str]:
     """The cluster as its operator sees it, and the kubeconfig's namespace."""
-    from provisor.controller.live import read_snapshot
-    from provisor.controller.published import published
+    from provisor.controller.lease_settings import published
+    from provisor.controller.read_cluster import read_snapshot
     from provisor.kube import Client
 
     client = Client.connect(kubeconfig)

@@ -62,8 +62,8 @@ def uninstall(
     if drain == keep_nodes:
         raise InvalidInput(cause="say what becomes of the nodes", fix="give either --drain or --keep-nodes")
     seconds = duration(timeout, "--timeout")
+    from provisor.controller.lease_settings import Published, published
     from provisor.controller.logs import LogFormat, LogLevel, configure
-    from provisor.controller.published import Published, published
     from provisor.controller.uninstall import Uninstaller
     from provisor.kube import Client
 

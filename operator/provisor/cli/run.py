@@ -103,7 +103,7 @@ def run(
         region=region,
         read_only=shadow,
     )
-    from provisor.controller.published import Published
+    from provisor.controller.lease_settings import Published
     from provisor.controller.replica import Replica
 
     published = Published(settings, provider, cluster_name, region, catalog.name if catalog else "")

@@ -13,10 +13,10 @@ import kopf
 import structlog
 
 from provisor.api.schema import with_condition
-from provisor.controller import framework
+from provisor.cloud.readiness import IN_STOCK, READY, stock_of
+from provisor.controller import kopf_setup
 from provisor.controller.loop import Loop
 from provisor.controller.patches import guarded
-from provisor.controller.readiness import IN_STOCK, READY, stock_of
 from provisor.kube import Client, Conflict, KubeError, NotFound, kinds
 from provisor.model.keys import FINALIZER, GROUP, VERSION
 
@@ -61,21 +61,21 @@ class Handlers:
             self._stopped.wait(_RESTART_SECONDS)
 
     async def _operate(self) -> None:
-        settings = framework.quiet_settings()
+        settings = kopf_setup.quiet_settings()
         settings.persistence.finalizer = FINALIZER
         settings.persistence.diffbase_storage = _NoHistory()
         settings.persistence.progress_storage = kopf.AnnotationsProgressStorage(prefix=GROUP)
         settings.process.ultimate_exiting_timeout = None
         settings.queueing.exit_timeout = 0.1
-        registry = framework.registry_for(self._client)
+        registry = kopf_setup.registry_for(self._client)
         provisioners = GROUP, VERSION, kinds.PROVISIONER.plural
         kopf.timer(*provisioners, id="ready", interval=_POLL_SECONDS, registry=registry)(self._show_readiness)
         kopf.on.delete(*provisioners, id="machines", registry=registry)(self._outlast_machines)
-        await framework.operate(registry, settings, until=self._stopped)
+        await kopf_setup.operate(registry, settings, until=self._stopped)
 
     async def _show_readiness(self, body: kopf.Body, name: str, uid: str, **_: Any) -> None:
         generation, version = body["metadata"]["generation"], body["metadata"]["resourceVersion"]
-        if (verdict := self._loop.cloud.readiness.verdict(uid, generation)) is None:
+        if (verdict := self._loop.cloud.monitor.readiness.verdict(name, uid, generation)) is None:
             return
         before = list(body.status.get("conditions") or ())
         after = with_condition(before, "Ready", verdict == READY, verdict, time.time(), generation)

@@ -1,43 +1,34 @@
-"""The one loop that owns every purchase and removal: absorb, snapshot, decide, apply."""
+"""The one loop that owns every purchase and removal: it feeds the reconciler, and sends its writes."""
 
 import threading
 import time
 from collections.abc import Callable
-from math import inf
 
 import structlog
 
+from provisor.api.store import Entry
 from provisor.cloud import Provider
 from provisor.controller import cache as caches
-from provisor.controller.applier import Applier, Outcome
-from provisor.controller.calls import Cloud
-from provisor.controller.changes import Effect, effect_of
+from provisor.controller.applier import Applier
+from provisor.controller.cloud_calls import CloudCalls
 from provisor.controller.config import Config
 from provisor.controller.metrics import Metrics
 from provisor.controller.reporter import Reporter
 from provisor.controller.shadow import Shadow
 from provisor.controller.watched import store_key
-from provisor.controller.writer import Write, Writer
+from provisor.controller.writer import Writer
 from provisor.kube import Client, kinds
-from provisor.model import keys
-from provisor.model.actions import CreateMachine, RefreshPods, UpdateGroup, UpdateMachine
-from provisor.model.cluster import Node
-from provisor.model.disruption import DisruptionMemo
 from provisor.model.snapshot import Snapshot
-from provisor.model.values import FrozenMap
-from provisor.policy import marks
+from provisor.model.triggers import Trigger, trigger_of
 from provisor.policy.decide import decide
-from provisor.policy.window import Window
+from provisor.policy.reconciler import HEARTBEAT_SECONDS, Reconciler
 
 log = structlog.get_logger(__name__)
 
 _WRITE_SECONDS = 10.0
 _POLL_SECONDS = 0.1
-_HEARTBEAT_SECONDS = 30.0
 # A decision reads the whole cluster, so the pause after it grows with it: the busier, the more each takes in.
 _REST_FACTOR, _LEAST_REST, _MOST_REST = 8.0, 0.05, 2.0
-# Buying without one Provisioner's catalog buys the wrong thing, but a call that hangs must not stop all.
-_LOADING_SECONDS = 20.0
 _AFTER_ERROR_SECONDS = 5.0
 
 
@@ -63,7 +54,7 @@ class Loop:
         self._may_write: Callable[[], bool] = lambda: may_write() and not self._stopped.is_set()
         self._cache = caches.Cache(self._woken.set)
         self._watchers = caches.watchers(client, self._cache)
-        self.cloud = Cloud(
+        self.cloud = CloudCalls(
             provider,
             metrics,
             may_write=self._may_write,
@@ -71,14 +62,10 @@ class Loop:
             read_only=config.shadow,
         )
         hasty = client.within(_WRITE_SECONDS)
-        self._applier = Applier(Writer(hasty, self._cache).write, self._may_write, metrics)
+        self._applier = Applier(Writer(hasty, self._cache).write, self._may_write)
         self._reporter = Reporter(client, metrics, self._may_write, posts=not config.shadow)
-        self._shadow = Shadow(metrics) if config.shadow else None
-        self._window = Window(config.batch_idle, config.batch_max)
-        self._memo = DisruptionMemo()
-        self._refreshed: dict[str, Node] = {}
-        self._decide_at = -inf
-        self._loading_since = inf
+        decider = Shadow(metrics).decide if config.shadow else decide
+        self._reconciler = Reconciler(config.batch_idle, config.batch_max, decider)
         self._rest = _LEAST_REST
         self._patience = 0.0  # so that one pod with no place does not keep the solver busy on a busy cluster
         self._thread = threading.Thread(target=self._run, name="loop", daemon=True)
@@ -118,9 +105,9 @@ class Loop:
             except Exception:
                 log.exception("a decision failed with an internal error; trying again")
                 self._metrics.decision_errors.inc()
-                # The next one does not solve, so that Machines still advance if the fault is the solver's.
-                self._window.close_by(time.time() + 2 * _AFTER_ERROR_SECONDS)
-                self._decide_at = -inf
+                # One decision without a solve comes first, so Machines advance if only the solve fails.
+                retry_at = time.time() + _AFTER_ERROR_SECONDS
+                self._reconciler.failed(retry_at, solve_at=retry_at + _AFTER_ERROR_SECONDS)
                 self._stopped.wait(_AFTER_ERROR_SECONDS)
 
     def _turn(self) -> float:
@@ -129,84 +116,51 @@ class Loop:
         trusted = all(each.synced for each in self._watchers) and self._may_write()
         now = time.time()
         self._absorb(now)
-        if not trusted or self._is_loading(now):
+        if not trusted:
             self._stopped.wait(_POLL_SECONDS)
             return 0.0
-        due = self._decide_at if self._applier.in_doubt else min(self._decide_at, self._window.closes_at)
-        if now < due:
-            return min(due, self._reporter.catch_up(now)) - time.time()
+        self.cloud.follow(self._cache.store.values(store_key(kinds.PROVISIONER)))
+        self._reconciler.cloud_is_loading(self.cloud.monitor.loading(), now)
+        if now < (due := self._reconciler.due_at):
+            return min(due, self._reporter.catch_up(now), now + HEARTBEAT_SECONDS) - time.time()
         self._decide(now)
         self._stopped.wait(self._rest)
         return 0.0
 
     def _absorb(self, now: float) -> None:
         changes = self._cache.absorb()
-        effect = max((effect_of(*change) for change in changes), default=Effect.NONE)
+        triggers = (trigger_of(_content(before), _content(after)) for before, after in changes)
+        trigger = max(triggers, default=Trigger.NONE)
         if self._cloud_changed.is_set():
             self._cloud_changed.clear()
-            effect = max(effect, Effect.ROOM)
-        if effect == Effect.ARRIVAL:
-            self._window.extend(now)
-        elif effect == Effect.ROOM:
-            self._window.open(now, self._patience)
-        if effect != Effect.NONE:
-            self._decide_at = -inf
+            trigger = max(trigger, Trigger.ROOM)
+        self._reconciler.observe(trigger, now, self._patience)
         self._reporter.changed(changes, now)
-
-    def _is_loading(self, now: float) -> bool:
-        listed = self._cache.store.values(store_key(kinds.PROVISIONER))
-        self.cloud.follow(sorted(listed, key=lambda each: each.name))
-        self._loading_since = min(self._loading_since, now) if self.cloud.loading() else inf
-        return self._loading_since <= now < self._loading_since + _LOADING_SECONDS
 
     def _decide(self, now: float) -> None:
         began, began_cpu = time.perf_counter(), time.thread_time()
-        snapshot = self._take_snapshot(now)
-        decision = self._shadow.decide(snapshot) if self._shadow else decide(snapshot)
-        self._metrics.decided(snapshot, decision, time.perf_counter() - began)
+        observed = self._cache.store.snapshot(
+            now=now,
+            settings=self._config.settings,
+            dry_run=self._config.shadow,
+            **self.cloud.monitor.snapshot_fields(),
+        )
+        step = self._reconciler.step(observed)
+        self._reconciler.wake_by(now + HEARTBEAT_SECONDS)
+        self._metrics.decided(step.snapshot, step.decision, time.perf_counter() - began)
         pause = _REST_FACTOR * (time.thread_time() - began_cpu)
-        if decision.problem is None:
+        if step.decision.problem is None:
             self._rest = min(_MOST_REST, max(_LEAST_REST, pause))
         else:
             self._patience = pause
-        self._memo = decision.memo
-        self._decide_at = min(now + _HEARTBEAT_SECONDS, inf if decision.wake_at is None else decision.wake_at)
-        if decision.solve_at is not None:
-            self._window.close_by(decision.solve_at)
-        self.cloud.submit(snapshot, decision)
-        outcome = self._applier.apply([each for each in decision.actions if isinstance(each, Write)])
-        self._follow_up(snapshot, outcome)
-        self._reporter.decided(snapshot, decision, outcome)
-        self.snapshot = snapshot
-
-    def _take_snapshot(self, now: float) -> Snapshot:
-        store = self._cache.store
-        self._applier.settle(lambda name: store.get(store_key(kinds.MACHINE), "", name) is not None)
-        for name in list(self._refreshed):
-            entry = store.get(store_key(kinds.NODE), "", name)
-            if not (entry and entry.value and marks.has_taint(entry.value, keys.DISRUPTED)):
-                del self._refreshed[name]
-        return store.snapshot(
-            now=now,
-            settings=self._config.settings,
-            memo=self._memo,
-            refreshed=FrozenMap(self._refreshed),
-            window_closed=not self._applier.in_doubt and self._window.take(now),
-            dry_run=self._config.shadow,
-            **self.cloud.snapshot_fields(),
-        )
-
-    def _follow_up(self, snapshot: Snapshot, outcome: Outcome) -> None:
-        self._decide_at = min(self._decide_at, outcome.retry_at)
-        if read := {each.node for each in outcome.done if isinstance(each, RefreshPods)}:
-            self._refreshed |= {node.name: node for node in snapshot.nodes if node.name in read}
-            self._decide_at = -inf
-        if snapshot.window_closed and any(map(_records_a_plan, outcome.undone)):
-            self._window.close_by(max(outcome.retry_at, time.time() + self._config.batch_idle))
+        self.cloud.submit(step.snapshot, step.decision)
+        answers = self._applier.apply(step.writes)
+        self._reporter.decided(step, answers, self._reconciler.applied(step, answers, time.time()))
+        self.snapshot = step.snapshot
 
 
-def _records_a_plan(action: Write) -> bool:
-    """Whether only another solve would ask for this write again."""
-    if isinstance(action, UpdateMachine):
-        return action.before.pods != action.after.pods
-    return isinstance(action, CreateMachine | UpdateGroup)
+def _content(entry: Entry | None) -> object:
+    """What a decision would read of an object: its value, or else why it has none."""
+    if entry is None:
+        return None
+    return str(entry.error) if entry.value is None else entry.value

@@ -13,13 +13,14 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from provisor.model.actions import Action, CreateMachine, UpdateMachine
+from provisor.model.actions import CreateMachine, DeletePod, EvictPod, UpdateMachine
 from provisor.model.groups import GroupVerdict
 from provisor.model.instances import Failure, FailureKind
 from provisor.model.keys import GANG_GATE
 from provisor.model.machines import Phase
 from provisor.model.resources import Usage
 from provisor.model.snapshot import Decision, Snapshot
+from provisor.model.writes import Answer, Result, Write
 from provisor.policy import supply
 from provisor.policy.cycle import Cycle
 
@@ -125,8 +126,21 @@ class Metrics:
         self.plan_bound.set(bound)
         self.plan_gap.set(cost / bound - 1 if bound > 0 else math.inf if cost else 0)
 
-    def applied(self, action: Action) -> None:
-        if isinstance(action, CreateMachine):
+    def answered(self, answer: Answer) -> None:
+        if answer.result is Result.DONE:
+            self._applied(answer.write)
+        elif answer.blocked_by_budget:
+            self.evictions.labels("refused").inc()
+        elif answer.is_error:
+            self.write_errors.labels(type(answer.write).__name__).inc()
+
+    def _applied(self, action: Write) -> None:
+        if isinstance(action, EvictPod):
+            self.evictions.labels("evicted").inc()
+        elif isinstance(action, DeletePod):
+            # No grace is given only where the instance has ended, and its pods with it.
+            self.evictions.labels("forced").inc(action.grace_period != 0 and not action.pod.tied_to_node)
+        elif isinstance(action, CreateMachine):
             self.created.labels(action.machine.provisioner).inc()
         elif isinstance(action, UpdateMachine):
             before, after = action.before, action.after

@@ -12,13 +12,13 @@ import structlog
 
 from provisor import solver
 from provisor.cloud import Provider
-from provisor.controller import framework, probes, webhook
+from provisor.controller import kopf_setup, probes, webhook
 from provisor.controller.config import Config, identity
 from provisor.controller.handlers import Handlers
-from provisor.controller.live import require_crds
+from provisor.controller.lease_settings import Published, refuse_a_second_installation
 from provisor.controller.loop import Loop
 from provisor.controller.metrics import Metrics
-from provisor.controller.published import Published, refuse_a_second_installation
+from provisor.controller.read_cluster import require_crds
 from provisor.kube import Client, Elector
 from provisor.model.errors import ProvisorError
 
@@ -50,8 +50,8 @@ class Replica:
             refuse_a_second_installation(self._client)
         config, registry, settings = (
             self._config,
-            framework.registry_for(self._client),
-            framework.quiet_settings(),
+            kopf_setup.registry_for(self._client),
+            kopf_setup.quiet_settings(),
         )
         listener = probes.listen(config.address, config.probe_port, "--probe-port")
         if config.webhook:
@@ -68,7 +68,7 @@ class Replica:
             await memo.probes.cleanup()
 
         try:
-            asyncio.run(framework.operate(registry, settings, until=self._ending))
+            asyncio.run(kopf_setup.operate(registry, settings, until=self._ending))
         finally:
             self._ending.set()
             if self._warm.is_set():

@@ -1,25 +1,22 @@
 """Say what the loop did: events, log lines, and the distance of each plan from the optimum."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from math import inf
 
 import structlog
 
 from provisor import solver
-from provisor.controller.applier import Outcome
 from provisor.controller.cache import Change
 from provisor.controller.events import Recorder
 from provisor.controller.karpenter import Rivals
 from provisor.controller.metrics import Metrics
-from provisor.controller.writer import Write
 from provisor.kube import Client
-from provisor.model.actions import CreateMachine, Notify, UpdateMachine
-from provisor.model.cluster import Ref
+from provisor.model.actions import Notify
 from provisor.model.plan import Plan, Problem
 from provisor.model.pods import Pod
-from provisor.model.reasons import Reason
-from provisor.model.snapshot import Decision, Snapshot
+from provisor.model.writes import Answer, Result
+from provisor.policy.reconciler import Step
 
 log = structlog.get_logger(__name__)
 
@@ -37,7 +34,7 @@ class Reporter:
         self._rivals = Rivals(client)
         self._unassessed: tuple[Problem, Plan] | None = None
         self._assess_at = inf
-        self._quiet_until: dict[tuple[type, type], float] = {}
+        self._quiet_until: dict[tuple[str, Result], float] = {}
 
     def start(self) -> None:
         self._recorder.start()
@@ -54,7 +51,8 @@ class Reporter:
             if waited and isinstance(new, Pod) and new.node:
                 self._metrics.pod_wait.observe(max(0.0, now - new.created))
 
-    def decided(self, snapshot: Snapshot, decision: Decision, outcome: Outcome) -> None:
+    def decided(self, step: Step, answers: list[Answer], events: list[Notify]) -> None:
+        snapshot, decision = step.snapshot, step.decision
         plan = decision.plan
         if decision.problem and plan.machines:
             self._unassessed = decision.problem, plan
@@ -67,14 +65,14 @@ class Reporter:
                 cost_per_hour=plan.cost,
                 types=dict(Counter(each.choices[0].instance_type for each in plan.machines).most_common(8)),
             )
-        for event in (*_events_that_hold(decision, outcome.undone), *_faults(snapshot, outcome)):
+        for event in events:
             self._recorder.record(event, snapshot.now)
-        for action, error in outcome.errors:
-            if snapshot.now >= self._quiet_until.get((type(action), type(error)), -inf):
-                self._quiet_until[type(action), type(error)] = snapshot.now + _SAME_ERROR_SECONDS
-                log.warning(
-                    "a write failed, and is tried again", action=type(action).__name__, error=str(error)
-                )
+        for answer in answers:
+            self._metrics.answered(answer)
+            sort = type(answer.write).__name__, answer.result
+            if answer.is_error and snapshot.now >= self._quiet_until.get(sort, -inf):
+                self._quiet_until[sort] = snapshot.now + _SAME_ERROR_SECONDS
+                log.warning("a write failed, and is tried again", action=sort[0], error=answer.message)
 
     def catch_up(self, now: float) -> float:
         """Do what can wait for a quiet moment, and return when there will be more."""
@@ -88,24 +86,3 @@ class Reporter:
             self._metrics.bounded(plan.cost, bound)
             log.info("bounded the last plan", cost_per_hour=plan.cost, lower_bound_per_hour=round(bound, 6))
         return self._assess_at
-
-
-def _events_that_hold(decision: Decision, undone: list[Write]) -> Iterator[Notify]:
-    """Leaves out those about a step that was not stored. A later decision will take it again."""
-    stale = {each.before.uid for each in undone if isinstance(each, UpdateMachine)}
-    unbought = {pod.uid for each in undone if isinstance(each, CreateMachine) for pod in each.machine.pods}
-    for event in decision.actions:
-        if isinstance(event, Notify) and event.ref.uid not in stale and event.ref.uid not in unbought:
-            yield event
-
-
-def _faults(snapshot: Snapshot, outcome: Outcome) -> Iterator[Notify]:
-    refs = {each.name: Ref("Provisioner", each.name, uid=each.uid) for each in snapshot.provisioners}
-    for each in snapshot.unreadable:
-        yield Notify(each.ref, Reason("Unreadable", each.message), warning=True)
-    for provisioner in snapshot.provisioners:
-        if provisioner.problem:
-            yield Notify(refs[provisioner.name], Reason("NotReady", provisioner.problem), warning=True)
-    for action, error in outcome.errors:
-        if isinstance(action, CreateMachine) and action.machine.provisioner in refs:
-            yield Notify(refs[action.machine.provisioner], Reason("CreateFailed", str(error)), warning=True)

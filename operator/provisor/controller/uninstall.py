@@ -12,9 +12,9 @@ from provisor.api.store import Store
 from provisor.cloud import Provider
 from provisor.controller import release
 from provisor.controller.config import LEASE, Config, identity
+from provisor.controller.lease_settings import find_lease
 from provisor.controller.loop import Loop
 from provisor.controller.metrics import Metrics
-from provisor.controller.published import find_lease
 from provisor.controller.watched import store_key
 from provisor.kube import Body, Client, Conflict, Elector, Kind, kinds
 from provisor.model import keys

@@ -22,20 +22,7 @@ from provisor.model.cluster import Node
 from provisor.model.labels import NO_EXECUTE
 from provisor.model.machines import Machine
 from provisor.model.pods import Pod
-
-Write = (
-    CreateMachine
-    | UpdateMachine
-    | UpdateNode
-    | UpdateProvisioner
-    | UpdateGroup
-    | UpdateQueue
-    | SteerPod
-    | NominatePod
-    | EvictPod
-    | DeletePod
-    | RefreshPods
-)
+from provisor.model.writes import Write, requests_of
 
 
 class Writer:
@@ -45,13 +32,19 @@ class Writer:
         self._client, self._cache = client, cache
 
     def write(self, action: Write) -> None:
+        version = ""
+        for request in requests_of(action):
+            version = self._send(request, version)
+
+    def _send(self, action: Write, version: str) -> str:
+        """Make one request. Takes the version that the write's previous one gave, and returns its own."""
         match action:
             case CreateMachine(machine):
                 self._create_machine(machine)
             case UpdateMachine(before, after):
-                self._update_machine(before, after)
+                return self._update_machine(before, after, version or before.version)
             case UpdateNode(before, after):
-                self._update_node(before, after)
+                return self._update_node(before, after, version or before.version)
             case UpdateProvisioner(provisioner, status):
                 # No version: only the loop writes these fields, and a new condition must not lose an outage.
                 old, new = map(provisioners.write_provisioner_status, (provisioner.status, status))
@@ -76,6 +69,7 @@ class Writer:
             case RefreshPods(node):
                 for item in self._client.list_raw(kinds.POD, fields=f"spec.nodeName={node}").items:
                     self._cache.answered(kinds.POD, item)
+        return ""
 
     def _patch(
         self,
@@ -104,32 +98,33 @@ class Writer:
             body = self._client.get(kinds.MACHINE, machine.name)
         self._cache.answered(kinds.MACHINE, body)
 
-    def _update_machine(self, before: Machine, after: Machine) -> None:
-        old, new, version = machines.write_machine(before), machines.write_machine(after), before.version
-        # The status goes first: once its finalizer is removed, the Machine may be gone.
+    def _update_machine(self, before: Machine, after: Machine, version: str) -> str:
+        if before.deleted != after.deleted:
+            return self._delete(kinds.MACHINE, before, version)
+        old, new = machines.write_machine(before), machines.write_machine(after)
         if before.status != after.status:
             steps = [patches.under(version), patches.put("/status", new["status"])]
-            version = self._patch(kinds.MACHINE, before.name, steps, part="status")
+            return self._patch(kinds.MACHINE, before.name, steps, part="status")
         steps = [patches.put("/spec", new["spec"])] if old["spec"] != new["spec"] else []
         if before.finalizers != after.finalizers:
             steps.append(patches.put("/metadata/finalizers", list(after.finalizers)))
-        if steps:
-            version = self._patch(kinds.MACHINE, before.name, [patches.under(version), *steps])
-        if before.deleted is None and after.deleted is not None:
-            self._client.delete(kinds.MACHINE, before.name, uid=before.uid, version=version)
-            self._read_back(kinds.MACHINE, before)
+        return self._patch(kinds.MACHINE, before.name, [patches.under(version), *steps]) if steps else version
 
-    def _update_node(self, before: Node, after: Node) -> None:
+    def _update_node(self, before: Node, after: Node, version: str) -> str:
+        if before.deleted != after.deleted:
+            return self._delete(kinds.NODE, before, version)
         stored = []
         if before.taints != after.taints and any(taint.effect == NO_EXECUTE for taint in before.taints):
             # Such a taint carries the time when it was added, which the model does not keep.
             stored = self._client.get(kinds.NODE, before.name)["spec"].get("taints", [])
-        version = before.version
-        if patch := patches.node_patch(before, after, stored):
-            version = self._patch(kinds.NODE, before.name, patch)
-        if before.deleted is None and after.deleted is not None:
-            self._client.delete(kinds.NODE, before.name, uid=before.uid, version=version)
-            self._read_back(kinds.NODE, before)
+        patch = patches.node_patch(before, after, stored)
+        return self._patch(kinds.NODE, before.name, patch) if patch else version
+
+    def _delete(self, kind: Kind, target: Node | Machine, version: str) -> str:
+        if target.deleted is None:
+            self._client.delete(kind, target.name, uid=target.uid, version=version)
+            self._read_back(kind, target)
+        return version
 
     def _update_group(self, action: UpdateGroup | UpdateQueue) -> None:
         after, version = action.after, action.before.version

@@ -1,6 +1,5 @@
-"""The operator's part: build snapshots, call `decide`, and apply what it says. A crash discards it."""
+"""The operator's I/O, in memory: watch the objects, drive the reconciler, and send its writes."""
 
-import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -8,23 +7,23 @@ from typing import Any
 from msgspec.structs import replace
 
 from provisor.cloud.fake import FakeCloud
-from provisor.cloud.tracker import Tracker
+from provisor.cloud.monitor import Monitor
 from provisor.model import actions, keys
 from provisor.model.actions import Action
-from provisor.model.cluster import Node
-from provisor.model.disruption import DisruptionMemo
 from provisor.model.pods import Pod
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Decision, Snapshot
+from provisor.model.triggers import Trigger, trigger_of
 from provisor.model.values import FrozenMap
-from provisor.policy.decide import decide
-from provisor.policy.marks import has_taint
-from provisor.policy.window import Window
-from provisor.simulate.objects import Finalized, Objects
+from provisor.model.writes import Answer, Result, Write, requests_of
+from provisor.policy.reconciler import Reconciler, Step
+from provisor.simulate.objects import Objects
 
 BATCH_IDLE, BATCH_MOST = 1.0, 10.0
-_RETRY_SECONDS = 1.0
-KINDS = ("pods", "nodes", "machines", "provisioners", "groups", "queues", "budgets")
+_LOST_CALL_SECONDS = 1.0
+KINDS = ("pods", "nodes", "machines", "provisioners", "groups", "queues", "budgets")  # those that can freeze
+_WATCHED = (*KINDS, "daemons")
+_NO_ANSWER = "the API server did not answer"
 
 
 class Crash(Exception):
@@ -33,9 +32,14 @@ class Crash(Exception):
 
 @dataclass
 class Hooks:
+    """Ways to watch the operator and to get in its way. Any of them may raise Crash."""
+
     decided: Callable[[Snapshot, Decision], object] = lambda snapshot, decision: None
     arrange: Callable[[list[Action]], Iterable[Action]] = lambda same: same  # their order
-    allow: Callable[[Action], bool] = lambda action: True  # false loses the write; may raise Crash
+    allow: Callable[[Action], bool] = lambda action: True  # false loses all of it on the way
+    # These two see each request of a write by itself; see `requests_of`.
+    refuse: Callable[[Write], str | None] = lambda request: None  # a message refuses it, as admission would
+    answered: Callable[[Write], bool] = lambda request: True  # once it took effect; false loses the answer
 
 
 @dataclass
@@ -50,153 +54,187 @@ class Tally:
 
 
 class Driver:
+    """One life of the operator. A crash discards it."""
+
     def __init__(self, objects: Objects, cloud: FakeCloud, hooks: Hooks, tally: Tally) -> None:
-        self.window = Window(BATCH_IDLE, BATCH_MOST)
-        self.window.close_by(objects.clock.now)
         self.decision = Decision()
         self._objects, self._hooks, self._tally = objects, hooks, tally
-        self._tracker = Tracker(cloud, objects.clock)
-        self._memo = DisruptionMemo()
-        self._refreshed: dict[str, Node] = {}
+        self._reconciler = Reconciler(BATCH_IDLE, BATCH_MOST)
+        self._monitor = Monitor(cloud, objects.clock, self.changed)
+        self._cache: dict[str, dict[str, Any]] = {kind: {} for kind in _WATCHED}
         self._frozen: dict[str, dict[str, Any]] = {}
-        self._revision = -1
-        self._wake_at = math.inf
+        self._revision = -1  # of the objects, when the cache last took them in
 
     def next_at(self) -> float:
-        return min(self._wake_at, self.window.closes_at)
+        return max(self._objects.clock.now, self._reconciler.due_at)
 
     def next_call_at(self) -> float:
-        return self._tracker.wake_at()
+        return max(self._objects.clock.now, self._monitor.wake_at())
+
+    def changed(self) -> None:
+        """Something that no watch shows has changed, such as the cloud or the settings."""
+        self._reconciler.observe(Trigger.ROOM, self._objects.clock.now)
 
     def freeze(self, kind: str) -> None:
         self._frozen[kind] = dict(self._read(kind))
 
     def thaw(self) -> None:
-        if self._frozen:
-            self._frozen.clear()
-            self._revision = -1
-            self.window.open(self._objects.clock.now)
+        self._frozen.clear()
+        self._revision = -1
+
+    def snapshot(self, settings: Settings) -> Snapshot:
+        self._absorb()
+        return self._reconciler.complete(self._observed(settings))
+
+    def run(self, settings: Settings) -> bool:
+        """Make the cloud calls that are due, and one decision if one is. Returns whether there was one."""
+        now = self._objects.clock.now
+        if self._revision != self._objects.revision:
+            self._absorb()
+        self.finish_calls()
+        self._reconciler.cloud_is_loading(self._monitor.loading(), now)
+        if self._reconciler.due_at > now:
+            return False
+        step = self._reconciler.step(self._observed(settings))
+        self.decision = step.decision
+        self._tally.decisions += 1
+        self._hooks.decided(step.snapshot, step.decision)
+        events = self._reconciler.applied(step, self._carry_out(step), now)
+        self._tally.events |= dict.fromkeys(events)
+        return True
+
+    def finish_calls(self) -> None:
+        """Make the cloud calls that are due. They have their own threads, so even as the process dies."""
+        while jobs := self._monitor.due():
+            for job in jobs:
+                job()
+
+    # The watches.
 
     def _read(self, kind: str) -> dict[str, Any]:
         if kind in self._frozen:
             return self._frozen[kind]
         if kind == "budgets":
-            return {f"{each.namespace}/{each.name}": each for each in self._objects.budgets()}
+            return {f"{budget.namespace}/{budget.name}": budget for budget in self._objects.budgets()}
         table: dict[str, Any] = getattr(self._objects, kind)
         return table
 
+    def _absorb(self) -> None:
+        self._revision, trigger = self._objects.revision, Trigger.NONE
+        for kind, old in self._cache.items():
+            if (new := self._read(kind)) != old:
+                changed = (name for name in {*old, *new} if old.get(name) is not new.get(name))
+                trigger = max(trigger, *(trigger_of(old.get(name), new.get(name)) for name in changed))
+                self._cache[kind] = dict(new)
+        self._reconciler.observe(trigger, self._objects.clock.now)
+        self._monitor.follow(self._cache["provisioners"].values())
+
+    def _observed(self, settings: Settings) -> Snapshot:
+        tables: dict[str, Any] = {kind: tuple(table.values()) for kind, table in self._cache.items()}
+        fields = tables | self._monitor.snapshot_fields()
+        return Snapshot(self._objects.clock.now, settings=settings, **fields)
+
     def _see(self, kind: str, name: str) -> None:
-        """A cache that lags still shows the operator's own writes."""
+        """A cache that lags still shows the answers to the operator's own requests."""
         if kind in self._frozen:
+            self._revision = -1
             self._frozen[kind].pop(name, None)
             if stored := getattr(self._objects, kind).get(name):
                 self._frozen[kind][name] = stored
 
-    def snapshot(self, settings: Settings) -> Snapshot:
-        nodes, now = self._read("nodes"), self._objects.clock.now
-        self._refreshed = {
-            name: node
-            for name, node in self._refreshed.items()
-            if name in nodes and has_taint(nodes[name], keys.DISRUPTED)
-        }
-        tables: dict[str, Any] = {kind: tuple(self._read(kind).values()) for kind in KINDS}
-        return Snapshot(
-            now,
-            catalogs=self._tracker.catalogs(),
-            daemons=tuple(self._objects.daemons.values()),
-            cloud=self._tracker.view(),
-            refreshed=FrozenMap(self._refreshed),
-            settings=settings,
-            memo=self._memo,
-            window_closed=self.window.closes_at <= now,
-            **tables,
-        )
+    # The writes.
 
-    def run(self, settings: Settings) -> bool:
-        """Make the cloud calls that are due, and one decision if one is. Returns whether there was one."""
-        objects, now = self._objects, self._objects.clock.now
-        catalogs = self._tracker.catalogs()
-        self._tracker.follow(self._read("provisioners").values())
-        if not self._tracker.run() and self._revision == objects.revision and self.next_at() > now:
-            return False
-        if catalogs is not self._tracker.catalogs():
-            self.window.open(now)
-        self._revision = objects.revision
-        snapshot = self.snapshot(settings)
-        decision = self.decision = decide(snapshot)
-        self._tally.decisions += 1
-        self._memo, self._wake_at = decision.memo, decision.wake_at or math.inf
-        if snapshot.window_closed:
-            self.window.take(now)
-        self.window.close_by(decision.solve_at or math.inf)
-        self._hooks.decided(snapshot, decision)
-        calls = []
-        for action in self._hooks.arrange(list(decision.actions)):
-            if isinstance(action, actions.Notify):
-                self._tally.events[action] = None
-            elif not self._hooks.allow(action):
-                self._wake_at = min(self._wake_at, now + _RETRY_SECONDS)
-                self.window.open(now)
-            elif isinstance(action, actions.Launch | actions.Terminate):
+    def _carry_out(self, step: Step) -> list[Answer]:
+        tracker, answers = self._monitor.tracker, []
+        asked = [
+            each for each in step.decision.actions if isinstance(each, actions.Launch | actions.Terminate)
+        ]
+        calls: list[Action] = []
+        for action in self._hooks.arrange([*step.writes, *asked]):
+            allowed = self._hooks.allow(action)
+            if isinstance(action, Write):
+                self._tally.writes += allowed
+                answers.append(self.apply(action) if allowed else Answer(action, Result.UNKNOWN, _NO_ANSWER))
+            elif allowed:
                 calls.append(action)
-                self._tracker.submit(calls)
+                tracker.submit(calls)
             else:
-                self._tally.writes += 1
-                self.apply(action)
-        self._tracker.submit(calls, snapshot.machines)
-        return True
+                self._reconciler.wake_by(step.snapshot.now + _LOST_CALL_SECONDS)
+        tracker.submit(calls, step.snapshot.machines)
+        return answers
 
-    def finish_calls(self) -> None:
-        """Calls that were handed to the cloud's threads may still go out as the process dies."""
-        self._tracker.run()
+    def apply(self, write: Write) -> Answer:
+        """Send a write as the requests that the operator makes for it, up to the first that fails."""
+        version = None
+        for request in requests_of(write):
+            if (refusal := self._hooks.refuse(request)) is not None:
+                return Answer(write, Result.REFUSED, refusal)
+            if (result := self._serve(request, version)) is not Result.DONE:
+                return Answer(write, result)
+            version = str(self._objects.revision)
+            shown = self._shown_by(request)
+            if not self._hooks.answered(request):
+                return Answer(write, Result.UNKNOWN, _NO_ANSWER)
+            for kind, name in shown:
+                self._see(kind, name)
+        return Answer(write, Result.DONE)
 
-    def apply(self, action: Action) -> None:
+    def _shown_by(self, request: Write) -> list[tuple[str, str]]:
+        """The objects that the answer to a request holds, by kind and key."""
+        match request:
+            case actions.CreateMachine(machine) | actions.UpdateMachine(machine):
+                return [("machines", machine.name)]
+            case actions.UpdateNode(node):
+                return [("nodes", node.name)]
+            case actions.UpdateProvisioner(provisioner):
+                return [("provisioners", provisioner.name)]
+            case actions.UpdateGroup(group):
+                return [("groups", group.key)]
+            case actions.UpdateQueue(queue):
+                return [("queues", queue.name)]
+            case actions.RefreshPods(name):
+                pods = *self._frozen.get("pods", {}).values(), *self._objects.pods_on(name)
+                return [("pods", pod.uid) for pod in pods if pod.node == name]
+            case _:
+                return [("pods", request.pod.uid)]
+
+    def _serve(self, request: Write, version: str | None) -> Result:
+        """The API server's part. `version` is what the write's previous request gave, if there was one."""
         objects = self._objects
-        match action:
+        match request:
             case actions.CreateMachine(machine) if machine.name not in objects.machines:
                 objects.store(objects.machines, machine)
-                self._see("machines", machine.name)
-            case actions.UpdateMachine(before, after):
-                self._update("machines", objects.machines, before, after)
-            case actions.UpdateNode(before, after):
-                self._update("nodes", objects.nodes, before, after)
+            case actions.UpdateMachine() | actions.UpdateNode():
+                table: Any = objects.nodes if isinstance(request, actions.UpdateNode) else objects.machines
+                stored = table.get(request.before.name)
+                if stored is None or stored.version != (version or request.before.version):
+                    return Result.STALE
+                objects.store(table, request.after)
             case actions.UpdateProvisioner(provisioner, status):
-                if stored := objects.provisioners.get(provisioner.name):
-                    self._swap("provisioners", stored.name, stored, replace(stored, status=status))
+                if (stored := objects.provisioners.get(provisioner.name)) is None:
+                    return Result.STALE
+                return self._swap(objects.provisioners, stored.name, stored, replace(stored, status=status))
             case actions.UpdateGroup(before, after):
-                self._swap("groups", before.key, before, after)
+                return self._swap(objects.groups, before.key, before, after)
             case actions.UpdateQueue(before, after):
-                self._swap("queues", before.name, before, after)
-            case actions.RefreshPods(node) if node in objects.nodes:
-                self._refresh(node)
+                return self._swap(objects.queues, before.name, before, after)
             case actions.SteerPod() | actions.NominatePod() | actions.EvictPod() | actions.DeletePod():
-                if action.pod.uid in objects.pods:
-                    self._change_pod(action, objects.pods[action.pod.uid])
-                self._see("pods", action.pod.uid)
+                pod = objects.pods.get(request.pod.uid)
+                return self._change_pod(request, pod) if pod else Result.STALE
+        return Result.DONE
 
-    def _update(self, kind: str, table: dict[str, Finalized], before: Finalized, after: Finalized) -> None:
-        if before.name in table and table[before.name].version == before.version:
-            self._objects.store(table, after)
-            self._see(kind, before.name)
+    def _swap(self, table: dict[str, Any], name: str, before: object, after: object) -> Result:
+        if table.get(name) != before:
+            return Result.STALE
+        table[name] = after
+        self._objects.next_version()
+        return Result.DONE
 
-    def _swap(self, kind: str, name: str, before: object, after: object) -> None:
-        table = getattr(self._objects, kind)
-        if table.get(name) == before:
-            table[name] = after
-            self._objects.next_version()
-            self._see(kind, name)
-
-    def _refresh(self, node: str) -> None:
-        if self._refreshed.get(node) != self._objects.nodes[node]:
-            self._revision = -1
-        self._refreshed[node] = self._objects.nodes[node]
-        for pod in [*self._frozen.get("pods", {}).values(), *self._objects.pods_on(node)]:
-            if pod.node == node:
-                self._see("pods", pod.uid)
-
-    def _change_pod(self, action: Action, pod: Pod) -> None:
+    def _change_pod(self, request: Write, pod: Pod) -> Result:
         objects = self._objects
-        match action:
+        match request:
+            case actions.SteerPod(read) | actions.NominatePod(read) if read.version != pod.version:
+                return Result.STALE
             case actions.SteerPod(_, machine, ungate, node_selector):
                 steered = replace(
                     pod,
@@ -210,9 +248,12 @@ class Driver:
                     objects.store_pod(steered)
             case actions.NominatePod(_, node) if not pod.node and pod.nominated != node:
                 objects.edit_pod(pod.uid, nominated=node)
-            case actions.EvictPod() if objects.evict(pod.uid):
+            case actions.EvictPod() if pod.deleted is None:
+                if not objects.evict(pod.uid):
+                    return Result.THROTTLED
                 self._tally.evicted.append(pod)
             case actions.DeletePod(_, grace):
                 if pod.deleted is None and not pod.tied_to_node:
                     self._tally.forced.append(pod)
                 objects.delete_pod(pod.uid, grace)
+        return Result.DONE

@@ -56,7 +56,6 @@ class World:
         self.bill = 0.0
         self.pods, self.nodes, self.machines = self.objects.pods, self.objects.nodes, self.objects.machines
         self._scheduled = -1
-        self.objects.watchers.append(self._notice)
         self.restart()
         self.add(*things)
 
@@ -99,7 +98,7 @@ class World:
                     objects.queues[thing.name] = thing
                 case _:
                     self.add(*thing)
-        self.changed()
+        objects.next_version()
 
     def delete(self, *things: Any) -> None:
         """As `kubectl delete` would."""
@@ -120,13 +119,13 @@ class World:
                     self.delete(*thing)
                 case _:
                     objects.delete(objects.machines, thing.name)
-        self.changed()
+        objects.next_version()
 
     def changed(self) -> None:
         """Tell the operator of an edit that was made behind `add` and `delete`, such as to `settings`."""
         self.objects.next_version()
         if self.driver:
-            self.driver.window.open(self.now)
+            self.driver.changed()
 
     def scale(self, template: Pod, replicas: int, kind: str = "ReplicaSet") -> None:
         """Keep this many pods like `template`, whose name is the workload's. A StatefulSet reuses names."""
@@ -137,7 +136,7 @@ class World:
     ) -> None:
         """A PodDisruptionBudget, with `min_available` or `max_unavailable`."""
         self.objects.protections[f"{namespace}/{name}"] = Protection(namespace, name, selector, **rule)
-        self.changed()
+        self.objects.next_version()
 
     def finish(self, pods: Iterable[Pod], phase: str = "Succeeded") -> None:
         for pod in list(pods):
@@ -162,15 +161,6 @@ class World:
 
     def restart(self) -> None:
         self.driver = Driver(self.objects, self.cloud, self.hooks, self.tally)
-
-    def _notice(self, before: Pod | None, after: Pod | None) -> None:
-        waits = after and not after.node and (after.gates or after.unschedulable)
-        waited = before and not before.node and (before.gates or before.unschedulable)
-        makes_room = before and (after is None or after.finished) and self.objects.unbound
-        if self.driver and waits and not waited:
-            self.driver.window.extend(self.now)
-        elif self.driver and makes_room:
-            self.driver.window.open(self.now)
 
     def run(self, seconds: float, until: Callable[[], object] | None = None) -> bool:
         """Let time pass. Stops early, and returns true, at the first moment at which `until` holds."""

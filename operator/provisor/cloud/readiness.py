@@ -8,7 +8,7 @@ from math import inf
 
 from msgspec.structs import replace
 
-from provisor.cloud import Provider
+from provisor.cloud.provider import Provider
 from provisor.model.catalog import Catalog
 from provisor.model.errors import ProvisorError
 from provisor.model.provisioners import Provisioner
@@ -26,6 +26,8 @@ class _Check:
     provisioner: Provisioner
     due: float = -inf
     verdict: Reason | None = None
+    catalog: Catalog | None = None
+    unmet: tuple[Reason, ...] = ()  # by that catalog, which is large and seldom changes
 
 
 class Readiness:
@@ -34,23 +36,23 @@ class Readiness:
     def __init__(self, provider: Provider, clock: Callable[[], float], on_change: Callable[[], None]) -> None:
         self._provider, self._clock, self._on_change = provider, clock, on_change
         self._lock = threading.Lock()
-        self._checks: dict[tuple[str, int], _Check] = {}
+        self._checks: dict[tuple[str, str, int], _Check] = {}
 
     def follow(self, provisioners: Iterable[Provisioner]) -> None:
         with self._lock:
-            named = {(each.uid, each.generation): each for each in provisioners}
+            named = {(each.name, each.uid, each.generation): each for each in provisioners}
             self._checks = {key: self._checks.get(key) or _start(each) for key, each in named.items()}
 
     def loading(self) -> bool:
         return any(each.verdict is None for each in self._checks.values())
 
-    def verdict(self, uid: str, generation: int) -> Reason | None:
+    def verdict(self, name: str, uid: str, generation: int) -> Reason | None:
         """READY or what is wrong, once that is known for this very spec."""
-        check = self._checks.get((uid, generation))
+        check = self._checks.get((name, uid, generation))
         return check.verdict if check else None
 
     def judged(self, provisioner: Provisioner) -> Provisioner:
-        verdict = self.verdict(provisioner.uid, provisioner.generation) or _UNCHECKED
+        verdict = self.verdict(provisioner.name, provisioner.uid, provisioner.generation) or _UNCHECKED
         return provisioner if verdict == READY else replace(provisioner, problem=verdict.message)
 
     def wake_at(self) -> float:
@@ -66,16 +68,18 @@ class Readiness:
     def _run(self, check: _Check) -> None:
         provisioner = check.provisioner
         try:
-            problems = self._provider.check(provisioner) or _unmet(
-                provisioner, self._provider.catalog(provisioner)
-            )
+            if not (problems := self._provider.check(provisioner)):
+                if (catalog := self._provider.catalog(provisioner)) is not check.catalog:
+                    check.catalog, check.unmet = catalog, tuple(_unmet(provisioner, catalog))
+                problems = list(check.unmet)
         except ProvisorError as error:
             problems = [Reason("NoCatalog", str(error))]
         except Exception as error:  # A plug-in's bug is shown on the Provisioner, and tried again.
             problems = [Reason("ProviderError", f"the provider's check failed: {error!r}")]
         before = check.verdict
         check.verdict = Reason(problems[0].code, "; ".join(map(str, problems))) if problems else READY
-        check.due = self._clock() + (_AGAIN_AFTER_PROBLEM_SECONDS if problems else _AGAIN_SECONDS)
+        again = _AGAIN_AFTER_PROBLEM_SECONDS if problems else max(_AGAIN_SECONDS, self._provider.pace.catalog)
+        check.due = self._clock() + again
         if check.verdict != before:
             self._on_change()
 

@@ -6,8 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import msgspec
 
 from provisor.api.store import Store
-from provisor.cloud import Provider, Tracker
-from provisor.controller.readiness import Readiness
+from provisor.cloud import Provider
+from provisor.cloud.monitor import Monitor
 from provisor.controller.watched import OPTIONAL, REQUIRED, store_key
 from provisor.kube import Client, Kind, NotFound
 from provisor.model.errors import ProvisorError
@@ -41,18 +41,8 @@ def read_snapshot(client: Client, provider: Provider, settings: Settings) -> Sna
     with ThreadPoolExecutor(4) as pool:
         for kind, items in zip(wanted, pool.map(items_of, wanted), strict=True):
             store.replace(store_key(kind), [store.read(store_key(kind), item) for item in items])
-    provisioners = store.snapshot().provisioners
-    tracker = Tracker(provider, time.time, read_only=True)
-    tracker.follow(each for each in provisioners if not each.problem)
-    readiness = Readiness(provider, time.time, lambda: None)
-    readiness.follow(provisioners)
-    for job in (*tracker.due(), *readiness.due()):
+    monitor = Monitor(provider, time.time, read_only=True)
+    monitor.follow(store.snapshot().provisioners)
+    for job in monitor.due():
         job()
-    return store.snapshot(
-        now=time.time(),
-        provisioners=tuple(map(readiness.judged, provisioners)),
-        catalogs=tracker.catalogs(),
-        cloud=tracker.view(),
-        settings=settings,
-        dry_run=True,
-    )
+    return store.snapshot(now=time.time(), settings=settings, dry_run=True, **monitor.snapshot_fields())

@@ -2,15 +2,14 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import structlog
 
-from provisor.cloud import Provider, Tracker
+from provisor.cloud import Provider
+from provisor.cloud.monitor import Monitor
 from provisor.controller.metrics import Metrics
-from provisor.controller.readiness import Readiness
 from provisor.model.actions import Terminate
 from provisor.model.instances import Failure, InstanceState
 from provisor.model.provisioners import Provisioner
@@ -23,7 +22,7 @@ _POLL_SECONDS = 0.2
 _SAME_ERROR_SECONDS = 60.0
 
 
-class Cloud:
+class CloudCalls:
     def __init__(
         self,
         provider: Provider,
@@ -34,15 +33,11 @@ class Cloud:
         read_only: bool,
     ) -> None:
         self._metrics, self._may_write = metrics, may_write
-        self._tracker = Tracker(
-            provider, time.time, on_change=on_change, on_call=self._called, read_only=read_only
-        )
-        self.readiness = Readiness(provider, time.time, on_change)
+        self.monitor = Monitor(provider, time.time, on_change, on_call=self._called, read_only=read_only)
         self._pool = ThreadPoolExecutor(_THREADS, "cloud")
         self._kick = threading.Event()
         self._stopped = threading.Event()
         self._thread = threading.Thread(target=self._dispatch, name="cloud", daemon=True)
-        self._provisioners: Sequence[Provisioner] = ()
         self._orphans: set[str] = set()
         self._logged: dict[tuple[str, str], float] = {}
 
@@ -56,25 +51,12 @@ class Cloud:
         self._thread.join()
         self._pool.shutdown(cancel_futures=True)
 
-    def follow(self, provisioners: Sequence[Provisioner]) -> None:
-        if provisioners != self._provisioners:
-            self._provisioners = provisioners
-            self._tracker.follow(each for each in provisioners if not each.problem)
-            self.readiness.follow(provisioners)
+    def follow(self, provisioners: Iterable[Provisioner]) -> None:
+        if self.monitor.follow(provisioners):
             self._kick.set()
 
-    def loading(self) -> bool:
-        return self._tracker.loading() or self.readiness.loading() or self._tracker.view().listed_at is None
-
-    def snapshot_fields(self) -> dict[str, Any]:
-        return {
-            "cloud": self._tracker.view(),
-            "catalogs": self._tracker.catalogs(),
-            "provisioners": tuple(map(self.readiness.judged, self._provisioners)),
-        }
-
     def submit(self, snapshot: Snapshot, decision: Decision) -> None:
-        self._tracker.submit(decision.actions, snapshot.machines)
+        self.monitor.tracker.submit(decision.actions, snapshot.machines)
         self._kick.set()
         orphans = {
             each.instance_id for each in decision.actions if isinstance(each, Terminate) and each.orphan
@@ -88,10 +70,9 @@ class Cloud:
     def _dispatch(self) -> None:
         while not self._stopped.is_set():
             self._kick.clear()
-            for job in (*self._tracker.due(), *self.readiness.due()):
+            for job in self.monitor.due():
                 self._pool.submit(self._run, job)
-            wake_at = min(self._tracker.wake_at(), self.readiness.wake_at())
-            self._kick.wait(min(wake_at - time.time(), threading.TIMEOUT_MAX))
+            self._kick.wait(min(self.monitor.wake_at() - time.time(), threading.TIMEOUT_MAX))
 
     def _run(self, job: Callable[[], None]) -> None:
         while not self._may_write():

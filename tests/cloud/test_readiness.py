@@ -1,5 +1,5 @@
 from provisor.cloud.fake import FakeCloud
-from provisor.controller.readiness import IN_STOCK, Readiness, stock_of
+from provisor.cloud.readiness import IN_STOCK, Readiness, stock_of
 from provisor.model import keys
 from provisor.model.catalog import Catalog, Scope
 from provisor.model.provisioners import Outage, ProvisionerStatus
