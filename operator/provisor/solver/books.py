@@ -22,9 +22,15 @@ class Homes(NamedTuple):
 
 def first_placement(encoding: Encoding, growth_first: bool = False) -> State:
     """With `growth_first` a machine is opened only when no recent one can grow."""
+    state = initial_state(encoding, growth_first)
+    place(encoding.tables, state)
+    return state
+
+
+def initial_state(encoding: Encoding, growth_first: bool) -> State:
+    """The hosts as they are, with no pod placed."""
     state, _ = replayed(encoding, Homes(ints([]), ints([]), ints([])))
     state.now["growth_first"] = growth_first
-    place(encoding.tables, state)
     return state
 
 
@@ -52,6 +58,7 @@ def _empty(t: Tables, pods: int) -> State:
         supply=t.supply.copy(),
         tallies=np.zeros((_slots(t), 2), np.int64),
         totals=np.zeros(counters, np.int64),
+        level=np.full(counters, NEVER),
         born=np.full((views, domains), NEVER),
         relied=np.full(views, NEVER),
         sealed=np.full(views, NEVER),

@@ -9,22 +9,30 @@ from provisor.solver.encode import Encoding
 from provisor.solver.kernels.place import place
 from provisor.solver.kernels.tables import CLAN, NONE, State
 from provisor.solver.packing import has_soft_rules, repacked
+from provisor.solver.spread_order import placement_by_levels
 
 _ROUNDS_UNDER_LIMITS = 4
 
 
 def best_books(problem: Problem) -> tuple[Encoding, State]:
     encoding = Encoding(problem)
-    start = encoding, first_placement(encoding)
+    start = encoding, _placed(encoding)
     if not (start[1].capped != NONE).any():
         return encoding, _improved(*start, len(start[1].left))
     # Under a limit, more pods may be served with the small ones first, or on fewer and larger machines.
     starts, other = [start], Encoding(problem, small_first=True)
-    starts.append((other, first_placement(other)))
+    starts.append((other, _placed(other)))
     if NODES in encoding.budget.names:
-        starts += [(each, first_placement(each, growth_first=True)) for each in (encoding, other)]
+        starts += [(each, _placed(each, growth_first=True)) for each in (encoding, other)]
     encoding, state = min(starts, key=lambda each: _score(*each))
     return encoding, _within_limits(encoding, state)
+
+
+def _placed(encoding: Encoding, growth_first: bool = False) -> State:
+    """Place pods group by group, or level by level if a spread then lets more of them in."""
+    state = first_placement(encoding, growth_first)
+    levelled = placement_by_levels(encoding, state)
+    return levelled if levelled and _score(encoding, levelled)[0] < _score(encoding, state)[0] else state
 
 
 def _within_limits(encoding: Encoding, best: State) -> State:

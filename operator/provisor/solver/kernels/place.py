@@ -50,6 +50,30 @@ def place(tables: Tables, state: State) -> None:
 
 
 @kernel
+def place_by_levels(tables: Tables, state: State, groups: Ints, counters: Ints, attempts: int) -> None:
+    """Fill the domains of some spreads evenly: none gets its nth pod until all were offered one fewer.
+
+    groups    in the order in which they choose at each level
+    counters  those of the spreads
+    attempts  how many may fail before the rest is left to `place`
+    """
+    t, s = by_reference(tables), by_reference(state)
+    now, level = s.now, 1
+    while True:
+        for counter in counters:
+            s.level[counter] = level
+        if level == NEVER:
+            return
+        now.next_level = NEVER
+        for group in groups:
+            now.host_cursor = 0
+            while s.left[group] and place_one(t, s, group, AT_A_PRICE):
+                pass
+            attempts -= s.left[group] > 0
+        level = now.next_level if attempts > 0 else NEVER
+
+
+@kernel
 def replay(tables: Tables, state: State, groups: Ints, homes: Ints, offers: Ints, sites: Ints) -> None:
     """Start empty books with the placements of another plan, leaving out any that breaks a rule.
 

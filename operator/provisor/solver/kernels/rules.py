@@ -39,6 +39,9 @@ def broken_rule(t: Tables, s: State, group: int, site: int) -> int:
         elif domain == NONE:
             return q
         elif rule["kind"] == SPREAD:
+            if here + rule["own"] > s.level[rule["counter"]]:
+                s.now.next_level = min(s.now.next_level, here + rule["own"])
+                return q
             floor = here + rule["own"] - rule["amount"]
             if floor > 0 and not _others_reach(t, s, group, q, site, domain, floor):
                 return q

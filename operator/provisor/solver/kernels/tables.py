@@ -42,7 +42,7 @@ UNIT = np.dtype([(name, np.int64) for name in ("kind", "first", "end", "view", "
 
 STEP = np.dtype([(name, np.int64) for name in ("group", "site", "offer_before", "mask_before")])
 _COUNTS = ("steps", "sites", "cost", "effort", "buyable_for", "blocked", "capped")
-_SEARCH = ("fence_view", "fence", "partner", "host_cursor", "machine_cursor", "growth_first")
+_SEARCH = ("fence_view", "fence", "partner", "host_cursor", "machine_cursor", "growth_first", "next_level")
 _BEST = ("site", "offer", "weight", "liking")
 NOW = np.dtype((np.record, [*((name, np.int64) for name in _COUNTS + _SEARCH + _BEST), ("rate", np.float64)]))
 
@@ -109,6 +109,7 @@ class State(NamedTuple):
     supply: Ints
     tallies: Ints  # (power of two, 2) a hash table from counter and domain to count
     totals: Ints  # (C,) over all domains
+    level: Ints  # (C,) the most that a spread's pods may count in one domain for now, or NEVER
     born: Ints  # (V, domains) the step at which a node first lay in the domain, or NEVER
     relied: Ints  # (V,) the first step whose spread would have failed with one more, empty, domain
     sealed: Ints  # (V,) likewise on a machine, which may find any other machine there before it
