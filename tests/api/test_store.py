@@ -5,6 +5,7 @@ import pytest
 from provisor.api.store import CLAIM, NODE, POD, Store
 from provisor.model import keys
 from provisor.model.labels import NodeTerm, Taint
+from provisor.model.pods import Owner
 from tests.api.samples import container, manifest, node, pod, workload
 from tests.builders import require, resources
 
@@ -101,6 +102,56 @@ def test_a_claim_for_one_pod_is_kept_by_the_pod_that_runs():
     )
 
 
+def selecting(name="n", **spec):
+    chosen = {"annotations": {"volume.kubernetes.io/selected-node": name}}
+    return claim(meta=chosen, storageClassName="fast", **spec)
+
+
+def test_a_pod_has_a_selected_node_only_while_it_and_its_claim_are_unbound():
+    def selected(*objects):
+        return snapshot(node("n"), storage_class(), disk(), *objects).pods[0].selected_node
+
+    assert selected(mounting(), selecting()) == "n"
+    assert selected(mounting(), selecting(volumeName="pv")) == ""
+    assert selected(mounting(nodeName="n"), selecting()) == ""
+
+
+def test_a_pod_whose_selected_node_is_gone_is_told_so_until_the_annotation_goes():
+    store = put(Store(), node("n"), storage_class(), selecting(), mounting())
+    assert store.snapshot().pods[0].problem == ""
+    store.remove(NODE, "", "n")
+    assert "on the node n, which does not exist" in store.snapshot().pods[0].problem
+    assert put(store, node("n")).snapshot().pods[0].problem == ""
+    store.remove(NODE, "", "n")
+    [freed] = put(store, claim(storageClassName="fast")).snapshot().pods
+    assert (freed.problem, freed.selected_node, freed.volumes[0].terms) == ("", "", ())
+
+
+def test_a_mirror_pod_belongs_to_its_node_and_keeps_its_requests():
+    marks = {"uid": "u", "annotations": {"kubernetes.io/config.mirror": "hash"}}
+    [mirror] = snapshot(pod(cpu="100m", meta=marks, nodeName="n")).pods
+    assert (mirror.owner, mirror.spec.requests) == (Owner("Node", "n"), resources(cpu=0.1, pods=1))
+
+
+@pytest.mark.parametrize(
+    ("observed", "current", "desired", "healthy"),
+    [(5, 2, 2, True), (5, 1, 2, False), (5, 0, 0, False), (4, 3, 2, False)],
+)
+def test_a_budget_is_healthy_when_it_has_the_pods_that_it_wants(observed, current, desired, healthy):
+    status = {"observedGeneration": observed, "currentHealthy": current, "desiredHealthy": desired}
+    budget = manifest("PodDisruptionBudget", api="policy/v1", meta={"generation": 5}, status=status)
+    assert snapshot(budget).budgets[0].healthy == healthy
+
+
+def test_a_budget_without_a_status_is_healthy_by_the_pods_of_its_file():
+    def healthy(wanted):
+        spec = {"selector": {}, "minAvailable": wanted}
+        budget = manifest("PodDisruptionBudget", api="policy/v1", spec=spec)
+        return put(Store(files=True), budget, pod(nodeName="n")).snapshot().budgets[0].healthy
+
+    assert [healthy(0), healthy(1), healthy(2)] == [False, True, False]
+
+
 def test_a_daemon_has_defaults_and_its_controllers_tolerations():
     limits = [{"type": "Container", "default": {"cpu": "2", "memory": "1Gi"}, "defaultRequest": {"cpu": "1"}}]
     template = {"containers": [container(), container("b", limits={"cpu": "3"})], "runtimeClassName": "kata"}
@@ -177,6 +228,8 @@ def test_a_store_that_followed_changes_equals_one_that_was_filled_at_once():
         mounting("c", nodeName="n"),
         *(claim(name, storageClassName="fast") for name in ("data", "other")),
         claim(volumeName="pv", accessModes=["ReadWriteOncePod"]),
+        selecting(),
+        node("n"),
         disk(storageClassName="fast"),
         storage_class(),
         storage_class(provisioner="kubernetes.io/no-provisioner"),
@@ -185,9 +238,9 @@ def test_a_store_that_followed_changes_equals_one_that_was_filled_at_once():
     for _ in range(600):
         body = rng.choice(versions)
         name = body["metadata"]["name"]
-        kind = {"Pod": POD, "PersistentVolumeClaim": CLAIM}.get(body["kind"])
+        kind = {"Pod": POD, "PersistentVolumeClaim": CLAIM, "Node": NODE}.get(body["kind"])
         if kind and rng.random() < 0.3:
-            store.remove(kind, "default", name)
+            store.remove(kind, "" if kind == NODE else "default", name)
             present.pop((body["kind"], name), None)
         else:
             put(store, body)

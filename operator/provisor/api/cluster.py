@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterable
 
 from msgspec import field
+from msgspec.structs import replace
 
 from provisor.api.defaults import Defaults
 from provisor.api.pods import Template, template_pod
@@ -63,6 +64,8 @@ class _BudgetSpec(Wire):
 class _BudgetStatus(Wire):
     observed_generation: int = 0
     disruptions_allowed: int = 0
+    current_healthy: int = 0
+    desired_healthy: int = 0
 
 
 class _Budget(Wire):
@@ -143,8 +146,8 @@ class UncountedBudget(Value, frozen=True):
             wanted = _scaled(self.min_available or 0, total)
         else:
             wanted = max(0, total - _scaled(self.max_unavailable, total))
-        allowed = max(0, sum(pod.ready and pod.deleted is None for pod in covered) - wanted)
-        return PodBudget(budget.namespace, budget.name, budget.selector, allowed, budget.evicts_unhealthy)
+        ready = sum(pod.ready and pod.deleted is None for pod in covered)
+        return replace(budget, allowed=max(0, ready - wanted), healthy=ready >= wanted > 0)
 
 
 def _scaled(count: int | str, total: int) -> int:
@@ -154,12 +157,14 @@ def _scaled(count: int | str, total: int) -> int:
 def read_budget(raw: Json) -> PodBudget | UncountedBudget:
     wire = _budget(raw)
     meta, spec, status = wire.metadata, wire.spec, wire.status
+    current = status if status and status.observed_generation >= meta.generation else _BudgetStatus()
     budget = PodBudget(
         meta.namespace or DEFAULT_NAMESPACE,
         meta.name,
         read_selector(spec.selector, "spec.selector"),
-        status.disruptions_allowed if status and status.observed_generation >= meta.generation else 0,
+        current.disruptions_allowed,
         spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
+        current.current_healthy >= current.desired_healthy > 0,
     )
     if meta.uid or status:
         return budget

@@ -114,6 +114,7 @@ class Store:
         self._unresolved: set[Key] = set()
         self._mounts: dict[Key, set[Key]] = defaultdict(set)  # claim -> pods
         self._stirred: set[Key] = set()  # claims that have gained or lost a pod
+        self._binding: set[Key] = set()  # pods that have had a selected node since they last changed
         self._resolved_by: volumes.Storage | None = None
         self._daemon_pods: dict[Key, dict[str, Pod]] = defaultdict(dict)
 
@@ -179,8 +180,9 @@ class Store:
 
     def snapshot(self, **fields: Any) -> Snapshot:
         gang_kinds = (*groups.READERS, POD_TEMPLATE, *DEFAULTING)
+        pod_sources = (POD, CLAIM, DISK, STORAGE_CLASS, "selected nodes")
         own = {
-            "pods": self._cached("pods", (POD, CLAIM, DISK, STORAGE_CLASS), self._resolved_pods),
+            "pods": self._cached("pods", pod_sources, self._resolved_pods),
             "nodes": self._cached("nodes", (NODE, CSI_NODE), self._nodes),
             "machines": self._cached("machines", (MACHINE,), lambda: tuple(self.values(MACHINE))),
             "provisioners": tuple(self.values(PROVISIONER)),
@@ -221,6 +223,9 @@ class Store:
                 self._pods.pop(key, None)
         elif kind == CLAIM:
             self._unresolved.update(self._mounts.get(key, ()))
+        elif kind == NODE and self._binding and (before is None or after is None):
+            self._unresolved.update(self._binding)
+            self._changes["selected nodes"] += 1
 
     def _index_pod(self, key: Key, pod: Pod) -> None:
         self._pods[key] = pod
@@ -234,6 +239,7 @@ class Store:
 
     def _forget_pod(self, key: Key, pod: Pod) -> None:
         self._unresolved.discard(key)
+        self._binding.discard(key)
         for claim in {(pod.namespace, name) for name in pod.claims}:
             self._mounts[claim].discard(key)
             self._stirred.add(claim)
@@ -266,9 +272,10 @@ class Store:
         holder = cache(self._holder)
         for key in sorted(self._unresolved):
             pod = self._value(POD, key)
-            pod = storage.resolve(
-                pod, {name: self._value(CLAIM, (pod.namespace, name)) for name in pod.claims}
-            )
+            claims = {name: self._value(CLAIM, (pod.namespace, name)) for name in pod.claims}
+            pod = storage.resolve(pod, claims, self._entries[NODE])
+            if pod.selected_node:
+                self._binding.add(key)
             for name in () if pod.node or pod.problem else pod.claims:
                 if (rival := holder((pod.namespace, name))) not in ("", pod.name):
                     pod = replace(
@@ -303,7 +310,7 @@ class Store:
         def joined(node: Node) -> Node:
             if not limits.get(node.name):
                 return node
-            # The solver's caches go by identity, so a node that has not changed stays the same object.
+            # The same object keeps its hash, and is found equal without a look at its fields.
             node = replace(node, attach_limits=limits[node.name])
             return earlier[node.name] if earlier.get(node.name) == node else node
 

@@ -1,6 +1,6 @@
 """Resolve a pod's claims to the nodes that can mount them, and the attach limits that they count against."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,6 +17,7 @@ from provisor.model.pods import Pod, Volume
 from provisor.model.values import EMPTY, FrozenMap, Value
 
 _STATIC = "kubernetes.io/no-provisioner"
+_SELECTED_NODE = "volume.kubernetes.io/selected-node"
 _Suitable = tuple[list[str], tuple[NodeTerm, ...]]  # volumes, the smallest first, and where they are
 _MIGRATED = {
     "kubernetes.io/aws-ebs": "ebs.csi.aws.com",
@@ -163,7 +164,7 @@ def read_claim(raw: Json) -> Claim:
         read_resources(spec.resources.requests, "spec.resources.requests")["storage"],
         spec.access_modes,
         read_selector(spec.selector, "spec.selector"),
-        meta.annotations.get("volume.kubernetes.io/selected-node", ""),
+        meta.annotations.get(_SELECTED_NODE, ""),
         claim.status.phase == "Lost",
         meta.deleted is not None,
     )
@@ -235,8 +236,9 @@ class Storage:
     contenders: set[tuple[str, str]] = field(default_factory=set)  # the pods of claims that need one
     _suitable: dict[Claim, _Suitable] = field(default_factory=dict)
 
-    def resolve(self, pod: Pod, claims: Mapping[str, Claim | None]) -> Pod:
-        volumes, problems = [], []
+    def resolve(self, pod: Pod, claims: Mapping[str, Claim | None], nodes: Container[tuple[str, str]]) -> Pod:
+        """The pod with its volumes, and with what keeps it from every node. `nodes` holds ("", name)."""
+        volumes, problems, selected = [], [], ""
         for name, claim in claims.items():
             if claim and not claim.volume and self._class_name(claim) in self._static:
                 self.contenders.add((pod.namespace, pod.name))
@@ -244,12 +246,20 @@ class Storage:
             # No pod can start with such a claim, yet one that has it mounted still uses an attachment.
             if claim and (claim.deleted or claim.lost):
                 problems.append(f"{name} {'is being deleted' if claim.deleted else 'has lost its volume'}")
+            if claim and claim.selected_node and not (claim.volume or pod.node):
+                selected = selected or claim.selected_node
+                if ("", claim.selected_node) not in nodes:
+                    found = (
+                        f"waits for a volume on the node {claim.selected_node}, which does not exist; the "
+                        "scheduler tries no other node until the volume's driver, or you, remove the "
+                        f"claim's annotation {_SELECTED_NODE}"
+                    )
             if isinstance(found, Volume):
                 volumes.append(found)
             else:
                 problems.append(f"{name} {found}")
         problem = f"its PersistentVolumeClaim {problems[0]}" if problems else ""
-        return replace(pod, volumes=tuple(volumes), problem=problem)
+        return replace(pod, volumes=tuple(volumes), problem=problem, selected_node=selected)
 
     def _volume(self, key: str, claim: Claim) -> Volume | str:
         """The volume, or what is wrong with the claim."""

@@ -38,6 +38,8 @@ class PodBudget(Value, frozen=True):
     selector: Selector | None
     allowed: int  # status.disruptionsAllowed; 0 while the status lags behind the spec
     evicts_unhealthy: bool = False  # unhealthyPodEvictionPolicy is AlwaysAllow
+    # It wants some healthy pods and has them, by a current status. An unready pod may then be evicted.
+    healthy: bool = False
 
 
 class Ref(Value, frozen=True):

@@ -116,6 +116,8 @@ class Pod(Value, frozen=True):
     do_not_disrupt: bool = False
     deletion_cost: int = 0
     grace_period: float = 30.0
+    # Of an unbound pod: the node that the scheduler chose for it, and waits to have a volume made for.
+    selected_node: str = ""
 
     @property
     def key(self) -> str:
