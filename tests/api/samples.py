@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from provisor.api.documents import read_documents
+from provisor.api.files.documents import read_documents
 
 STORED = [each.body for each in read_documents(Path(__file__).parent / "stored" / "v1alpha1.yaml")]
 

@@ -6,9 +6,8 @@ import random
 
 import pytest
 
-from provisor.api import documents, files, workloads
-from provisor.api.files import load, load_catalog
-from provisor.api.yamls import read_yaml, write_yaml
+from provisor.api.files import documents, load, load_catalog, loading, workloads
+from provisor.api.files.yaml_files import read_yaml, write_yaml
 from provisor.model import keys
 from provisor.model.errors import InvalidInput
 from tests.api.samples import STORED, catalog, container, manifest, node, pod, provisioner, save, workload
@@ -141,7 +140,7 @@ def test_limits_on_size_pods_and_nodes(loaded, monkeypatch, tmp_path):
         load([tmp_path / "huge"])
     (tmp_path / "huge").unlink()
     monkeypatch.setattr(workloads, "MOST_PODS", 1)
-    monkeypatch.setattr(files, "MOST_NODES", 1)
+    monkeypatch.setattr(loading, "MOST_NODES", 1)
     for items in (PODS, [node("a"), node("b")]):
         with pytest.raises(InvalidInput, match="the limit is 1;"):
             loaded(*items)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from typer.testing import CliRunner
 
 from provisor.api import groups
-from provisor.api.foreign.requests import CLASSES
+from provisor.api.foreign.provisioning_requests import CLASSES
 from provisor.cli.main import app
 from provisor.model.groups import GroupPhase, GroupStatus, QueueStatus, Source
 from provisor.model.reasons import Reason

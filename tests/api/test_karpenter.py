@@ -5,7 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from provisor.api.files import load
-from provisor.api.yamls import read_yaml
+from provisor.api.files.yaml_files import read_yaml
 from provisor.cli.main import app
 from tests.api.samples import manifest, node, pod, save
 

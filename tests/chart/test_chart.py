@@ -8,7 +8,7 @@ import pytest
 import typer
 import yaml
 
-from provisor.api import admission, crds
+from provisor.api import crds, gate_webhook
 from provisor.cli.run import run
 from provisor.cloud import fake, parse_options
 from provisor.cloud.ec2 import PLUGIN as EC2
@@ -110,16 +110,16 @@ def test_the_webhook_and_the_policy_are_the_programs_own():
     name, exempt = "provisor-gang-gate", ["kube-system", "ci"]
     own = {"failurePolicy": "Fail", "existingSecret": "mine", "caBundle": "PEM"}
     chart = render(gangGate={"exemptNamespaces": ["ci"], "webhook": own})
-    service = {"name": "provisor", "namespace": "ops", "path": admission.GATE_PATH, "port": 443}
+    service = {"name": "provisor", "namespace": "ops", "path": gate_webhook.GATE_PATH, "port": 443}
     client_config = {"service": service, "caBundle": base64.b64encode(b"PEM").decode()}
-    assert unlabelled(chart.one(GATES[0], name)) == admission.webhook_configuration(
+    assert unlabelled(chart.one(GATES[0], name)) == gate_webhook.webhook_configuration(
         name, client_config, failure_policy="Fail", exempt=exempt
     )
     assert not chart.all("Secret")
 
     chart = render(gangGate={"exemptNamespaces": ["ci"], "method": "policy"})
     gates = [unlabelled(body) for kind in GATES for body in chart.all(kind)]
-    assert gates == admission.policy_manifests(name, exempt)
+    assert gates == gate_webhook.policy_manifests(name, exempt)
 
 
 @pytest.mark.parametrize(

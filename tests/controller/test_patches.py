@@ -1,4 +1,5 @@
-from provisor.controller.patches import node_patch, overwriting
+from provisor.api.wire import merge_patch
+from provisor.controller.patches import node_patch
 from provisor.model import keys
 from provisor.model.labels import Taint
 from provisor.policy import marks
@@ -15,7 +16,7 @@ def test_a_taint_that_stays_keeps_the_time_when_it_was_added():
 
 
 def test_a_key_that_is_dropped_is_removed_at_any_depth():
-    assert overwriting({"a": {"x": 1, "y": 1}, "b": 1}, {"a": {"x": 1}}) == {
+    assert merge_patch({"a": {"x": 1, "y": 1}, "b": 1}, {"a": {"x": 1}}) == {
         "a": {"x": 1, "y": None},
         "b": None,
     }

@@ -1,6 +1,6 @@
 """The admission policy's CEL and the webhook's Python gate the same pods."""
 
-from provisor.api.admission import needs_gate
+from provisor.api.gate_webhook import needs_gate
 from provisor.kube import kinds
 from tests.e2e.harness import pod
 

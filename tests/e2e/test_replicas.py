@@ -2,7 +2,7 @@
 
 import base64
 
-from provisor.api.admission import GATE_PATH, webhook_configuration
+from provisor.api.gate_webhook import GATE_PATH, webhook_configuration
 from provisor.cloud.fake import on_cluster
 from provisor.kube import kinds
 from provisor.model import keys

@@ -1,4 +1,4 @@
-{{- /* These manifests say the same as provisor.api.admission, and a test holds the two together. */ -}}
+{{- /* These manifests say the same as provisor.api.gate_webhook, and a test holds the two together. */ -}}
 {{- define "provisor.gate.conditions" -}}
 - name: in-a-group
   expression: >-

@@ -14,10 +14,10 @@ from pydantic.json_schema import GenerateJsonSchema
 
 from provisor.api import groups, machines, provisioners
 from provisor.api.catalogs import CatalogFile
+from provisor.api.files.yaml_files import write_yaml
 from provisor.api.reference import reference
 from provisor.api.schema import Column, Crd, Schema, cel
 from provisor.api.wire import Body
-from provisor.api.yamls import write_yaml
 from provisor.model import keys
 
 CRDS = (provisioners.CRD, machines.CRD, *groups.CRDS)

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
+from provisor.api.pod_resources import Container, Needs
 from provisor.api.podspecs import Spec, Toleration
-from provisor.api.requests import Container, Needs
 from provisor.api.units import Quantity, read_millis
 from provisor.api.wire import Int32, Json, Meta, Reader, Wire
 from provisor.model.values import EMPTY

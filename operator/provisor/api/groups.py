@@ -1,17 +1,19 @@
 """Every kind of group and queue, ours and other projects': how each is read, linked and written."""
 
-from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from msgspec.structs import replace
 
 from provisor.api import podgroups, queues
-from provisor.api.foreign import coscheduling, requests, volcano
+from provisor.api.defaults import Defaults
+from provisor.api.foreign import coscheduling, provisioning_requests, volcano
+from provisor.api.wire import merge_patch
 from provisor.model.groups import PodGroup, Queue, Source
+from provisor.model.pods import Pod
 from provisor.model.values import Value
 
-if TYPE_CHECKING:
-    from provisor.api.store import Store
+TemplateFinder = Callable[[str, str], Pod | None]  # the pod of a PodTemplate, by namespace and name
 
 
 def _kind(source: Source, name: str) -> tuple[str, str]:
@@ -23,7 +25,7 @@ READERS: dict[tuple[str, str], Callable[[podgroups.Body], PodGroup | Queue | Non
     _kind(Source.PROVISOR, "PodGroup"): podgroups.read_pod_group,
     _kind(Source.VOLCANO, "PodGroup"): volcano.read_pod_group,
     _kind(Source.COSCHEDULING, "PodGroup"): coscheduling.read_pod_group,
-    _kind(Source.REQUEST, "ProvisioningRequest"): requests.read_request,
+    _kind(Source.REQUEST, "ProvisioningRequest"): provisioning_requests.read_request,
     _kind(Source.PROVISOR, "Queue"): queues.read_queue,
     _kind(Source.VOLCANO, "Queue"): volcano.read_queue,
 }
@@ -32,26 +34,27 @@ _GROUP_WRITERS: dict[Source, Callable[[PodGroup], dict[str, Any]]] = {
     Source.PROVISOR: podgroups.write_pod_group,
     Source.VOLCANO: volcano.write_pod_group,
     Source.COSCHEDULING: coscheduling.write_pod_group,
-    Source.REQUEST: requests.write_request,
+    Source.REQUEST: provisioning_requests.write_request,
 }
 
 
-def assemble(store: "Store") -> dict[str, Any]:
+def assemble(
+    values: Sequence[PodGroup | Queue], defaults: Defaults, template: TemplateFinder
+) -> dict[str, Any]:
     """The Snapshot's groups and queues, with priority classes and pod templates looked up."""
-    values = [value for kind in READERS for value in store.values(kind)]
     return {
-        "groups": tuple(_linked(each, store) for each in values if isinstance(each, PodGroup)),
+        "groups": tuple(_linked(each, defaults, template) for each in values if isinstance(each, PodGroup)),
         "queues": tuple(each for each in values if isinstance(each, Queue)),
     }
 
 
-def _linked(group: PodGroup, store: "Store") -> PodGroup:
+def _linked(group: PodGroup, defaults: Defaults, template: TemplateFinder) -> PodGroup:
     if group.pod_sets:
-        sets = (replace(each, pod=store.template(group.namespace, each.template)) for each in group.pod_sets)
+        sets = (replace(each, pod=template(group.namespace, each.template)) for each in group.pod_sets)
         return replace(group, pod_sets=tuple(sets))
     if not group.priority_class:
         return group
-    priority = store.defaults.priority(group.priority_class)
+    priority = defaults.priority(group.priority_class)
     note = f"PriorityClass {group.priority_class} does not exist; the priority of its pods counts"
     return replace(
         group,
@@ -71,7 +74,7 @@ def patches(before: PodGroup | Queue, after: PodGroup | Queue) -> list[Patch]:
     """What to send, in order, to store `after`."""
     # Volcano's PodGroup has no status subresource, and of coscheduling's we write only an annotation.
     whole = isinstance(after, PodGroup) and after.source in (Source.VOLCANO, Source.COSCHEDULING)
-    return [Patch(_replacing(owned(before), owned(after)), None if whole else "status")]
+    return [Patch(merge_patch(owned(before), owned(after)), None if whole else "status")]
 
 
 def owned(value: PodGroup | Queue) -> dict[str, Any]:
@@ -79,10 +82,3 @@ def owned(value: PodGroup | Queue) -> dict[str, Any]:
     if isinstance(value, PodGroup):
         return _GROUP_WRITERS[value.source](value)
     return (queues.write_queue if value.source is Source.PROVISOR else volcano.write_queue)(value)
-
-
-def _replacing(old: Any, new: Any) -> Any:
-    """All of `new`, since the object may never have been written, and a null for each key that it lost."""
-    if isinstance(old, Mapping) and isinstance(new, Mapping):
-        return dict.fromkeys(old) | {key: _replacing(old.get(key), value) for key, value in new.items()}
-    return new

@@ -9,8 +9,8 @@ from msgspec import field
 from msgspec.structs import replace
 
 from provisor.api.defaults import Defaults
+from provisor.api.pod_resources import Container, Needs
 from provisor.api.podspecs import Spec, read_spec
-from provisor.api.requests import Container, Needs
 from provisor.api.units import DURATION_PATTERN, Quantity, milli
 from provisor.api.wire import (
     DEFAULT_NAMESPACE,

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 from msgspec import field
 
-from provisor.api.requests import Container, Needs, pod_requests
+from provisor.api.pod_resources import Container, Needs, pod_requests
 from provisor.api.selectors import (
     LabelSelector,
     NodeSelector,

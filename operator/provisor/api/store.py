@@ -190,7 +190,7 @@ class Store:
             "namespaces": self._cached("namespaces", (NAMESPACE,), lambda: FrozenMap(self._named(NAMESPACE))),
             "budgets": self._cached("budgets", (BUDGET, POD) if self._files else (BUDGET,), self._budgets),
             "unreadable": tuple(self._unreadable.values()),
-            **self._cached("groups", gang_kinds, lambda: groups.assemble(self)),
+            **self._cached("groups", gang_kinds, self._groups),
         }
         return Snapshot(**(own | fields))
 
@@ -294,6 +294,10 @@ class Store:
         users = (self._pods[key] for key in self._mounts[claim]) if self._exclusive(claim) else ()
         ranks = ((not each.node, each.created, each.name) for each in users if not each.finished)
         return min(ranks, default=(True, 0, ""))[2]
+
+    def _groups(self) -> dict[str, Any]:
+        values = [value for kind in groups.READERS for value in self.values(kind)]
+        return groups.assemble(values, self.defaults, self.template)
 
     def _read_defaults(self) -> Defaults:
         ranges = sorted(self._entries[LIMIT_RANGE].items())

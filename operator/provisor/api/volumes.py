@@ -7,7 +7,7 @@ from functools import cached_property
 import msgspec
 from msgspec.structs import replace
 
-from provisor.api.requests import Needs
+from provisor.api.pod_resources import Needs
 from provisor.api.selectors import LabelSelector, NodeSelector, read_node_terms, read_selector
 from provisor.api.units import Quantity, read_resources
 from provisor.api.wire import Json, Meta, Reader, Wire

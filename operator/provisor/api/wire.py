@@ -1,6 +1,7 @@
 """Decode the few fields that we need from Kubernetes' own objects, fast, and say what is wrong with them."""
 
 import re
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Annotated, Any, Generic, TypeVar
 
@@ -187,3 +188,30 @@ def one_of(value: str, allowed: tuple[str, ...], field: str) -> None:
             cause=f"{quoted(value)} is not allowed",
             fix=f"use one of {', '.join(filter(None, allowed))}",
         )
+
+
+class Document(msgspec.Struct, frozen=True, gc=False):
+    """One object of a file, not yet decoded."""
+
+    file: str
+    api_version: str
+    kind: str
+    raw: Json
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def body(self) -> Body:
+        body: Body = body_of(self.raw)
+        return {**body, "apiVersion": self.api_version, "kind": self.kind}
+
+
+def merge_patch(before: Mapping[str, Any], after: Mapping[str, Any]) -> Body:
+    """A JSON merge patch that sets all of `after` and removes what only `before` has."""
+    patch: Body = dict.fromkeys(before)
+    for key, value in after.items():
+        nested = isinstance(value, Mapping) and isinstance(before.get(key), Mapping)
+        patch[key] = merge_patch(before[key], value) if nested else value
+    return patch

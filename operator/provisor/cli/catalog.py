@@ -34,7 +34,7 @@ def catalog(
 ) -> None:
     """Write a cloud's instance types and prices as a Catalog, for plan and simulate. It only reads."""
     from provisor.api.catalogs import write_catalog
-    from provisor.api.yamls import write_yaml
+    from provisor.api.files.yaml_files import write_yaml
 
     given = [
         *(options or ()),

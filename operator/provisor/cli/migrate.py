@@ -26,8 +26,8 @@ def karpenter(
     What became of each field goes to standard error. The exit status is 1 if any is unsupported.
     """
     from provisor.api.files import gather
+    from provisor.api.files.yaml_files import write_yaml
     from provisor.api.karpenter import Outcome, convert
-    from provisor.api.yamls import write_yaml
 
     imported = convert(gather(files), instance_profile)
     if not imported.findings:

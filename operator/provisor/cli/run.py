@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from provisor.api.admission import EXEMPT_NAMESPACES
+from provisor.api.gate_webhook import EXEMPT_NAMESPACES
 from provisor.api.units import read_duration
 from provisor.cli import options, providers
 from provisor.controller.config import Config, Webhook

@@ -1,7 +1,6 @@
 """The difference between two model values, as a patch that holds only under the version that was read."""
 
 from collections.abc import Mapping
-from typing import Any
 
 from provisor.kube import Body
 from provisor.model import keys
@@ -22,15 +21,6 @@ def guarded(patch: Body, version: str) -> Body:
 
 def put(path: str, value: object) -> Body:
     return {"op": "add", "path": path, "value": value}
-
-
-def overwriting(before: Mapping[str, Any], after: Mapping[str, Any]) -> Body:
-    """A merge patch that sets all of `after` and removes what only `before` has."""
-    patch: Body = dict.fromkeys(before)
-    for key, value in after.items():
-        nested = isinstance(value, Mapping) and isinstance(before.get(key), Mapping)
-        patch[key] = overwriting(before[key], value) if nested else value
-    return patch
 
 
 def _changed(before: Mapping[str, str], after: Mapping[str, str]) -> dict[str, str | None]:

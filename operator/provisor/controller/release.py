@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from provisor.api.admission import policy_manifests
+from provisor.api.gate_webhook import policy_manifests
 from provisor.controller.patches import guarded
 from provisor.kube import Body, Client, Conflict, Kind, KubeError, NotFound, kinds
 from provisor.model import keys

@@ -6,7 +6,7 @@ from typing import Any
 
 import kopf
 
-from provisor.api.admission import GATE_PATH, needs_gate
+from provisor.api.gate_webhook import GATE_PATH, needs_gate
 from provisor.controller.config import Config, Webhook
 from provisor.controller.metrics import Metrics
 from provisor.model.keys import GANG_GATE

@@ -1,6 +1,7 @@
 """Carry out one action against the API server, and tell the cache what came of it."""
 
 from provisor.api import groups, machines, provisioners
+from provisor.api.wire import merge_patch
 from provisor.controller import patches
 from provisor.controller.cache import Cache
 from provisor.controller.watched import BY_KEY
@@ -48,7 +49,7 @@ class Writer:
             case UpdateProvisioner(provisioner, status):
                 # No version: only the loop writes these fields, and a new condition must not lose an outage.
                 old, new = map(provisioners.write_provisioner_status, (provisioner.status, status))
-                patch = {"metadata": {"uid": provisioner.uid}, "status": patches.overwriting(old, new)}
+                patch = {"metadata": {"uid": provisioner.uid}, "status": merge_patch(old, new)}
                 self._patch(kinds.PROVISIONER, provisioner.name, patch, part="status")
             case UpdateGroup() | UpdateQueue():
                 self._update_group(action)

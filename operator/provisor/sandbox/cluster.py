@@ -8,7 +8,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-from provisor.api import admission, crds
+from provisor.api import crds, gate_webhook
 from provisor.cloud import fake
 from provisor.kube import Client, KubeError, kinds
 from provisor.model.keys import GROUP_LABELS
@@ -80,7 +80,7 @@ class Sandbox:
         wait_until(lambda: _answers(port, "/readyz"), operator, self.servers.values(), _OPERATOR_SECONDS)
 
     def gate_gangs(self) -> None:
-        for manifest in admission.policy_manifests("provisor-sandbox-gang-gate"):
+        for manifest in gate_webhook.policy_manifests("provisor-sandbox-gang-gate"):
             self.client.apply(self.client.kind_of(manifest), manifest)
         self._wait("kube-apiserver", self.gates_gangs)
 

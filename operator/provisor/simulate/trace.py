@@ -5,7 +5,7 @@ import random
 from functools import cache
 from pathlib import Path
 
-from provisor.api.tables import Row, read_table
+from provisor.api.files.csv_files import Row, read_table
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import Toleration
 from provisor.model.pods import PodSpec

@@ -4,13 +4,12 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from provisor.api.documents import Document
 from provisor.api.karpenter.classes import convert_class, convert_kubelet
 from provisor.api.karpenter.findings import Fields, Finding, Outcome
 from provisor.api.provisioners import read_valid_provisioner
 from provisor.api.schema import read_metadata
 from provisor.api.units import write_duration
-from provisor.api.wire import Body, tidy
+from provisor.api.wire import Body, Document, tidy
 from provisor.model import keys
 from provisor.model.errors import InvalidInput
 

@@ -3,7 +3,7 @@
 import json
 from datetime import UTC, datetime
 
-from provisor.api.tables import Row, read_table
+from provisor.api.files.csv_files import Row, read_table
 from provisor.cloud.ec2.aws import Aws, Json, partition_of
 from provisor.cloud.provider import CloudError
 from provisor.model import keys

@@ -9,12 +9,11 @@ import msgspec
 from msgspec.structs import replace
 
 from provisor.api.cluster import checked
-from provisor.api.documents import Document
 from provisor.api.pods import Template, template_pod
 from provisor.api.selectors import LabelSelector, read_selector
 from provisor.api.store import CLAIM, POD, Entry, Store, name_of, pod_entry
 from provisor.api.volumes import Claim, read_claim
-from provisor.api.wire import DEFAULT_NAMESPACE, Condition, Json, Meta, Reader, Wire, body_of
+from provisor.api.wire import DEFAULT_NAMESPACE, Condition, Document, Json, Meta, Reader, Wire, body_of
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import Selector
 from provisor.model.pods import Owner, Pod

@@ -8,14 +8,16 @@ from unicodedata import normalize
 
 from msgspec.structs import replace
 
-from provisor.api import catalogs, karpenter, spelling, workloads
+from provisor.api import catalogs, karpenter
 from provisor.api import store as kinds
 from provisor.api.default_catalog import default_catalog
-from provisor.api.documents import Document, expand, read_documents
+from provisor.api.files import spelling, workloads
+from provisor.api.files.documents import expand, read_documents
 from provisor.api.pods import read_template
 from provisor.api.provisioners import read_valid_provisioner
 from provisor.api.store import Entry, Kind, Store, describe, name_of
 from provisor.api.units import quoted
+from provisor.api.wire import Document
 from provisor.model import keys
 from provisor.model.catalog import Catalog, Choice
 from provisor.model.cluster import Node

@@ -11,7 +11,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Raw
 
-from provisor.api.wire import Body, Json, Reader, Wire, body_of
+from provisor.api.wire import Document, Json, Reader, Wire
 from provisor.model.errors import InvalidInput
 
 MOST_BYTES = 2 * 2**30
@@ -22,22 +22,6 @@ _HELM_PULL = re.compile(rb"(Pulled: \S+\r?\nDigest: \S+\r?\n)+")
 _SPACE = re.compile(r"\s*")
 # YAML is a superset of JSON, so it gets a second try at broken JSON, unless that would take long.
 _RETRY_BYTES = 4 * 2**20
-
-
-class Document(msgspec.Struct, frozen=True, gc=False):
-    file: str
-    api_version: str
-    kind: str
-    raw: Json
-
-    @property
-    def group(self) -> str:
-        return self.api_version.rpartition("/")[0]
-
-    @property
-    def body(self) -> Body:
-        body: Body = body_of(self.raw)
-        return {**body, "apiVersion": self.api_version, "kind": self.kind}
 
 
 class _Head(Wire):
@@ -79,7 +63,7 @@ def read_documents(path: Path | str) -> Iterator[Document]:
     except InvalidInput as error:
         raise error.within(file=file) from None
     except RecursionError:
-        from provisor.api.yamls import too_deep
+        from provisor.api.files.yaml_files import too_deep
 
         raise too_deep().within(file=file) from None
 
@@ -156,7 +140,7 @@ def _split(data: bytes) -> Iterable[tuple[str, Json]]:
 
 
 def _split_yaml(data: bytes) -> Iterator[tuple[str, Json]]:
-    from provisor.api.yamls import read_yaml
+    from provisor.api.files.yaml_files import read_yaml
 
     return ((f"line {line}", raw) for line, raw in read_yaml(data))
 

@@ -11,8 +11,7 @@ from typing import Any
 
 import msgspec
 
-from provisor.api.documents import Document
-from provisor.api.wire import Reader, Wire, body_of
+from provisor.api.wire import Document, Reader, Wire, body_of
 from provisor.model.errors import InvalidInput
 
 # The fields of a mapping, a list of one of those for a list, or None for what is not looked into.

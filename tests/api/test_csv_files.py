@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from provisor.api import tables
+from provisor.api.files import csv_files
 from provisor.model.errors import InvalidInput
 
 CLEAN = "name,price\ncafé,0.096\nb,1234.5\n"
@@ -12,7 +12,7 @@ CLEAN = "name,price\ncafé,0.096\nb,1234.5\n"
 def read(tmp_path):
     def read(content):
         (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
-        table = tables.read_table(tmp_path / "t.csv", required=("name", "price"))
+        table = csv_files.read_table(tmp_path / "t.csv", required=("name", "price"))
         return [(row.text("name"), row.number("price")) for row in table]
 
     return read
@@ -75,6 +75,6 @@ def test_what_cannot_be_read_for_sure_is_refused(read, content, message):
 
 
 def test_a_small_file_that_unpacks_past_the_limit_is_refused(read, monkeypatch):
-    monkeypatch.setattr(tables, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(csv_files, "MOST_BYTES", 2**20)
     with pytest.raises(InvalidInput, match="it is over 1 MiB"):
         read(gzip.compress(b"0" * 2**21))
