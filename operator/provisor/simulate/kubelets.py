@@ -7,9 +7,15 @@ from msgspec.structs import replace
 from provisor.cloud.fake import FakeCloud, Record, node_of
 from provisor.model.cluster import Node
 from provisor.model.instances import InstanceState
+from provisor.model.labels import Taint
+from provisor.model.pods import Owner
+from provisor.model.resources import NOTHING
+from provisor.model.values import FrozenMap
+from provisor.simulate.faults import ClusterFaults
 from provisor.simulate.objects import Objects
 
 _TOLERATION_SECONDS = 300.0  # before Kubernetes deletes the pods of a NotReady node
+_NOT_READY = Taint("node.kubernetes.io/not-ready")
 
 
 class Kubelets:
@@ -18,6 +24,7 @@ class Kubelets:
         self.started = 0
         self._objects, self._cloud = objects, cloud
         self._seen: dict[str, Record] = {}
+        self._faults: dict[str, ClusterFaults] = {}  # by live instance: as they were at its launch
         self._registered: set[str] = set()
 
     @property
@@ -30,7 +37,9 @@ class Kubelets:
         for record in self._seen.values():
             if seen.get(record.id) is record:
                 continue
-            self.started += record.id not in seen
+            if record.id not in seen:
+                self.started += 1
+                self._faults[record.id] = self._objects.faults
             for when in {record.ready_at, record.devices_at, record.cleared_at, record.reclaim_at}:
                 if when is not None and when > clock.now:
                     clock.at(when, partial(self._report, record.id))
@@ -46,16 +55,50 @@ class Kubelets:
         self.live[name] = record
         if record.state_at(now) == InstanceState.TERMINATED:
             del self.live[name]
-        fresh, node = node_of(record, now), objects.nodes.get(name)
-        if fresh and name not in self._registered:
-            self._registered.add(name)
-            objects.store(objects.nodes, fresh)
+            self._faults.pop(name, None)
+            self._registered.discard(name)
+        fresh, node = self._node_of(record), objects.nodes.get(name)
+        if fresh and not record.registered and name not in self._registered:
+            self._register(fresh, self._faults[name])
         elif node:
             self._update(node, fresh or replace(node, ready=False), record)
 
+    def _node_of(self, record: Record) -> Node | None:
+        """The Node as its kubelet reports it now."""
+        now, faults = self._objects.clock.now, self._faults.get(record.id)
+        if not faults or record.instance_type in faults.never_join or not (node := node_of(record, now)):
+            return None
+        if missing := faults.shortfall.get(record.instance_type, faults.shortfall.get("")):
+            node = replace(
+                node,
+                capacity=(node.capacity - missing).at_least(NOTHING),
+                allocatable=(node.allocatable - missing).at_least(NOTHING),
+            )
+        if now < node.created + faults.ready_seconds:
+            node = replace(node, ready=False, taints=(*node.taints, _NOT_READY))
+        return node
+
+    def _register(self, node: Node, faults: ClusterFaults) -> None:
+        objects, ready_at = self._objects, node.created + faults.ready_seconds
+        self._registered.add(node.name)
+        objects.store(objects.nodes, node)
+        if not node.ready:
+            objects.clock.at(ready_at, partial(self._report, node.name))
+        if faults.late_labels:
+            objects.clock.at(ready_at + faults.label_seconds, partial(self._label, node.name, faults))
+        for template in faults.static_pods:
+            name = f"{template.name}-{node.name}"
+            mirror = replace(template, name=name, uid=name, owner=Owner("Node", node.name), node=node.name)
+            objects.store_pod(replace(mirror, phase="Running", ready=node.ready, unschedulable=False))
+
+    def _label(self, name: str, faults: ClusterFaults) -> None:
+        if node := self._objects.nodes.get(name):
+            labels = FrozenMap({**node.labels, **faults.late_labels})
+            self._objects.store(self._objects.nodes, replace(node, labels=labels))
+
     def _update(self, node: Node, fresh: Node, record: Record) -> None:
         objects = self._objects
-        cleared = set(record.startup_taints) - set(fresh.taints)
+        cleared = {*record.startup_taints, _NOT_READY} - set(fresh.taints)
         after = replace(
             node,
             allocatable=fresh.allocatable,

@@ -16,6 +16,7 @@ from provisor.model.pods import Daemon, Pod
 from provisor.model.provisioners import Provisioner
 from provisor.model.values import Value
 from provisor.simulate.clock import Clock
+from provisor.simulate.faults import ClusterFaults
 
 Finalized = TypeVar("Finalized", Machine, Node)
 
@@ -43,6 +44,7 @@ class Timing:
 class Objects:
     clock: Clock
     timing: Timing = field(default_factory=Timing)
+    faults: ClusterFaults = field(default_factory=ClusterFaults)
     pods: dict[str, Pod] = field(default_factory=dict)  # by uid
     nodes: dict[str, Node] = field(default_factory=dict)
     machines: dict[str, Machine] = field(default_factory=dict)
@@ -125,24 +127,27 @@ class Objects:
         pod = self.pods.get(uid)
         if pod is None or pod.deleted is not None:
             return False
-        covering = [each for each in self.protections.values() if each.covers(pod)]
-        refused = covering and (len(covering) > 1 or self._spare(covering[0]) < pod.ready)
-        if refused and pod.phase == "Running":
+        covering = [self._budget(each) for each in self.protections.values() if each.covers(pod)]
+        permits = all(budget.allowed or (budget.healthy and not pod.ready) for budget in covering)
+        if pod.phase == "Running" and (len(covering) > 1 or not permits):
             return False
         self.delete_pod(uid)
         return True
 
     def budgets(self) -> tuple[PodBudget, ...]:
-        return tuple(
-            PodBudget(each.namespace, each.name, each.selector, max(0, self._spare(each)))
-            for each in self.protections.values()
-        )
+        return tuple(map(self._budget, self.protections.values()))
 
-    def _spare(self, protection: Protection) -> int:
+    def _budget(self, protection: Protection) -> PodBudget:
+        """A PodDisruptionBudget with the status that its controller would give it."""
         covered = [pod for pod in self.pods.values() if protection.covers(pod)]
-        healthy = sum(pod.ready for pod in covered)
-        if protection.max_unavailable is None:
-            return healthy - (protection.min_available or 0)
-        owners = {(pod.namespace, pod.owner.name) for pod in covered if pod.owner}
-        expected = sum(self.wanted.get(owner, 0) for owner in owners)
-        return healthy - max(0, expected - protection.max_unavailable)
+        ready, desired = sum(pod.ready for pod in covered), protection.min_available or 0
+        if protection.max_unavailable is not None:
+            owners = {(pod.namespace, pod.owner.name) for pod in covered if pod.owner}
+            desired = max(0, sum(self.wanted.get(owner, 0) for owner in owners) - protection.max_unavailable)
+        return PodBudget(
+            protection.namespace,
+            protection.name,
+            protection.selector,
+            allowed=max(0, ready - desired),
+            healthy=0 < desired <= ready,
+        )

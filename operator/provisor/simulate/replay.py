@@ -66,6 +66,7 @@ def replay(
         boot_seconds=setup.boot_seconds,
         pace=_PACE,
     )
+    world.set_faults(ready_seconds=0.0)  # The boot time runs until Ready, as the baseline's does.
     waiting = _Waiting(world)
     for index, stay in enumerate(trace.stays):
         template = Pod("default", f"pod-{index}", stay.spec)

@@ -1,8 +1,13 @@
-"""A plain scheduler: the default one's filters, and its liking for the emptiest node. It never preempts."""
+"""A plain scheduler: the default one's filters, and its liking for the emptiest node.
+
+It preempts only for daemon pods.
+"""
 
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+
+from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.cluster import Node
@@ -10,14 +15,19 @@ from provisor.model.labels import Taint, untolerated
 from provisor.model.pods import Pod, PodTerm, Spread
 from provisor.model.resources import CPU, MEMORY, NOTHING, Resources
 from provisor.simulate.objects import Objects
+from provisor.simulate.volumes import Volumes
 
 Filter = Callable[[Node], bool]
 _CORDON = (Taint("node.kubernetes.io/unschedulable"),)
+_BIND_SECONDS = 600.0  # how long it waits for a volume before it tries the pod again
 
 
 class Scheduler:
     def __init__(self, objects: Objects) -> None:
+        self.volumes = Volumes(objects)
         self._objects = objects
+        self._assumed: dict[str, Pod] = {}  # by uid: pods that wait for a volume, as if bound already
+        self._failing: list[str] = []  # uids of pods that run and are not Ready
         self._used: dict[str, Counter[str]] = {}
         self._repelling: dict[str, Pod] = {}
         self._nominees: dict[str, dict[str, Pod]] = {}
@@ -38,16 +48,60 @@ class Scheduler:
 
     def run(self) -> None:
         objects = self._objects
-        waiting = [pod for uid in objects.unbound if not (pod := objects.pods[uid]).gates]
+        self.volumes.run()
+        if objects.faults.scheduler_down:
+            return
+        self._finish_binding()
+        untried = (objects.pods[uid] for uid in objects.unbound if uid not in self._assumed)
+        waiting = [pod for pod in untried if not pod.gates]
         hopeless = set()
         for pod in sorted(waiting, key=lambda each: (-each.spec.priority, not each.nominated)):
             likeness = pod.namespace, pod.spec, pod.labels, pod.reserved_for, pod.volumes
             if likeness not in hopeless and (node := self._choose(pod)):
-                self.bind(pod, node.name)
+                self._place(pod, node)
                 continue
             hopeless.add(likeness)
             if not pod.unschedulable:
                 objects.edit_pod(pod.uid, unschedulable=True, unschedulable_since=objects.clock.now)
+
+    def _place(self, pod: Pod, node: Node) -> None:
+        if self.volumes.missing(pod):
+            self.volumes.select(pod, node)
+        if not self.volumes.missing(pod):
+            self.bind(pod, node.name)
+            return
+        clock = self._objects.clock
+        self._assumed[pod.uid] = replace(pod, node=node.name, bound_at=clock.now)
+        self._count(None, self._assumed[pod.uid])
+        clock.after(_BIND_SECONDS, self._objects.next_version)
+
+    def _finish_binding(self) -> None:
+        objects = self._objects
+        for uid, pod in list(self._assumed.items()):
+            possible = uid in objects.unbound and pod.node in objects.nodes
+            waits = self.volumes.missing(pod)
+            if possible and waits and objects.clock.now < (pod.bound_at or 0) + _BIND_SECONDS:
+                continue
+            self._count(self._assumed.pop(uid), None)
+            if possible and not waits:
+                self.bind(pod, pod.node)
+
+    def _pods_on(self, node: str) -> list[Pod]:
+        return self._objects.pods_on(node) + [pod for pod in self._assumed.values() if pod.node == node]
+
+    def make_room(self, pod: Pod, node: Node) -> bool:
+        """Preempt pods of lower priority, the lowest first, if that lets this one fit. True once it fits."""
+        lower = [
+            each
+            for each in self._objects.pods_on(node.name)
+            if each.spec.priority < pod.spec.priority and not each.tied_to_node
+        ]
+        if not self.has_room(pod, node, NOTHING - Resources.total(each.spec.requests for each in lower)):
+            return False
+        for victim in sorted(lower, key=lambda each: each.spec.priority):
+            if not self.has_room(pod, node):
+                self._objects.delete_pod(victim.uid, grace=0)
+        return True
 
     def bind(self, pod: Pod, node: str) -> None:
         objects = self._objects
@@ -58,7 +112,16 @@ class Scheduler:
         pod = self._objects.pods.get(uid)
         node = pod and self._objects.nodes.get(pod.node)
         if pod and node and node.ready and pod.deleted is None and not pod.finished:
-            self._objects.edit_pod(uid, phase="Running", ready=True)
+            fails = pod.owner is not None and pod.owner.name in self._objects.faults.unready
+            self._objects.edit_pod(uid, phase="Running", ready=not fails)
+            if fails:
+                self._failing.append(uid)
+
+    def retry_unready(self) -> None:
+        """Let the pods become Ready whose workload is no longer told to fail."""
+        failing, self._failing = self._failing, []
+        for uid in failing:
+            self._start(uid)
 
     def has_room(self, pod: Pod, node: Node, promised: Resources = NOTHING) -> bool:
         used = self._used.get(node.name) or Counter()
@@ -108,7 +171,7 @@ class Scheduler:
         return filters
 
     def _ports_are_free(self, pod: Pod, node: Node) -> bool:
-        taken = [port for other in self._objects.pods_on(node.name) for port in other.spec.host_ports]
+        taken = [port for other in self._pods_on(node.name) for port in other.spec.host_ports]
         return not any(port.clashes(other) for port in pod.spec.host_ports for other in taken)
 
     def _domains(self, pod: Pod, term: PodTerm) -> set[str | None]:
@@ -116,7 +179,7 @@ class Scheduler:
             node.labels[term.key]
             for node in self._objects.nodes.values()
             if term.key in node.labels
-            and any(_selects(term, pod, other) for other in self._objects.pods_on(node.name))
+            and any(_selects(term, pod, other) for other in self._pods_on(node.name))
         }
 
     def _affinity(self, pod: Pod, term: PodTerm) -> Filter:
@@ -138,7 +201,7 @@ class Scheduler:
                     other.namespace == pod.namespace
                     and other.deleted is None
                     and selector.matches(other.labels)
-                    for other in self._objects.pods_on(node.name)
+                    for other in self._pods_on(node.name)
                     if selector
                 )
         least = min(counts.values()) if len(counts) >= spread.min_domains else 0

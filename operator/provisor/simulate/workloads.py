@@ -43,13 +43,26 @@ class Workloads:
         self._objects.wanted[key] = replicas
         self._changed[key] = None
 
+    def retry(self) -> None:
+        """Look at every workload again, as after a quota is raised."""
+        self._changed.update(dict.fromkeys(self._templates))
+
     def create(self, pod: Pod) -> None:
         """Admit a pod. One without a node has not met the scheduler yet."""
         if not pod.node:
             gated = self.gate_gangs and pod.group and keys.GANG_GATE not in pod.gates
             gates = (*pod.gates, keys.GANG_GATE) if gated else pod.gates
             pod = replace(pod, unschedulable=False, gates=gates, created=self._objects.clock.now)
+        pod = self._scheduler.volumes.admit(pod)
         self._objects.store_pod(replace(pod, uid=pod.uid or f"pod-{next(self._serial)}"))
+
+    def _create_replica(self, template: Pod, name: str) -> None:
+        """Each replica has claims of its own, which outlive it."""
+        if template.name not in self._objects.faults.over_quota:
+            claims = (
+                template.claims if template.volumes else tuple(f"{each}-{name}" for each in template.claims)
+            )
+            self.create(replace(template, name=name, uid="", claims=claims))
 
     def run(self) -> None:
         while self._changed:
@@ -57,16 +70,23 @@ class Workloads:
             template, wanted = self._templates[key], self._objects.wanted[key]
             stateful = template.owner and template.owner.kind == "StatefulSet"
             (self._keep_ordinals if stateful else self._keep_count)(key, template, wanted)
+            self._resize(key)
             del self._changed[key]
             if not wanted and not self._members[key]:
                 del self._templates[key], self._members[key], self._objects.wanted[key]
-        if self._objects.daemons:
+        if self._objects.daemons and not self._objects.faults.scheduler_down:
             self._keep_daemons()
+
+    def _resize(self, key: Key) -> None:
+        if requests := self._objects.faults.resized.get(key[1]):
+            for pod in list(self._members[key].values()):
+                if pod.ready and pod.spec.requests != requests:
+                    self._objects.edit_pod(pod.uid, spec=replace(pod.spec, requests=requests))
 
     def _keep_count(self, key: Key, template: Pod, wanted: int) -> None:
         live = [pod for pod in self._members[key].values() if pod.deleted is None and pod.phase != "Failed"]
         for _ in range(wanted - len(live)):
-            self.create(replace(template, name=f"{template.name}-{next(self._serial)}", uid=""))
+            self._create_replica(template, f"{template.name}-{next(self._serial)}")
         if len(live) <= wanted:
             return
         # Like a ReplicaSet, it thins out the crowded nodes first, which leaves every node part empty.
@@ -83,7 +103,7 @@ class Workloads:
         present = {pod.name: pod for pod in self._members[key].values()}
         for name in names:
             if present.pop(name, None) is None:
-                self.create(replace(template, name=name, uid=""))
+                self._create_replica(template, name)
         for pod in present.values():
             self._objects.delete_pod(pod.uid)
 
@@ -100,6 +120,6 @@ class Workloads:
                     continue
                 name, owner = f"{daemon.name}-{next(self._serial)}", Owner("DaemonSet", daemon.name)
                 pod = Pod(daemon.namespace, name, daemon.spec, daemon.labels, name, owner=owner)
-                if node.ready and self._scheduler.has_room(pod, node):
+                if node.ready and self._scheduler.make_room(pod, node):
                     self.create(pod)
                     self._scheduler.bind(pod, node.name)

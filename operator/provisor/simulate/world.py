@@ -7,6 +7,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from provisor.cloud.fake import FakeCloud, Faults
+from provisor.cloud.fake.store import Store
 from provisor.cloud.provider import Pace
 from provisor.model.catalog import Catalog
 from provisor.model.cluster import Node
@@ -17,6 +18,7 @@ from provisor.model.pods import Daemon, Pod
 from provisor.model.provisioners import Provisioner
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Decision, Snapshot
+from provisor.model.values import FrozenMap
 from provisor.simulate.clock import Clock
 from provisor.simulate.driver import KINDS, Crash, Driver, Hooks, Tally
 from provisor.simulate.kubelets import Kubelets
@@ -42,10 +44,12 @@ class World:
         boot_seconds: float = 30.0,
         pace: Pace = PACE,
         now: float = START,
+        instances: Store | None = None,
     ) -> None:
         self.settings = settings or Settings()
         self.clock = Clock(now)
-        self.cloud = FakeCloud(catalog, self.clock, faults=Faults(boot_seconds=boot_seconds), pace=pace)
+        faults = Faults(boot_seconds=boot_seconds)
+        self.cloud = FakeCloud(catalog, self.clock, store=instances, faults=faults, pace=pace)
         self.objects = Objects(self.clock)
         self.hooks, self.tally = Hooks(), Tally()
         self.kubelets = Kubelets(self.objects, self.cloud)
@@ -136,6 +140,15 @@ class World:
     ) -> None:
         """A PodDisruptionBudget, with `min_available` or `max_unavailable`."""
         self.objects.protections[f"{namespace}/{name}"] = Protection(namespace, name, selector, **rule)
+        self.objects.next_version()
+
+    def set_faults(self, **fields: Any) -> None:
+        """Change some fields of `ClusterFaults`, and keep the rest. Dicts and lists are accepted."""
+        forms: dict[type, Callable[[Any], object]] = {dict: FrozenMap, list: tuple}
+        frozen = {name: forms[type(to)](to) if type(to) in forms else to for name, to in fields.items()}
+        self.objects.faults = replace(self.objects.faults, **frozen)
+        self.workloads.retry()
+        self.scheduler.retry_unready()
         self.objects.next_version()
 
     def finish(self, pods: Iterable[Pod], phase: str = "Succeeded") -> None:
