@@ -2,14 +2,14 @@ from provisor.api.wire import merge_patch
 from provisor.controller.patches import node_patch
 from provisor.model import keys
 from provisor.model.labels import Taint
-from provisor.policy import marks
+from provisor.policy.state import taints
 from tests.builders import node
 
 
 def test_a_taint_that_stays_keeps_the_time_when_it_was_added():
     stored = {"key": "unreachable", "value": "", "effect": "NoExecute", "timeAdded": "2026-01-01T00:00:00Z"}
     before = node(taints=[Taint("unreachable", effect="NoExecute")], version="7")
-    assert node_patch(before, marks.tainted(before, marks.DISRUPTED_TAINT), [stored]) == {
+    assert node_patch(before, taints.tainted(before, taints.DISRUPTED_TAINT), [stored]) == {
         "metadata": {"resourceVersion": "7"},
         "spec": {"taints": [stored, {"key": keys.DISRUPTED, "value": "", "effect": "NoSchedule"}]},
     }

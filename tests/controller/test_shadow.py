@@ -1,7 +1,8 @@
 from msgspec.structs import replace
 
+from provisor.analysis.shadow import LONGEST_BURST
 from provisor.controller.metrics import Metrics
-from provisor.controller.shadow import LONGEST_BURST, Shadow
+from provisor.controller.shadow import Shadow
 from provisor.model import keys
 from tests.builders import NOW, M, node, pod, snapshot
 

@@ -15,7 +15,7 @@ from provisor.model.machines import Phase
 from provisor.model.pods import Owner
 from provisor.model.settings import Settings, Timeouts
 from provisor.model.values import FrozenMap
-from provisor.policy import marks
+from provisor.policy.state import taints
 from provisor.simulate import Crash, World
 from provisor.simulate.driver import KINDS
 from tests.builders import daemon, instance_type, limits, node, pod, pods, selector, spread, term
@@ -250,10 +250,10 @@ class Story:
         world.crash()
         if world.driver is None:
             for each in list(world.nodes.values()):
-                opened = marks.untainted(
-                    marks.untainted(marks.uncordoned(each), keys.RESERVED), keys.DISRUPTED
+                opened = taints.untainted(
+                    taints.untainted(taints.uncordoned(each), keys.RESERVED), keys.DISRUPTED
                 )
-                assert not opened.taints and not opened.unschedulable
+                assert not opened.unschedulable and all(taints.is_transient(t, ()) for t in opened.taints)
                 if opened != each:
                     world.objects.store(world.nodes, opened)
             for each in list(world.pods.values()):

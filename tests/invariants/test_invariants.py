@@ -26,7 +26,7 @@ def come_to_rest(world):
         if world.driver.next_at() == math.inf:
             return
         polls = world.decision.actions or any(each.group and not each.node for each in world.pods.values())
-        if polls and not world.decision.memo.survey_at:
+        if polls and not world.decision.memo.selection.again_at:
             world.run(400)
             if world.objects.revision == revision:
                 return

@@ -2,6 +2,7 @@
 
 import pytest
 
+from provisor.analysis.explain import explain_group, explain_node, explain_pod
 from provisor.model import keys
 from provisor.model.actions import Notify
 from provisor.model.cluster import Ref, Unreadable
@@ -9,7 +10,6 @@ from provisor.model.errors import InvalidInput
 from provisor.model.groups import PodGroup
 from provisor.model.labels import Taint
 from provisor.policy.decide import decide
-from provisor.policy.explain import explain_group, explain_node, explain_pod
 from provisor.report.explanation import describe
 from tests.builders import (
     NOW,

@@ -9,8 +9,8 @@ from provisor.model.instances import CloudView, Failure, FailureKind, Instance, 
 from provisor.model.labels import Taint
 from provisor.model.machines import Batch, Phase
 from provisor.model.values import FrozenMap
-from provisor.policy import marks
 from provisor.policy.decide import decide
+from provisor.policy.state import taints
 from tests.builders import (
     NOW,
     L,
@@ -160,7 +160,7 @@ def test_a_create_that_landed_late_is_not_launched_beside_its_successor():
 
 def test_a_machine_whose_node_joined_before_its_launch_was_stored_still_takes_pods():
     _, joined, instance = running("new", L)
-    joined = marks.tainted(replace(joined, name="joined"), Taint(keys.RESERVED))
+    joined = taints.tainted(replace(joined, name="joined"), Taint(keys.RESERVED))
     first = pod("first", 5)
     decision = decide(snapshot(machine("new", L, planned=[first]), joined, instance, first, pod("second", 3)))
     assert bought(decision) == []

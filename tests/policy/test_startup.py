@@ -9,8 +9,8 @@ from provisor.model.labels import Taint
 from provisor.model.machines import Phase
 from provisor.model.pods import Owner
 from provisor.model.settings import Settings
-from provisor.policy import marks
 from provisor.policy.decide import decide
+from provisor.policy.state import taints
 from tests.builders import (
     NOW,
     actions,
@@ -43,13 +43,13 @@ def launched(**fields):
 def registered(**fields):
     machine, node, instance = running(age=0, **fields)
     machine = with_status(machine, phase=Phase.REGISTERED, initialized_at=None, released_at=None)
-    return machine, marks.cordoned(node), instance
+    return machine, taints.cordoned(node), instance
 
 
 def reserved(name="machine", **fields):
     machine, node, instance = running(name, age=0, **fields)
     machine = with_status(machine, phase=Phase.RESERVED, released_at=None)
-    return machine, marks.tainted(node, Taint(keys.RESERVED, name)), instance
+    return machine, taints.tainted(node, Taint(keys.RESERVED, name)), instance
 
 
 def steered(decision):

@@ -9,8 +9,8 @@ from provisor.model.cluster import Ref, Unreadable
 from provisor.model.instances import CloudView, InstanceState
 from provisor.model.labels import Toleration
 from provisor.model.values import FrozenMap
-from provisor.policy import marks
 from provisor.policy.decide import decide
+from provisor.policy.state import taints
 from tests.builders import NOW, actions, bought, limits, node, pod, provisioner, running, snapshot, written
 
 
@@ -21,7 +21,7 @@ def test_an_instance_with_no_machine_is_terminated_once_it_is_old_enough():
 
 def test_an_orphan_that_runs_pods_is_drained_first():
     _, its_node, instance = running()
-    tainted = marks.tainted(its_node, marks.DISRUPTED_TAINT)
+    tainted = taints.tainted(its_node, taints.DISRUPTED_TAINT)
     web = pod(node="machine")
     assert actions(decide(snapshot(web, tainted, instance)), EvictPod | Terminate) == [EvictPod(web)]
 

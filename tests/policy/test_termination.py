@@ -11,14 +11,14 @@ from provisor.model.labels import Toleration
 from provisor.model.machines import Phase
 from provisor.model.pods import Owner
 from provisor.model.values import FrozenMap
-from provisor.policy import marks
 from provisor.policy.decide import decide
+from provisor.policy.state import taints
 from tests.builders import NOW, actions, bought, events, pod, provisioner, running, snapshot, written
 
 
 def draining(**fields):
     machine, node, instance = running(deleted=NOW, **fields)
-    return machine, marks.tainted(node, marks.DISRUPTED_TAINT), instance
+    return machine, taints.tainted(node, taints.DISRUPTED_TAINT), instance
 
 
 def evicted(decision):
@@ -32,7 +32,7 @@ def on_node(name, **fields):
 def test_the_node_is_tainted_before_any_eviction():
     machine, node, instance = running(deleted=NOW)
     decision = decide(snapshot(on_node("web"), machine, node, instance))
-    assert marks.DISRUPTED_TAINT in written(decision, node).taints
+    assert taints.DISRUPTED_TAINT in written(decision, node).taints
     assert not actions(decision, EvictPod | Terminate)
 
 

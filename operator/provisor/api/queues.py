@@ -20,7 +20,7 @@ from provisor.api.schema import (
 from provisor.api.units import read_time
 from provisor.model.errors import InvalidInput
 from provisor.model.groups import Queue, QueueStatus, Source
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 from provisor.model.resources import Resources
 from provisor.model.values import EMPTY
 
@@ -148,6 +148,10 @@ def write_counts(status: QueueStatus) -> dict[str, Any]:
 def write_queue(queue: Queue) -> dict[str, Any]:
     """The part of the object that we own."""
     status = queue.status
-    reason = Reason("InvalidQueue", status.problem) if status.problem else Reason("Open", "it admits groups")
+    reason = (
+        Reason(Code.INVALID_QUEUE, status.problem)
+        if status.problem
+        else Reason(Code.OPEN, "it admits groups")
+    )
     ready = with_condition([], "Ready", not status.problem, reason, status.changed_at or 0)
     return {"status": write_counts(status) | {"conditions": ready}}

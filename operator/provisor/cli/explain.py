@@ -68,7 +68,7 @@ def explain(
         }
         snapshot, usual = _read_live(kubeconfig, provider, cloud, settings)
 
-    from provisor.policy.explain import explain_group, explain_node, explain_pod
+    from provisor.analysis.explain import explain_group, explain_node, explain_pod
     from provisor.report.explanation import describe
 
     options.warm_solver()

@@ -103,7 +103,7 @@ def settings(
     max_cost: float | None = None,
     **fields: Any,
 ) -> Settings:
-    from provisor.policy.admission.overcommit import parse_factors
+    from provisor.api.overcommit_factors import parse_factors
 
     factors = parse_factors(overcommit or [])
     notify(factors.warnings, "warning")

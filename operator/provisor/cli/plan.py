@@ -66,8 +66,8 @@ def _plan(loaded: "Loaded", output: Format) -> str:
 
 
 def _repack(loaded: "Loaded", output: Format) -> str:
+    from provisor.analysis.repack import repack
     from provisor.model.errors import InvalidInput
-    from provisor.policy.disruption.repacking import repack
     from provisor.report import repacks
 
     if not loaded.snapshot.nodes:

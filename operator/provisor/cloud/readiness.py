@@ -9,15 +9,14 @@ from math import inf
 from msgspec.structs import replace
 
 from provisor.cloud.provider import Provider
-from provisor.model.catalog import Catalog
 from provisor.model.errors import ProvisorError
+from provisor.model.offerings import launchable
 from provisor.model.provisioners import Provisioner
-from provisor.model.reasons import Reason
-from provisor.model.template import node_labels
+from provisor.model.reasons import Code, Reason
 
-READY = Reason("Ready", "it can launch machines")
-IN_STOCK = Reason("InStock", "no offering is hidden")
-_UNCHECKED = Reason("Checking", "the provider has not answered for it yet")
+READY = Reason(Code.READY, "it can launch machines")
+IN_STOCK = Reason(Code.IN_STOCK, "no offering is hidden")
+_UNCHECKED = Reason(Code.CHECKING, "the provider has not answered for it yet")
 _AGAIN_SECONDS, _AGAIN_AFTER_PROBLEM_SECONDS = 60.0, 10.0
 
 
@@ -26,8 +25,6 @@ class _Check:
     provisioner: Provisioner
     due: float = -inf
     verdict: Reason | None = None
-    catalog: Catalog | None = None
-    unmet: tuple[Reason, ...] = ()  # by that catalog, which is large and seldom changes
 
 
 class Readiness:
@@ -69,13 +66,12 @@ class Readiness:
         provisioner = check.provisioner
         try:
             if not (problems := self._provider.check(provisioner)):
-                if (catalog := self._provider.catalog(provisioner)) is not check.catalog:
-                    check.catalog, check.unmet = catalog, tuple(_unmet(provisioner, catalog))
-                problems = list(check.unmet)
+                unmet = launchable(provisioner, self._provider.catalog(provisioner)).why_none
+                problems = [unmet] if unmet else []
         except ProvisorError as error:
-            problems = [Reason("NoCatalog", str(error))]
+            problems = [Reason(Code.NO_CATALOG, str(error))]
         except Exception as error:  # A plug-in's bug is shown on the Provisioner, and tried again.
-            problems = [Reason("ProviderError", f"the provider's check failed: {error!r}")]
+            problems = [Reason(Code.PROVIDER_ERROR, f"the provider's check failed: {error!r}")]
         before = check.verdict
         check.verdict = Reason(problems[0].code, "; ".join(map(str, problems))) if problems else READY
         again = _AGAIN_AFTER_PROBLEM_SECONDS if problems else max(_AGAIN_SECONDS, self._provider.pace.catalog)
@@ -89,32 +85,10 @@ def stock_of(provisioner: Provisioner, now: float) -> Reason:
     causes = sorted({each.reason for each in provisioner.status.outages if each.until > now})
     if not causes:
         return IN_STOCK
-    return Reason("OfferingsHidden", f"see status.outages: {'; '.join(causes[:3])}")
+    return Reason(Code.OFFERINGS_HIDDEN, f"see status.outages: {'; '.join(causes[:3])}")
 
 
 def _start(provisioner: Provisioner) -> _Check:
     if provisioner.problem:
-        return _Check(provisioner, inf, Reason("InvalidSpec", provisioner.problem))
+        return _Check(provisioner, inf, Reason(Code.INVALID_SPEC, provisioner.problem))
     return _Check(provisioner)
-
-
-def _unmet(provisioner: Provisioner, catalog: Catalog) -> list[Reason]:
-    """The first requirement that leaves no offering, in stock or not."""
-    own = provisioner.template.labels
-    left = [
-        node_labels(provisioner.name, own, kind, each) for kind in catalog.types for each in kind.offerings
-    ]
-    known = {key for labels in left for key in labels}
-    for index, rule in enumerate(provisioner.requirements):
-        if rule.key not in known:
-            continue  # The solver chooses the value of such a label.
-        offered = sorted({labels[rule.key] for labels in left if rule.key in labels})
-        if not (left := [labels for labels in left if rule.allows(labels.get(rule.key))]):
-            cause = f"no offering{' that the earlier entries allow' if index else ''} has {rule}"
-            fix = (
-                f"use one of {', '.join(offered[:12])}, or remove the entry"
-                if offered
-                else "remove the entry"
-            )
-            return [Reason("NoOfferings", f"spec.requirements: {cause}; {fix}")]
-    return []

@@ -9,7 +9,7 @@ from provisor.model.cluster import Ref
 from provisor.model.labels import Labels, Requirement, Taint, untolerated
 from provisor.model.plan import Plan, Problem
 from provisor.model.pods import PodSpec
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 
 # Karpenter can give a node any value of these that its NodePool allows; any other label must be named there.
 _WELL_KNOWN_DOMAINS = ("kubernetes.io", "karpenter.sh", "karpenter.k8s.aws", "k8s.aws")
@@ -51,7 +51,7 @@ def overlap(node_pools: list[Body], problem: Problem, plan: Plan) -> tuple[int, 
 
 def _warning(names: Iterable[str]) -> Reason:
     return Reason(
-        "KarpenterOverlap",
+        Code.KARPENTER_OVERLAP,
         f"Karpenter's NodePool {', '.join(sorted(names))} can buy for the same pods; before both are active, "
         "give each a taint or label that only its own pods ask for",
     )

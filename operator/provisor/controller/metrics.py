@@ -21,8 +21,7 @@ from provisor.model.machines import Phase
 from provisor.model.resources import Usage
 from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.writes import Answer, Result, Write
-from provisor.policy import supply
-from provisor.policy.cycle import Cycle
+from provisor.policy.state import Cluster, limits
 
 _QUICK = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _SLOW = (1, 2.5, 5, 10, 20, 30, 45, 60, 90, 120, 180, 300, 600, 1800)
@@ -218,21 +217,21 @@ class _StateGauges(Collector):
 
 
 def _measure(state: State, now: float) -> dict[str, Samples]:
-    snapshot, cycle = state.snapshot, Cycle(state.snapshot)
-    used, cap = supply.usage(cycle), snapshot.settings.limits.cost
-    stuck = [pod.created for pod in cycle.unbound if pod.unschedulable and not pod.gates]
+    snapshot, cluster = state.snapshot, Cluster(state.snapshot)
+    used, cap = limits.usage(cluster), snapshot.settings.limits.cost
+    stuck = [pod.created for pod in cluster.unbound if pod.unschedulable and not pod.gates]
     going = [each.deleted for each in snapshot.machines if each.deleted is not None]
     machines: dict[tuple[str, ...], float] = {
-        (name, phase): 0 for name in cycle.provisioners for phase in Phase
+        (name, phase): 0 for name in cluster.provisioners for phase in Phase
     }
     machines |= Tally((each.provisioner, each.status.phase) for each in snapshot.machines)
     return {
-        "pending_pods": {(): len(stuck) + sum(GANG_GATE in pod.gates for pod in cycle.unbound)},
+        "pending_pods": {(): len(stuck) + sum(GANG_GATE in pod.gates for pod in cluster.unbound)},
         "pending_pod_oldest_age_seconds": {(): max(0, now - min(stuck, default=now))},
         "unplaced_pods": Tally((each.reason.code,) for each in state.solved.plan.unplaced),
         "machines": machines,
         "drain_oldest_age_seconds": {(): max(0, now - min(going, default=now))},
-        "cost_per_hour": {(name,): used[name].cost for name in {*cycle.provisioners, *used}},
+        "cost_per_hour": {(name,): used[name].cost for name in {*cluster.provisioners, *used}},
         "cost_limit_per_hour": {
             (each.name,): each.limits.cost for each in snapshot.provisioners if each.limits.cost is not None
         },
@@ -240,7 +239,7 @@ def _measure(state: State, now: float) -> dict[str, Samples]:
         "cluster_cost_limit_per_hour": {} if cap is None else {(): cap},
         "provisioner_ready": {(each.name,): not each.problem for each in snapshot.provisioners},
         "groups": Tally(map(_verdict_labels, state.solved.groups)),
-        "orphans": {(): len(supply.orphans(cycle))},
+        "orphans": {(): len(limits.orphans(cluster))},
         "unreadable_objects": Tally((each.ref.kind,) for each in snapshot.unreadable),
         "paused": {(): snapshot.settings.paused},
     }

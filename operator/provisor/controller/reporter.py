@@ -15,7 +15,7 @@ from provisor.kube import Client
 from provisor.model.actions import Notify
 from provisor.model.plan import Plan, Problem
 from provisor.model.pods import Pod
-from provisor.model.writes import Answer, Result
+from provisor.model.writes import Answer
 from provisor.policy.reconciler import Step
 
 log = structlog.get_logger(__name__)
@@ -34,7 +34,7 @@ class Reporter:
         self._rivals = Rivals(client)
         self._unassessed: tuple[Problem, Plan] | None = None
         self._assess_at = inf
-        self._quiet_until: dict[tuple[str, Result], float] = {}
+        self._quiet_until: dict[object, float] = {}
 
     def start(self) -> None:
         self._recorder.start()
@@ -65,6 +65,11 @@ class Reporter:
                 cost_per_hour=plan.cost,
                 types=dict(Counter(each.choices[0].instance_type for each in plan.machines).most_common(8)),
             )
+        for error in decision.errors:
+            self._metrics.decision_errors.inc()
+            if snapshot.now >= self._quiet_until.get(error.stage, -inf):
+                self._quiet_until[error.stage] = snapshot.now + _SAME_ERROR_SECONDS
+                log.error("a stage failed; the others go on", stage=error.stage, exception=error.traceback)
         for event in events:
             self._recorder.record(event, snapshot.now)
         for answer in answers:

@@ -1,6 +1,9 @@
 """What a cloud sells."""
 
+from functools import cached_property
+
 from provisor.model import keys
+from provisor.model.derived import Derived
 from provisor.model.labels import Labels
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
@@ -46,10 +49,25 @@ class InstanceType(Value, frozen=True):
     attach_limits: FrozenMap[int] = EMPTY  # CSI driver -> volumes
     image: str = ""  # what a launch would boot now; a Machine with another image has drifted
 
+    def offering(self, zone: str, capacity_type: str) -> Offering | None:
+        return next(
+            (each for each in self.offerings if each.zone == zone and each.capacity_type == capacity_type),
+            None,
+        )
 
-class Catalog(Value, frozen=True):
+
+class Catalog(Value, frozen=True, dict=True, gc=True):
     name: str
     types: tuple[InstanceType, ...] = ()
+
+    @cached_property
+    def by_name(self) -> dict[str, InstanceType]:
+        return {kind.name: kind for kind in self.types}
+
+    @cached_property
+    def derived(self) -> Derived:
+        """Whatever is worked out from this catalog is kept here, and so goes when the catalog does."""
+        return Derived()
 
 
 class Choice(Value, frozen=True):
@@ -59,6 +77,10 @@ class Choice(Value, frozen=True):
     zone: str
     capacity_type: str
     price: float
+
+    @property
+    def place(self) -> tuple[str, str, str]:
+        return self.instance_type, self.zone, self.capacity_type
 
 
 class Scope(Value, frozen=True):

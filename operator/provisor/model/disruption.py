@@ -3,8 +3,7 @@
 from enum import StrEnum
 
 from provisor.model.pods import Pod
-from provisor.model.reasons import Reason
-from provisor.model.values import EMPTY, FrozenMap, Value
+from provisor.model.values import Value
 
 
 class Cause(StrEnum):
@@ -92,31 +91,3 @@ class Eviction(Value, frozen=True):
     pod: Pod
     at: float
     home: str = ""  # the Machine that keeps room for the successor, if one does
-
-
-class Activity(Value, frozen=True):
-    pods: int  # a hash of the pods on a node
-    since: float
-
-
-class Attempt(Value, frozen=True):
-    """A set of nodes that the solver found no way to remove."""
-
-    at: float
-    cluster: int | None  # a hash of the cluster at that time; None if other nodes had no bearing on it
-    reason: Reason
-
-
-class DisruptionMemo(Value, frozen=True):
-    """Hints that one decision leaves for the next. Losing them costs a repeated search, and never safety."""
-
-    activity: FrozenMap[Activity] = EMPTY  # by Machine
-    evictions: tuple[Eviction, ...] = ()
-    surveyed: int | None = None  # a hash of the cluster when its nodes were last looked over
-    survey_at: float | None = None  # when time alone may change what that found
-    stays: FrozenMap[Reason] = EMPTY  # what it found
-    searched_at: float | None = None
-    exhausted: int | None = None  # a hash of the cluster in which the search had nothing left to try
-    verdicts: FrozenMap[Reason] = EMPTY  # by node: what the last search found
-    unused: FrozenMap[frozenset[str]] = EMPTY  # by pod uid: Machines that came and went while it waited
-    attempts: FrozenMap[Attempt] = EMPTY

@@ -39,6 +39,10 @@ class Instance(Value, frozen=True):
     state: InstanceState = InstanceState.RUNNING
     image: str = ""
 
+    @property
+    def place(self) -> tuple[str, str, str]:
+        return self.instance_type, self.zone, self.capacity_type
+
 
 class FailureKind(StrEnum):
     CAPACITY = "Capacity"

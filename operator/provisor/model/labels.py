@@ -1,11 +1,13 @@
 """Labels, selectors, taints and tolerations, matched as the scheduler matches them."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from provisor.model.values import FrozenMap, Value
 
+T = TypeVar("T")
 Labels = FrozenMap[str]
 Operator = Literal["In", "NotIn", "Exists", "DoesNotExist", "Gt", "Lt"]
 NO_SCHEDULE, PREFER_NO_SCHEDULE, NO_EXECUTE = "NoSchedule", "PreferNoSchedule", "NoExecute"
@@ -47,6 +49,34 @@ class Selector(Value, frozen=True):
 
     def __str__(self) -> str:
         return ", ".join(map(str, self.requirements)) or "everything"
+
+
+class SelectorIndex(Generic[T]):
+    """Finds the selectors that match some labels, without trying every one."""
+
+    def __init__(self) -> None:
+        self._by_label: dict[tuple[str, str] | None, list[tuple[Selector, T]]] = defaultdict(list)
+        self._found: dict[Labels, list[T]] = {}
+
+    def add(self, selector: Selector, entry: T) -> None:
+        self._found.clear()
+        needed = [rule for rule in selector.requirements if rule.operator == "In"]
+        if not needed:
+            self._by_label[None].append((selector, entry))
+            return
+        # Selectors often share a label such as the team's, so each is filed under its least used one.
+        rule = min(needed, key=self._crowding) if len(needed) > 1 else needed[0]
+        for value in set(rule.values):
+            self._by_label[rule.key, value].append((selector, entry))
+
+    def _crowding(self, rule: Requirement) -> int:
+        return sum(len(self._by_label.get((rule.key, value), ())) for value in rule.values)
+
+    def matching(self, labels: Labels) -> list[T]:
+        if (found := self._found.get(labels)) is None:
+            near = (pair for label in (None, *labels.items()) for pair in self._by_label.get(label, ()))
+            found = self._found[labels] = [entry for selector, entry in near if selector.matches(labels)]
+        return found
 
 
 class NodeTerm(Value, frozen=True):

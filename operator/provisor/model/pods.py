@@ -128,6 +128,16 @@ class Pod(Value, frozen=True):
         return self.phase in ("Succeeded", "Failed")
 
     @property
+    def waiting(self) -> bool:
+        """Whether it is alive and has no node."""
+        return not self.node and self.deleted is None and not self.finished
+
+    @property
+    def stateful(self) -> bool:
+        """Whether its successor has its name, and is created only once it is gone."""
+        return self.owner is not None and self.owner.kind == "StatefulSet"
+
+    @property
     def tied_to_node(self) -> bool:
         """Daemon and mirror pods come and go with their node."""
         return self.owner is not None and self.owner.kind in ("DaemonSet", "Node")

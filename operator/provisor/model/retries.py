@@ -4,12 +4,13 @@ from collections.abc import Iterable
 from math import inf
 
 from provisor.model.actions import CreateMachine
+from provisor.model.backoff import Growth
 from provisor.model.cluster import Ref
 from provisor.model.machines import Machine
 from provisor.model.snapshot import Snapshot
 from provisor.model.writes import Answer, Result, Write, target_of
 
-_FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ROUTINE_WAIT = 0.25, 30.0, 5.0
+_AFTER_ERROR, _AFTER_CONFLICT = Growth(0.25, 30.0), Growth(0.25, 5.0)
 _FORGET_SECONDS = 120.0
 
 _Key = tuple[type, Ref]
@@ -59,8 +60,7 @@ class Retries:
                 self._failing.pop(_key(write), None)
             elif result not in (Result.DONE, Result.UNSENT):
                 failures = earlier.get(_key(write), (0, now))[0]
-                longest = _LONGEST_WAIT if answer.is_error else _LONGEST_ROUTINE_WAIT
-                wait = min(longest, _FIRST_WAIT * 2 ** min(failures, 10))
+                wait = (_AFTER_ERROR if answer.is_error else _AFTER_CONFLICT).after(failures + 1)
                 self._failing[_key(write)] = failures + 1, now + wait
             # Being throttled says nothing of an earlier try.
             if isinstance(write, CreateMachine) and result not in (Result.THROTTLED, Result.UNSENT):

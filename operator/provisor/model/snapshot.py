@@ -3,11 +3,11 @@
 from provisor.model.actions import Action
 from provisor.model.catalog import Catalog
 from provisor.model.cluster import Node, PodBudget, Unreadable
-from provisor.model.disruption import DisruptionMemo
 from provisor.model.groups import GroupVerdict, PodGroup, Queue
 from provisor.model.instances import CloudView
 from provisor.model.labels import Labels
 from provisor.model.machines import Machine
+from provisor.model.memo import Memo
 from provisor.model.plan import Plan, Problem
 from provisor.model.pods import Daemon, Pod
 from provisor.model.provisioners import Provisioner
@@ -35,9 +35,16 @@ class Snapshot(Value, frozen=True):
     # Node name -> the Node as it was just before its pods were last read afresh, which `pods` includes.
     refreshed: FrozenMap[Node] = EMPTY
     settings: Settings = Settings()
-    memo: DisruptionMemo = DisruptionMemo()
+    memo: Memo = Memo()
     window_closed: bool = True  # false while a batch of pods is still arriving, or none is due
     dry_run: bool = False  # admit and solve, and ask for no action: files and shadow mode
+
+
+class StageError(Value, frozen=True):
+    """A bug in one stage of a decision. The other stages' actions stand."""
+
+    stage: str
+    traceback: str
 
 
 class Decision(Value, frozen=True):
@@ -48,6 +55,8 @@ class Decision(Value, frozen=True):
     held: FrozenMap[str] = EMPTY  # by pod uid: the node or Machine that an earlier plan keeps room on
     groups: tuple[GroupVerdict, ...] = ()
     stays: FrozenMap[Reason] = EMPTY  # by node name: why one of our nodes is not removed
-    memo: DisruptionMemo = DisruptionMemo()  # for the next snapshot
+    memo: Memo = Memo()  # for the next snapshot
     wake_at: float | None = None  # decide again by then, even if nothing changes
     solve_at: float | None = None  # close a batch window by then, even if no pod arrives
+    proposed: tuple[Action, ...] = ()  # of a dry run: the writes that its plan would take, without events
+    errors: tuple[StageError, ...] = ()  # stages that raised, and whose actions were dropped

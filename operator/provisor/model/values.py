@@ -1,5 +1,7 @@
 """The two building blocks of the model: a frozen record and a frozen mapping."""
 
+from base64 import b32encode
+from hashlib import blake2b
 from typing import Any, NoReturn, TypeVar
 
 from msgspec import Struct
@@ -34,3 +36,8 @@ class FrozenMap(dict[str, V]):
 
 
 EMPTY: FrozenMap[Any] = FrozenMap()
+
+
+def digest(*parts: object, size: int) -> str:
+    """A name for some values that is the same in every process."""
+    return b32encode(blake2b(repr(parts).encode(), digest_size=size).digest()).decode().lower()

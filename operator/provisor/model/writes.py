@@ -20,7 +20,7 @@ from provisor.model.actions import (
     UpdateQueue,
 )
 from provisor.model.cluster import Ref
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.values import Value
 
@@ -108,14 +108,14 @@ def events_of(snapshot: Snapshot, decision: Decision, answers: list[Answer]) -> 
         if isinstance(event, Notify) and event.ref.uid not in unstored:
             yield event
     for unreadable in snapshot.unreadable:
-        yield Notify(unreadable.ref, Reason("Unreadable", unreadable.message), warning=True)
+        yield Notify(unreadable.ref, Reason(Code.UNREADABLE, unreadable.message), warning=True)
     for provisioner in snapshot.provisioners:
         if provisioner.problem:
             ref = Ref("Provisioner", provisioner.name, uid=provisioner.uid)
-            yield Notify(ref, Reason("NotReady", provisioner.problem), warning=True)
+            yield Notify(ref, Reason(Code.NOT_READY, provisioner.problem), warning=True)
     for answer in answers:
         if answer.is_error:
-            code = "CreateFailed" if isinstance(answer.write, CreateMachine) else "WriteFailed"
+            code = Code.CREATE_FAILED if isinstance(answer.write, CreateMachine) else Code.WRITE_FAILED
             ref = _with_uid(target_of(answer.write), snapshot)
             yield Notify(ref, Reason(code, answer.message), warning=True)
 

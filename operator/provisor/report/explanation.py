@@ -1,7 +1,7 @@
 """The text of `provisor explain`."""
 
+from provisor.analysis.explain import Explanation
 from provisor.model.plan import Funnel
-from provisor.policy.explain import Explanation
 from provisor.report.text import counted, money, printable
 
 

@@ -3,9 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from provisor.analysis.repack import PricedNode, Repack
 from provisor.api.files import Loaded
 from provisor.api.wire import Body
-from provisor.policy.disruption.repacking import PricedNode, Repack
+from provisor.model.reasons import Code
 from provisor.report import page
 from provisor.report.plans import gap, machine_json, monthly, shortened
 from provisor.report.text import counted, decimals, json_text, money, printable, table
@@ -86,7 +87,7 @@ def _sections(repack: Repack) -> Iterator[str]:
             targets[move.source][move.target] += 1
         routes = [(node, counts.total(), _destinations(counts)) for node, counts in sorted(targets.items())]
         yield shortened(("from", "pods", "to"), routes)
-    if guarded := [each for each in repack.kept if each.reason and each.reason.code != "Worthwhile"]:
+    if guarded := [each for each in repack.kept if each.reason and each.reason.code != Code.WORTHWHILE]:
         yield shortened(("left alone", "reason"), [(each.name, each.reason) for each in guarded])
     before, after = _sizes(repack)
     places = 2 if repack.cost_now >= 1 else 4

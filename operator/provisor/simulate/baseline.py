@@ -6,11 +6,12 @@ from functools import partial
 
 import numpy as np
 
+from provisor.model.catalog import Catalog
 from provisor.model.labels import untolerated
 from provisor.model.plan import Pool, Problem
 from provisor.model.resources import is_extended
-from provisor.policy.disruption.offers import offers
-from provisor.policy.disruption.room import Floats
+from provisor.policy.disruption.cheapest_types import cheapest_types
+from provisor.policy.disruption.spare_room import Floats
 from provisor.policy.window import Window
 from provisor.simulate.clock import Clock
 from provisor.simulate.driver import BATCH_IDLE, BATCH_MOST
@@ -67,7 +68,10 @@ class Baseline:
             {name for each in trace.stays for name in each.spec.requests} | set(filter(is_extended, sold))
         )
         self._devices = np.array([is_extended(name) for name in names], bool)
-        self._pools = [(pool, offers(pool, market.daemons, names)) for pool in market.pools]
+        self._pools = [
+            (pool, cheapest_types(pool, Catalog("", pool.types), market.daemons, names))
+            for pool in market.pools
+        ]
         self._boot_seconds, self._end = boot_seconds, trace.seconds
         self._clock, self._window = Clock(0.0), Window(BATCH_IDLE, BATCH_MOST)
         self._bought: list[_Node] = []

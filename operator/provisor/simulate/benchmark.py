@@ -16,11 +16,11 @@ from provisor.model.disruption import DisruptionPolicy, Share
 from provisor.model.machines import Machine, MachineStatus, Phase
 from provisor.model.plan import Problem
 from provisor.model.pods import Owner, Pod
+from provisor.model.reasons import Code
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import FrozenMap, Value
-from provisor.policy import capacity
-from provisor.policy.cycle import Cycle
-from provisor.policy.disruption import disrupt
+from provisor.policy.decide import decide
+from provisor.policy.state import Cluster, hosts
 
 _NOW = 86_400.0
 
@@ -41,26 +41,22 @@ def consolidation(problem: Problem, *, nodes: int = 2000, repeats: int = 3) -> C
     solver.warm()
     snapshot = loose_cluster(problem, nodes)
 
-    def search(state: Snapshot) -> Cycle:
-        disrupt(cycle := Cycle(state))
-        return cycle
-
     # The solver keeps what it has read of each Node object, and a first search would not have that.
     copies = [
         replace(snapshot, nodes=tuple(replace(each) for each in snapshot.nodes)) for _ in range(repeats)
     ]
-    leaving = sum(each.status.disruption is not None for each in search(snapshot).machines.values())
+    leaving = sum(reason.code == Code.DISRUPTING for reason in decide(snapshot).stays.values())
     content = DisruptionPolicy(min_saving=Share(1e9))  # more than any move saves
     settled = replace(
         snapshot, provisioners=tuple(replace(e, disruption=content) for e in snapshot.provisioners)
     )
-    settled = replace(settled, memo=search(settled).memo)
+    settled = replace(settled, memo=decide(settled).memo)
     return ConsolidationTiming(
         len(snapshot.nodes),
         len(snapshot.pods),
         _timed(lambda: solver.solve(problem), repeats),
-        _timed(lambda: search(copies.pop()), repeats),
-        _timed(lambda: search(settled), repeats),
+        _timed(lambda: decide(copies.pop()), repeats),
+        _timed(lambda: decide(settled), repeats),
         leaving,
     )
 
@@ -89,7 +85,7 @@ def loose_cluster(problem: Problem, size: int) -> Snapshot:
     owners = {pool.provisioner.name: pool.provisioner for pool in problem.pools}
     catalogs = FrozenMap({pool.provisioner.name: Catalog("bench", pool.types) for pool in problem.pools})
     empty = Snapshot(_NOW, provisioners=tuple(owners.values()), catalogs=catalogs, daemons=problem.daemons)
-    cycle, machines, nodes = Cycle(empty), [], list[Node]()
+    cluster, machines, nodes = Cluster(empty), [], list[Node]()
     bound: list[Pod] = []
     for index, (new, pods) in enumerate(loads):
         name = f"node-{index}"
@@ -100,7 +96,7 @@ def loose_cluster(problem: Problem, size: int) -> Snapshot:
         machine = Machine(
             name, new.provisioner, new.choices, labels=new.labels, template=template, status=status
         )
-        if node := capacity.expected_node(cycle, machine):
+        if node := hosts.expected_node(cluster, machine):
             machines.append(machine)
             nodes.append(replace(node, provider_id=name, uid=name, finalizers=(keys.FINALIZER,)))
             owner = Owner("ReplicaSet", "bench")

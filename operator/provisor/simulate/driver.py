@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
@@ -96,6 +96,8 @@ class Driver:
         if self._reconciler.due_at > now:
             return False
         step = self._reconciler.step(self._observed(settings))
+        for error in step.decision.errors:
+            raise RuntimeError(f"the stage {error.stage} failed:\n{error.traceback}")
         self.decision = step.decision
         self._tally.decisions += 1
         self._hooks.decided(step.snapshot, step.decision)
@@ -209,7 +211,7 @@ class Driver:
                 stored = table.get(request.before.name)
                 if stored is None or stored.version != (version or request.before.version):
                     return Result.STALE
-                objects.store(table, request.after)
+                objects.store(table, cast(Any, request.after))
             case actions.UpdateProvisioner(provisioner, status):
                 if (stored := objects.provisioners.get(provisioner.name)) is None:
                     return Result.STALE

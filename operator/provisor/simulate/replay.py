@@ -18,9 +18,8 @@ from provisor.model.resources import UNLIMITED
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import FrozenMap, Value
-from provisor.policy import capacity
-from provisor.policy.cycle import Cycle
-from provisor.policy.disruption.room import Floats
+from provisor.policy.disruption.spare_room import Floats
+from provisor.policy.state import Cluster, hosts
 from provisor.simulate.baseline import Baseline
 from provisor.simulate.results import Outcome, Period, Run, Waits
 from provisor.simulate.trace import Trace
@@ -113,7 +112,7 @@ def _market(setup: Setup) -> Problem:
     empty = Snapshot(
         provisioners=setup.provisioners, catalogs=catalogs, daemons=setup.daemons, settings=setup.settings
     )
-    return capacity.problem(Cycle(empty), ())
+    return hosts.problem(Cluster(empty))
 
 
 def _edges(changes: Floats, periods: int) -> list[float]:

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from provisor.model.plan import Funnel, FunnelStep, Pool, Problem
 from provisor.model.pods import Pod
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 from provisor.model.resources import show
 from provisor.solver.arrays import lowest, unpacked
 from provisor.solver.books import first_placement
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.tables import NONE
 from provisor.solver.market import seller_of
-from provisor.solver.reasons import NO_FIT, TOPOLOGY, size_filters, unjudged
+from provisor.solver.reasons import size_filters, unjudged
 from provisor.solver.shapes import Filter
 
 
@@ -95,16 +95,16 @@ def pod_fits(problem: Problem, pod: Pod, host: str) -> Reason | None:
     encoding = Encoding(Problem((pod,), (), hosts, problem.daemons, problem.namespaces))
     names = [node.name for node in encoding.shapes.fleet.nodes]
     if host not in names:
-        return Reason(NO_FIT, f"there is no node {host}")
+        return Reason(Code.NO_FIT, f"there is no node {host}")
     state, at = first_placement(encoding), names.index(host)
     if not state.left[0]:
         return None
     for rule, passing in encoding.shapes.filters(pod.spec, pod.volumes):
         if not passing >> at & 1:
-            return Reason(NO_FIT, f"{host} is ruled out: {rule}")
+            return Reason(Code.NO_FIT, f"{host} is ruled out: {rule}")
     if state.blocked[0] != NONE:
         rule = encoding.groups.relations.describe(encoding.rules[state.blocked[0]])
-        return Reason(TOPOLOGY, f"{host} is ruled out: {rule}")
+        return Reason(Code.TOPOLOGY, f"{host} is ruled out: {rule}")
     sizes = zip(
         encoding.sizing.titles,
         encoding.tables.need[0].tolist(),
@@ -112,4 +112,4 @@ def pod_fits(problem: Problem, pod: Pod, host: str) -> Reason | None:
         strict=True,
     )
     short = [f"{title} {show(title, need - free)}" for title, need, free in sizes if need > free]
-    return Reason(NO_FIT, f"{host} is short of {', '.join(short)}" if short else f"{host} is overfull")
+    return Reason(Code.NO_FIT, f"{host} is short of {', '.join(short)}" if short else f"{host} is overfull")

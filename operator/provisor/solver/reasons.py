@@ -6,7 +6,7 @@ import numpy as np
 
 from provisor.model.plan import Unplaced
 from provisor.model.pods import Pod
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 from provisor.model.resources import show
 from provisor.solver.arrays import to_bits, unpacked
 from provisor.solver.encode import Encoding
@@ -14,7 +14,6 @@ from provisor.solver.groups import below_cutoff
 from provisor.solver.kernels.tables import NEVER, NONE, PLENTY, Ints, State
 from provisor.solver.shapes import Filter
 
-NO_FIT, LIMIT_REACHED, TOPOLOGY = "NoFit", "LimitReached", "Topology"
 _POOLS_NAMED = 4
 _UNCERTAIN = (
     "a spread or an affinity needs its machine's domain to be certain, and the Provisioner's minValues "
@@ -33,10 +32,10 @@ def size_filters(encoding: Encoding, group: int) -> Iterator[Filter]:
 
 def unjudged(pod: Pod) -> Reason | None:
     if pod.problem:
-        return Reason("Blocked", pod.problem)
+        return Reason(Code.BLOCKED, pod.problem)
     if pod.spec.unmodelled:
         names = ", ".join(pod.spec.unmodelled)
-        return Reason("Unmodelled", f"provisor cannot judge {names}, so it buys nothing for this pod")
+        return Reason(Code.UNMODELLED, f"provisor cannot judge {names}, so it buys nothing for this pod")
     return None
 
 
@@ -59,7 +58,7 @@ class Reasons:
                 if looks not in known:
                     known[looks] = self._reason(pod, group)
                     cause = causes.get(gang)
-                    if (reason := known[looks]) and (cause is None or cause[1].code == TOPOLOGY):
+                    if (reason := known[looks]) and (cause is None or cause[1].code == Code.TOPOLOGY):
                         causes[gang] = pod, reason
                 found.append((pod, gang, known[looks]))
         for pod, gang, reason in sorted(found, key=lambda each: each[0].key):
@@ -67,7 +66,7 @@ class Reasons:
 
     def _in_context(self, index: int, own: Reason | None, cause: tuple[Pod, Reason] | None) -> Reason:
         if index == NONE:
-            return own or Reason(NO_FIT, "no node has room for it, and no machine can be added for it")
+            return own or Reason(Code.NO_FIT, "no node has room for it, and no machine can be added for it")
         gang = self._encoding.problem.gangs[index]
         whole = f"gang {gang.name} cannot be placed whole"
         if gang.topology_key and gang.topology_required:
@@ -75,7 +74,7 @@ class Reasons:
             whole += f" within {gang.topology_key}={value}" if value else f" within one {gang.topology_key}"
         if own:
             return Reason(own.code, f"{whole}: {own}")
-        return Reason("GangIncomplete", f"{whole}: for {cause[0].key}, {cause[1]}" if cause else whole)
+        return Reason(Code.GANG_INCOMPLETE, f"{whole}: for {cause[0].key}, {cause[1]}" if cause else whole)
 
     def _reason(self, pod: Pod, group: int) -> Reason | None:
         """None when nothing stands against this pod itself."""
@@ -87,30 +86,30 @@ class Reasons:
         if below_cutoff(encoding.problem, pod):
             cutoff = encoding.problem.priority_cutoff
             below = f"its priority {pod.spec.priority} is below the cut-off {cutoff}"
-            return Reason("BelowCutoff", f"{hosts}, and {below}, so nothing is bought for it")
+            return Reason(Code.BELOW_CUTOFF, f"{hosts}, and {below}, so nothing is bought for it")
         if not encoding.shapes.pools:
-            return Reason(NO_FIT, f"{hosts}, and no Provisioner is ready to buy one")
+            return Reason(Code.NO_FIT, f"{hosts}, and no Provisioner is ready to buy one")
         capped = int(state.capped[group])
         limited = NONE if capped == NONE else encoding.tables.pool[capped]
         verdicts = [
-            (LIMIT_REACHED, self._shortage(capped)) if pool == limited else self._verdict(group, *each)
+            (Code.LIMIT_REACHED, self._shortage(capped)) if pool == limited else self._verdict(group, *each)
             for pool, each in enumerate(self._candidates(pod))
         ]
         codes = {code for code, _ in verdicts}
         if "" in codes and capped == NONE:
             if blocked:
-                return Reason(TOPOLOGY, f"{blocked} rules out every node that it could have")
+                return Reason(Code.TOPOLOGY, f"{blocked} rules out every node that it could have")
             alone = encoding.groups.gang[group] == NONE
-            return Reason(NO_FIT, _UNCERTAIN) if alone and encoding.shelf.escorted else None
+            return Reason(Code.NO_FIT, _UNCERTAIN) if alone and encoding.shelf.escorted else None
         named = [
-            (code != LIMIT_REACHED, f"Provisioner {seller.name}: {text}")
+            (code != Code.LIMIT_REACHED, f"Provisioner {seller.name}: {text}")
             for seller, (code, text) in zip(encoding.shapes.market.sellers, verdicts, strict=True)
             if code
         ]
         parts = [text for _, text in sorted(named)[:_POOLS_NAMED]]
         if len(named) > _POOLS_NAMED:
             parts.append(f"and {len(named) - _POOLS_NAMED} more")
-        return Reason(LIMIT_REACHED if LIMIT_REACHED in codes else NO_FIT, "; ".join(parts))
+        return Reason(Code.LIMIT_REACHED if Code.LIMIT_REACHED in codes else Code.NO_FIT, "; ".join(parts))
 
     def _shortage(self, offer: int) -> str:
         t = self._encoding.tables
@@ -148,24 +147,24 @@ class Reasons:
         """Why one pool cannot buy for the pod, as a code and a text; both empty if it could."""
         encoding, t = self._encoding, self._encoding.tables
         if refusal:
-            return NO_FIT, refusal
+            return Code.NO_FIT, refusal
         for title, amount, most in zip(
             encoding.sizing.titles, t.need[group].tolist(), largest.tolist(), strict=True
         ):
             if amount > most:
                 has = f"the most that an offering has beside its daemons is {show(title, most)}"
-                return NO_FIT, f"the pod needs {title} {show(title, amount)}, and {has}"
+                return Code.NO_FIT, f"the pod needs {title} {show(title, amount)}, and {has}"
         for rule, passing in size_filters(encoding, group):
             if not (offers := offers & passing):
                 return (
-                    NO_FIT,
+                    Code.NO_FIT,
                     f"no offering holds {rule} together with the others",
                 )
         if encoding.shelf.escorted and offers & encoding.budget.within:
             shelved = to_bits((t.free[: t.offers] >= t.need[group]).all(axis=1) & (t.aisle != NONE))
             if not shelved & encoding.shelf.allowed(offers):
-                return NO_FIT, "too few of the offerings that hold the pod differ as its minValues asks"
+                return Code.NO_FIT, "too few of the offerings that hold the pod differ as its minValues asks"
         for rule, passing in self._limits:
             if not (offers := offers & passing):
-                return LIMIT_REACHED, f"{rule} leaves no room for a machine that holds the pod"
+                return Code.LIMIT_REACHED, f"{rule} leaves no room for a machine that holds the pod"
         return "", ""

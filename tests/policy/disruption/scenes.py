@@ -8,7 +8,7 @@ from provisor.model.disruption import Budget, DisruptionPolicy, Share
 from provisor.model.labels import Toleration
 from provisor.model.pods import HostPort
 from provisor.model.settings import Settings
-from provisor.policy.marks import has_taint
+from provisor.policy.state.taints import has_taint
 from provisor.simulate import World
 from tests.builders import TYPES, pod, provisioner
 

@@ -5,6 +5,7 @@ from datetime import UTC, datetime
 import pytest
 from msgspec.structs import replace
 
+from provisor.analysis.explain import why_stays
 from provisor.model import keys
 from provisor.model.actions import EvictPod, Notify, UpdateNode
 from provisor.model.cluster import PodBudget, Ref, Unreadable
@@ -14,9 +15,8 @@ from provisor.model.labels import Toleration
 from provisor.model.settings import Settings
 from provisor.model.values import FrozenMap
 from provisor.policy.decide import decide
-from provisor.policy.disruption import why_stays
-from provisor.policy.disruption.budgets import is_active
-from provisor.policy.marks import DISRUPTED_TAINT, tainted
+from provisor.policy.disruption.budgets import is_active, next_change
+from provisor.policy.state.taints import DISRUPTED_TAINT, tainted
 from tests.builders import NOW, L, M, actions, node, pod, running, selector, snapshot
 from tests.policy.disruption.scenes import all_running, closed, cluster, kinds, owner, stays
 
@@ -169,9 +169,10 @@ def test_nodes_wait_for_the_end_of_a_scheduled_freeze_and_for_a_window():
      ("2026-07-06T15:00", False), ("2026-07-05T10:00", False), ("2026-01-05T07:30", False)],
 )  # fmt: skip
 def test_a_schedule_follows_its_time_zone_through_summer_time(moment, active):
-    now, wakes = datetime.fromisoformat(moment).replace(tzinfo=UTC).timestamp(), []
-    assert is_active(Schedule("0 9 * * mon-fri", 8 * 3600, "Europe/Berlin"), now, wakes.append) == active
-    assert wakes[0] > now
+    now = datetime.fromisoformat(moment).replace(tzinfo=UTC).timestamp()
+    schedule = Schedule("0 9 * * mon-fri", 8 * 3600, "Europe/Berlin")
+    assert is_active(schedule, now) == active
+    assert next_change(schedule, now) > now
 
 
 def test_a_pod_disruption_budget_paces_the_evictions():

@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from provisor.analysis.repack import repack
 from provisor.model import keys
 from provisor.model.catalog import Offering
 from provisor.model.labels import NodeTerm
 from provisor.model.pods import Owner
-from provisor.policy.disruption import repack
 from tests.builders import (
     M,
     S,

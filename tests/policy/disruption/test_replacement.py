@@ -9,8 +9,8 @@ from provisor.model.catalog import Catalog
 from provisor.model.labels import Taint, Toleration
 from provisor.model.template import Template
 from provisor.model.values import FrozenMap
-from provisor.policy.cycle import Cycle
-from provisor.policy.purchase import buy
+from provisor.policy.provisioning.purchase import buy
+from provisor.policy.state import Changes, Nominations
 from tests.builders import M, limits, pod, problem, require, snapshot
 from tests.policy.disruption.scenes import all_running, closed, cluster, edit, kinds, owner, stays
 
@@ -51,8 +51,11 @@ def test_drifted_nodes_are_replaced_one_at_a_time_before_their_pods_are_evicted(
 
 def test_a_replacement_bought_in_the_same_instant_as_its_node_has_its_own_name():
     plan = solver.solve(problem(pod()))
-    first = buy(Cycle(snapshot()), plan)
-    assert buy(Cycle(snapshot()), plan, replaces=tuple(first.values())) != first
+    changes = Changes(snapshot())
+    again = Changes(snapshot())
+    buy(Nominations(changes), changes, plan)
+    buy(Nominations(again), again, plan, replaces=tuple(changes.cluster.machines))
+    assert again.cluster.machines and again.cluster.machines.keys() != changes.cluster.machines.keys()
 
 
 def test_weight_limits_and_disruption_settings_are_not_drift():

@@ -4,11 +4,12 @@ from fractions import Fraction
 
 import pytest
 
+from provisor.api.overcommit_factors import parse_factors, read_factors
 from provisor.model.errors import InvalidInput
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.settings import Settings
 from provisor.model.values import FrozenMap
-from provisor.policy.admission.overcommit import Gate, parse_factors, read_factors, reservation
+from provisor.policy.admission.overcommit import Gate, still_promised
 from tests.builders import GPU, node, pod
 from tests.builders import resources as r
 from tests.policy.gangs.stories import INQUEUE, NOTHING_FOR_SALE, RUNNING, admitted, group, members, verdicts
@@ -19,7 +20,7 @@ NODE = [NOTHING_FOR_SALE, node(cpu=10, gib=100, gpu=4)]
 
 
 def kept(phase, live=0, holds=NOTHING, **wanted):
-    return reservation(group(**wanted), phase, live, holds)
+    return still_promised(group(**wanted), phase, live, holds)
 
 
 CASES = {

@@ -7,8 +7,8 @@ import pytest
 from provisor.model.actions import UpdateQueue
 from provisor.model.groups import Source
 from provisor.model.settings import Settings
-from provisor.policy.admission.accounts import Hierarchy
-from provisor.policy.admission.users import user_limit
+from provisor.policy.admission.queues import Hierarchy
+from provisor.policy.admission.user_limits import user_limit
 from provisor.policy.decide import decide
 from tests.builders import actions, bought, events, node, provisioner, resources, snapshot
 from tests.policy.gangs.stories import (
@@ -45,7 +45,7 @@ def test_c1_percentages_multiply_down_the_hierarchy():
         queue("parent", deserved_percent=Fraction(60), capability_percent=Fraction(80)),
         queue("child", parent="parent", deserved_percent=Fraction(20), capability_percent=Fraction(50)),
     ]
-    child = Hierarchy(queues).accounts(lambda: {"cpu": 100})[1]["child"]
+    child = Hierarchy(queues).usages(lambda: {"cpu": 100})[1]["child"]
     assert (child.deserved, child.cap) == ({"cpu": 12}, {"cpu": 40})
     assert len(admitted(CLUSTER, queues, backlog("job", 50, queue="child"))) == 40
 

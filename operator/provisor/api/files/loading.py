@@ -19,10 +19,11 @@ from provisor.api.store import Entry, Kind, Store, describe, name_of
 from provisor.api.units import quoted
 from provisor.api.wire import Document
 from provisor.model import keys
-from provisor.model.catalog import Catalog, Choice
+from provisor.model.catalog import Catalog
 from provisor.model.cluster import Node
 from provisor.model.errors import InvalidInput
 from provisor.model.machines import Machine, MachineStatus, Phase
+from provisor.model.offerings import choice_of
 from provisor.model.provisioners import Provisioner
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Snapshot
@@ -264,29 +265,18 @@ def _with_machines(snapshot: Snapshot, catalog: Catalog) -> Snapshot:
     provisioners = {each.name: each for each in snapshot.provisioners}
     known = {machine.status.provider_id for machine in snapshot.machines} - {""}
     names = {machine.name for machine in snapshot.machines}
-    prices = {
-        (kind.name, each.zone, each.capacity_type): each.price
-        for kind in (catalog.types if snapshot.nodes else ())
-        for each in kind.offerings
-    }
     nodes, machines = [], list(snapshot.machines)
     for node in snapshot.nodes:
         owner = next(filter(None, map(node.labels.get, (keys.PROVISIONER, *karpenter.POOL_LABELS))), "")
         if owner in provisioners and node.provider_id not in known and node.name not in names:
             node = replace(node, provider_id=node.provider_id or f"file:///{node.name}")
-            machines.append(_machine_behind(node, provisioners[owner], prices))
+            machines.append(_machine_behind(node, provisioners[owner], catalog))
         nodes.append(node)
     return replace(snapshot, nodes=tuple(nodes), machines=tuple(machines))
 
 
-def _machine_behind(node: Node, owner: Provisioner, prices: dict[tuple[str, str, str], float]) -> Machine:
-    labels, born = node.labels, node.created
-    place = (
-        labels.get(keys.INSTANCE_TYPE, ""),
-        labels.get(keys.ZONE, ""),
-        labels.get(keys.CAPACITY_TYPE, keys.ON_DEMAND),
-    )
-    choice = Choice(*place, prices.get(place, 0.0))
+def _machine_behind(node: Node, owner: Provisioner, catalog: Catalog) -> Machine:
+    born, choice = node.created, choice_of(catalog, node.labels)
     status = MachineStatus(
         Phase.READY,
         launched=choice,

@@ -15,7 +15,7 @@ from provisor.api.schema import Schema, validate, with_condition
 from provisor.model import keys
 from provisor.model.errors import InvalidInput
 from provisor.model.groups import GroupPhase, GroupStatus, PodGroup, PodSet, Source
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 from provisor.model.values import FrozenMap
 
 # Class -> whether machines are bought for it. Any other class belongs to another controller.
@@ -107,7 +107,9 @@ def _read_status(data: object) -> GroupStatus:
 def write_request(group: PodGroup) -> dict[str, Any]:
     status = group.status
     reason, when = podgroups.reason_of(status), status.changed_at or group.created
-    conditions = with_condition([], "Accepted", True, Reason("Accepted", "provisor serves it"), group.created)
+    conditions = with_condition(
+        [], "Accepted", True, Reason(Code.ACCEPTED, "provisor serves it"), group.created
+    )
     conditions = with_condition(conditions, "Provisioned", podgroups.is_scheduled(status), reason, when)
     for name, phase in _OUTCOMES.items():
         if phase is status.phase:

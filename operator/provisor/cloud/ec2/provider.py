@@ -23,7 +23,7 @@ from provisor.model.errors import InvalidInput
 from provisor.model.instances import Failure, Instance, LaunchRequest, LaunchResult, Notice
 from provisor.model.labels import Taint
 from provisor.model.provisioners import Provisioner
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 
 log = logging.getLogger(__name__)
 
@@ -75,14 +75,14 @@ class Ec2:
             user_data(site.cluster, site.spec.user_data, template.kubelet, labels, taints)
             catalog = self.catalog(provisioner)
         except InvalidInput as error:
-            return [Reason("InvalidSpec", str(error))]
+            return [Reason(Code.INVALID_SPEC, str(error))]
         except CloudError as error:
-            return [Reason("CloudUnavailable", str(error))]
+            return [Reason(Code.CLOUD_UNAVAILABLE, str(error))]
         if not catalog.types:
             fix = "check spec.provider.image, the prices and the kubelet's reservations"
-            return [Reason("NoInstanceTypes", f"no type has an image, a price and room for pods; {fix}")]
+            return [Reason(Code.NO_INSTANCE_TYPES, f"no type has an image, a price and room for pods; {fix}")]
         refusal = self._launcher.refusal(provisioner)
-        return [Reason("LaunchRefused", f"{refusal.code}: {refusal.message}")] if refusal else []
+        return [Reason(Code.LAUNCH_REFUSED, f"{refusal.code}: {refusal.message}")] if refusal else []
 
     def catalog(self, provisioner: Provisioner) -> Catalog:
         site, market = self._site(provisioner), self._market.read()

@@ -3,19 +3,15 @@
 All arithmetic is exact. In floating point, 100000 x 1.15 falls short of 115000.
 """
 
-import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
-from math import inf, isfinite
+from math import inf
 
-from provisor.model.errors import InvalidInput
 from provisor.model.groups import GroupPhase, PodGroup
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
 
 DEFAULT_FACTOR = Fraction(6, 5)
-ARGUMENT = "overcommit-factor"
-_NUMBER = re.compile(r"[+-]?([0-9]{1,18}\.?[0-9]{0,18}|\.[0-9]{1,18})([eE][+-]?[0-9]{1,2})?")
 
 Totals = Mapping[str, float]  # whole amounts, or infinity where there is no limit
 
@@ -29,46 +25,14 @@ class Factors(Value, frozen=True):
         return self.by_resource.get(resource, self.general)
 
 
-def read_factors(arguments: Mapping[str, object]) -> Factors:
-    """From `overcommit-factor` and `overcommit-factor.<resource>`. What is no number is ignored."""
-    factors, warnings = {}, []
-    for key, value in arguments.items():
-        head, _, resource = key.partition(".")
-        if head != ARGUMENT:
-            continue
-        if isinstance(value, bool) or not isinstance(value, int | float | Fraction) or not isfinite(value):
-            warnings.append(f"{key} is {value!r}, which is not a number, and is ignored")
-        elif value < 1:
-            warnings.append(f"{key} is {float(value):g}, which is below 1, so 1.2 is used")
-            factors[resource] = DEFAULT_FACTOR
-        else:
-            factors[resource] = Fraction(str(value))  # as it was written, not as the nearest double
-    return Factors(factors.pop("", DEFAULT_FACTOR), FrozenMap(factors), tuple(warnings))
-
-
-def parse_factors(options: Iterable[str]) -> Factors:
-    """From the values of a repeated flag: `1.2` or `memory=1.0`. The last for each resource counts."""
-    arguments = {}
-    for option in options:
-        resource, equals, number = (part.strip() for part in option.rpartition("="))
-        if not _NUMBER.fullmatch(number) or (equals and not resource):
-            raise InvalidInput(
-                field=f"--{ARGUMENT}",
-                cause=f"{option!r} is not a factor",
-                fix="write a number, as in 1.2, or RESOURCE=NUMBER, as in memory=1.0",
-            )
-        arguments[f"{ARGUMENT}.{resource}" if resource else ARGUMENT] = Fraction(number)
-    return read_factors(arguments)
-
-
-def reservation(group: PodGroup, phase: GroupPhase, members: int, allocated: Resources) -> Resources:
+def still_promised(group: PodGroup, phase: GroupPhase, members: int, allocated: Resources) -> Resources:
     """What a group is promised beyond the requests of its bound pods. `members` leaves out finished pods."""
     keeps = phase is GroupPhase.INQUEUE or (phase is GroupPhase.RUNNING and members >= group.min_member)
     return group.min_resources.beyond(allocated) if keeps and group.min_resources else NOTHING
 
 
 class Gate:
-    """One round's budget. Nothing is booked until `reserve` is called, once every other check has agreed."""
+    """One round's budget. Nothing is counted until `reserve` is called, once every other check has agreed."""
 
     def __init__(self, total: Totals, used: Resources, factors: Factors) -> None:
         self.reserved: dict[str, int] = {}

@@ -1,7 +1,6 @@
 """How many of a Provisioner's nodes may be draining, by its budgets, windows and pause switch."""
 
 import math
-from collections.abc import Callable
 from datetime import datetime
 from functools import lru_cache
 from zoneinfo import ZoneInfo
@@ -11,11 +10,9 @@ from cronsim import CronSim
 from provisor.model.disruption import Cause, Schedule, Step
 from provisor.model.machines import Machine
 from provisor.model.provisioners import Provisioner
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 from provisor.model.values import Value
-from provisor.policy.disruption.fleet import Fleet
-
-WakeBy = Callable[[float], None]
+from provisor.policy.state import Cluster
 
 
 class Allowance(Value, frozen=True):
@@ -23,26 +20,32 @@ class Allowance(Value, frozen=True):
     lost: int  # those that are being deleted or are NotReady
     draining: int  # those that a move is draining
     reason: Reason  # why a node waits when there is no room
+    changes_at: float  # when a schedule next opens or closes
 
     @property
     def free(self) -> int:
         return max(0, self.ceiling - self.lost - self.draining)
 
 
-def allowance(fleet: Fleet, provisioner: Provisioner, cause: Cause, wake_by: WakeBy) -> Allowance:
-    cycle = fleet.cycle
-    machines = (cycle.machines[each.name] for each in fleet.machines[provisioner.name])
+Allowances = dict[tuple[str, Cause], Allowance]  # by Provisioner
+
+
+def allowance(cluster: Cluster, provisioner: Provisioner, cause: Cause) -> Allowance:
+    own = cluster.machines_of(provisioner.name)
     serving = [
-        each for each in machines if each.status.reserved_at is not None or each.status.ready_at is not None
+        each for each in own if each.status.reserved_at is not None or each.status.ready_at is not None
     ]
-    lost = [each for each in serving if _is_lost(fleet, each)]
+    lost = [machine for machine in serving if _is_lost(cluster, machine)]
     draining = sum(map(_is_draining, serving)) - sum(map(_is_draining, lost))
-    ceiling, reason = _ceiling(fleet, provisioner, cause, len(serving), wake_by)
-    return Allowance(ceiling, len(lost), draining, reason)
+    if stopped := _stopped(cluster, provisioner):
+        return Allowance(0, len(lost), draining, stopped, math.inf)
+    ceiling, reason, schedules = _ceiling(cluster.now, provisioner, cause, len(serving))
+    changes_at = min((next_change(schedule, cluster.now) for schedule in schedules), default=math.inf)
+    return Allowance(ceiling, len(lost), draining, reason, changes_at)
 
 
-def _is_lost(fleet: Fleet, machine: Machine) -> bool:
-    node = fleet.cycle.node_of(machine)
+def _is_lost(cluster: Cluster, machine: Machine) -> bool:
+    node = cluster.node_of(machine)
     return machine.deleted is not None or node is None or not node.ready
 
 
@@ -50,37 +53,57 @@ def _is_draining(machine: Machine) -> bool:
     return machine.status.disruption is not None and machine.status.disruption.step == Step.DRAINING
 
 
-def _ceiling(
-    fleet: Fleet, provisioner: Provisioner, cause: Cause, size: int, wake_by: WakeBy
-) -> tuple[int, Reason]:
-    cycle, policy, owner = fleet.cycle, provisioner.disruption, f"Provisioner {provisioner.name}"
-    if cycle.settings.paused or policy.paused:
-        return 0, Reason("Paused", "disruption is paused" + ("" if cycle.settings.paused else f" on {owner}"))
+def _stopped(cluster: Cluster, provisioner: Provisioner) -> Reason | None:
+    owner = f"Provisioner {provisioner.name}"
+    if cluster.settings.paused or provisioner.disruption.paused:
+        return Reason(
+            Code.PAUSED, "disruption is paused" + ("" if cluster.settings.paused else f" on {owner}")
+        )
     if provisioner.problem:
-        return 0, Reason("ProvisionerNotReady", f"{owner} is not Ready: {provisioner.problem}")
-    if cycle.cannot_read("Machine"):
-        return 0, Reason("Unreadable", "a Machine cannot be read, so no budget can be shown to hold")
-    windows = [each.schedule for each in policy.windows if cause in each.causes or not each.causes]
-    if windows and not sum(is_active(each, cycle.now, wake_by) for each in windows):
-        opens = ", ".join(f'"{each.cron}" {each.time_zone}' for each in windows)
-        return 0, Reason("OutsideWindow", f"{owner} removes {cause} nodes only in its windows ({opens})")
+        return Reason(Code.PROVISIONER_NOT_READY, f"{owner} is not Ready: {provisioner.problem}")
+    if cluster.cannot_read("Machine"):
+        return Reason(Code.UNREADABLE, "a Machine cannot be read, so no budget can be shown to hold")
+    return None
+
+
+def _ceiling(
+    now: float, provisioner: Provisioner, cause: Cause, size: int
+) -> tuple[int, Reason, list[Schedule]]:
+    """The lowest budget in force, what to say when it is used up, and the schedules that this rests on."""
+    policy, owner = provisioner.disruption, f"Provisioner {provisioner.name}"
+    windows = [window.schedule for window in policy.windows if cause in window.causes or not window.causes]
+    if windows and not any(is_active(schedule, now) for schedule in windows):
+        opens = ", ".join(f'"{schedule.cron}" {schedule.time_zone}' for schedule in windows)
+        return (
+            0,
+            Reason(Code.OUTSIDE_WINDOW, f"{owner} removes {cause} nodes only in its windows ({opens})"),
+            windows,
+        )
+    budgets = [budget for budget in policy.budgets if cause in budget.causes or not budget.causes]
     caps = [
-        (math.ceil(round(each.nodes.of(size), 6)), str(each.nodes))
-        for each in policy.budgets
-        if (cause in each.causes or not each.causes)
-        and (each.schedule is None or is_active(each.schedule, cycle.now, wake_by))
+        (math.ceil(round(budget.nodes.of(size), 6)), str(budget.nodes))
+        for budget in budgets
+        if budget.schedule is None or is_active(budget.schedule, now)
     ]
     ceiling, written = min(caps, default=(size, "100%"))
     state = "is used up by nodes that are draining or NotReady" if ceiling else f"lets no {cause} node go now"
-    code = "AwaitingBudget" if ceiling else "DisruptionBudget"
-    return ceiling, Reason(code, f"the budget of {owner} (nodes: {written}) {state}")
+    code = Code.AWAITING_BUDGET if ceiling else Code.DISRUPTION_BUDGET
+    schedules = [*windows, *(budget.schedule for budget in budgets if budget.schedule)]
+    return ceiling, Reason(code, f"the budget of {owner} (nodes: {written}) {state}"), schedules
 
 
-def is_active(schedule: Schedule, now: float, wake_by: WakeBy) -> bool:
-    begins = _next_time(schedule.cron, schedule.time_zone, math.floor((now - schedule.duration) / 60) * 60)
-    if begins < math.inf:
-        wake_by(begins + schedule.duration if begins <= now else begins)
-    return begins <= now
+def is_active(schedule: Schedule, now: float) -> bool:
+    return _begins(schedule, now) <= now
+
+
+def next_change(schedule: Schedule, now: float) -> float:
+    """When a schedule next opens or closes; infinity if it never does."""
+    begins = _begins(schedule, now)
+    return begins + schedule.duration if begins <= now else begins
+
+
+def _begins(schedule: Schedule, now: float) -> float:
+    return _next_time(schedule.cron, schedule.time_zone, math.floor((now - schedule.duration) / 60) * 60)
 
 
 @lru_cache(maxsize=256)

@@ -1,4 +1,4 @@
-"""Guess what removing some nodes would save, so that the solver is asked only about the promising ones.
+"""Estimate what removing some nodes would save, so that the solver is asked only about the promising ones.
 
 It leaves out selectors and topology, so it errs towards hope, and never decides a move.
 """
@@ -10,29 +10,35 @@ import numpy as np
 from provisor.model.plan import Problem
 from provisor.model.pods import PodSpec
 from provisor.model.values import Value
-from provisor.policy.disruption.fleet import Member
-from provisor.policy.disruption.offers import offers
-from provisor.policy.disruption.room import Floats, Room
+from provisor.policy.disruption.candidates import Candidate
+from provisor.policy.disruption.cheapest_types import cheapest_types
+from provisor.policy.disruption.spare_room import Floats, SpareRoom
+from provisor.policy.state import Cluster
 
 _TINY = 1e-9
 _UNAFFORDABLE = 1e12
 
 
-class Guess(Value, frozen=True):
+class Estimate(Value, frozen=True):
     likely: float  # the saving per hour with whole machines
     hoped: float  # and if machines could be cut to size
     homeless: int  # pods that the other nodes have no room for
 
 
 class Estimator:
-    """Pods with the same requests and tolerations are one shape."""
+    """Estimates savings from requests and tolerations alone. Pods that are alike in both are one shape."""
 
-    def __init__(self, problem: Problem, members: Sequence[Member]) -> None:
-        specs, self._shapes = _shapes(members, problem.priority_cutoff)
-        self._room = room = Room(problem.hosts, specs)
+    def __init__(self, cluster: Cluster, problem: Problem, candidates: Sequence[Candidate]) -> None:
+        specs, self._shapes = _shapes(candidates, problem.priority_cutoff)
+        self._room = room = SpareRoom(problem.hosts, specs)
         self._needs = room.matrix([each.requests for each in specs])  # (shapes, resources)
         self._slots = room.slots(specs)  # (shapes, hosts)
-        market = [offers(pool, problem.daemons, room.names) for pool in problem.pools]
+        market = [
+            cheapest_types(
+                pool, cluster.snapshot.catalogs[pool.provisioner.name], problem.daemons, room.names
+            )
+            for pool in problem.pools
+        ]
         rows = np.concatenate([np.zeros((0, len(room.names) + 1)), *market])
         overheads = [pool.provisioner.machine_overhead for pool in problem.pools]
         self._prices = rows[:, 0] + np.repeat(overheads, [len(each) for each in market])
@@ -49,22 +55,22 @@ class Estimator:
             np.maximum(taken, amount[:, None] / size, out=taken)
         return taken
 
-    def waste(self, member: Member) -> float:
-        """What it costs above its pods' share of the machines that suit them best."""
-        return member.cost - float(self._shared[self._shapes[member]].sum())
+    def waste(self, candidate: Candidate) -> float:
+        """What a node costs above its pods' share of the machines that suit them best."""
+        return candidate.cost - float(self._shared[self._shapes[candidate]].sum())
 
-    def guess(self, sets: Sequence[Sequence[Member]]) -> list[Guess]:
+    def estimate(self, sets: Sequence[Sequence[Candidate]]) -> list[Estimate]:
         room, needs, kinds = self._room, self._needs, len(self._needs)
         cells = [
             row * kinds + shape
-            for row, members in enumerate(sets)
-            for each in members
+            for row, candidates in enumerate(sets)
+            for each in candidates
             for shape in self._shapes[each]
         ]
         counts = np.bincount(np.array(cells, int), minlength=len(sets) * kinds).reshape(len(sets), kinds)
         others = np.ones((len(sets), len(room.hosts)), np.float32)
-        for row, members in enumerate(sets):
-            others[row, [room.index[each.name] for each in members if each.name in room.index]] = 0
+        for row, candidates in enumerate(sets):
+            others[row, [room.index[each.name] for each in candidates if each.name in room.index]] = 0
         left = np.maximum(counts - np.einsum("sh,kh->sk", others, self._slots), 0)
         homeless, wanted = left.sum(axis=1), left @ needs
         rest = np.maximum(wanted, counts @ needs - others @ room.free)
@@ -79,13 +85,16 @@ class Estimator:
         cut = np.maximum(cut, ((left > 0) * self._alone).max(axis=1, initial=0))
         # Two pods either share a machine or do not, so there is no third way to hope for.
         cut = np.where((homeless == counts.sum(axis=1)) & (homeless <= 2), whole, cut)
-        costs, buys = np.array([sum(each.cost for each in members) for members in sets]), rest.any(axis=1)
+        costs, buys = (
+            np.array([sum(each.cost for each in candidates) for candidates in sets]),
+            rest.any(axis=1),
+        )
         figures = (
             (costs - whole * buys).tolist(),
             (costs - cut * buys).tolist(),
             homeless.astype(int).tolist(),
         )
-        return [Guess(*each) for each in zip(*figures, strict=True)]
+        return [Estimate(*each) for each in zip(*figures, strict=True)]
 
 
 def _least(costs: Floats) -> Floats:
@@ -93,11 +102,13 @@ def _least(costs: Floats) -> Floats:
     return least
 
 
-def _shapes(members: Sequence[Member], cutoff: int | None) -> tuple[list[PodSpec], dict[Member, list[int]]]:
+def _shapes(
+    candidates: Sequence[Candidate], cutoff: int | None
+) -> tuple[list[PodSpec], dict[Candidate, list[int]]]:
     shapes: dict[PodSpec, int] = {}
     by_identity: dict[int, int] = {}
-    for spec in {id(pod.spec): pod.spec for each in members for pod in each.pods}.values():
+    for spec in {id(pod.spec): pod.spec for each in candidates for pod in each.pods}.values():
         expendable = cutoff is not None and spec.priority < cutoff
         plain = PodSpec() if expendable else PodSpec(spec.requests, tolerations=spec.tolerations)
         by_identity[id(spec)] = shapes.setdefault(plain, len(shapes))
-    return list(shapes), {each: [by_identity[id(pod.spec)] for pod in each.pods] for each in members}
+    return list(shapes), {each: [by_identity[id(pod.spec)] for pod in each.pods] for each in candidates}

@@ -1,269 +1,277 @@
 """Carry moves through: close the nodes, read their pods afresh, buy, evict in waves, and delete."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from provisor.model import keys
-from provisor.model.actions import RefreshPods
-from provisor.model.disruption import Cause, Disruption, Step
+from provisor.model.disruption import Cause, Disruption, Eviction, Step
 from provisor.model.machines import Machine, Phase
-from provisor.model.reasons import Reason
-from provisor.policy import marks
-from provisor.policy.capacity import STARTING
-from provisor.policy.disruption import waves
+from provisor.model.memo import Activity
+from provisor.model.reasons import Code, Reason
+from provisor.policy.disruption import marking, waves, worth
 from provisor.policy.disruption.budgets import allowance
-from provisor.policy.disruption.fleet import Fleet, Member, abandon, cancel, close, kind_of, reopen
+from provisor.policy.disruption.candidates import Candidate, candidates, kind_of
+from provisor.policy.disruption.drift import outdated
 from provisor.policy.disruption.guards import OUTDATED, Guards, is_forced, turned_off
-from provisor.policy.disruption.outdated import outdated
-from provisor.policy.disruption.survey import poor_homes
-from provisor.policy.disruption.trials import Trials, Verdict, served_by_hosts
-from provisor.policy.purchase import buy
+from provisor.policy.disruption.simulation import Proposal, Simulator, poor_hosts, served_by_hosts
+from provisor.policy.eviction import closing
+from provisor.policy.provisioning.purchase import buy
+from provisor.policy.state import Changes, Cluster, Nominations
+from provisor.policy.state.phases import STARTING
 
 _RETRY_SECONDS = 5.0
 
 
-def advance(fleet: Fleet, guards: Guards) -> None:
-    moves: dict[tuple[str, Cause], list[Member]] = defaultdict(list)
-    for member in fleet.members:
-        if member.record and member.record.leaving:
-            moves[member.provisioner.name, member.record.cause].append(member)
+def advance(
+    cluster: Cluster,
+    nominations: Nominations,
+    changes: Changes,
+    activity: Mapping[str, Activity],
+    evictions: tuple[Eviction, ...],
+) -> tuple[dict[str, Reason], tuple[Eviction, ...]]:
+    """Take each move one step further. Returns what its nodes wait for, and the evictions under way."""
+    nodes, moves, stays = candidates(cluster, activity), defaultdict(list), dict[str, Reason]()
+    for node in nodes:
+        if move := node.move:
+            moves[move].append(node)
         else:
-            reopen(member)
-    for (_, cause), sources in moves.items():
-        Move(fleet, guards, cause, sources).advance()
-    _keep_reservations(fleet)
+            closing.reopen(changes, node.name)
+    if moves:
+        guards = Guards(cluster, nominations)
+        for sources in moves.values():
+            under_way = _Move(nominations, changes, guards, nodes, sources, evictions)
+            under_way.advance()
+            stays, evictions = stays | under_way.stays, under_way.evictions
+    return stays, evictions
 
 
-def _keep_reservations(fleet: Fleet) -> None:
-    """A replacement stays reserved until the pods that it was bought for have come."""
-    cycle = fleet.cycle
-    if not cycle.settings.steering:
+def keep_replacements_reserved(
+    cluster: Cluster, nominations: Nominations, evictions: Sequence[Eviction]
+) -> None:
+    """Keep each replacement reserved until the pods that it was bought for have come."""
+    if not cluster.settings.steering:
         return
-    cycle.kept.update(each.home for each in cycle.memo.evictions if each.home in cycle.machines)
-    leaving = {each.machine.name for each in fleet.members if each.leaving}
-    for machine in cycle.machines.values() if leaving else ():
-        if machine.status.phase != Phase.READY and not leaving.isdisjoint(machine.replaces):
-            cycle.kept.add(machine.name)
+    nominations.keep_reserved(eviction.home for eviction in evictions if eviction.home in cluster.machines)
+    for machine in cluster.machines.values():
+        if machine.replaces and machine.status.phase != Phase.READY:
+            sources = filter(None, map(cluster.stored_machines.get, machine.replaces))
+            records = (
+                cluster.machines[source.name].status.disruption
+                for source in sources
+                if source.deleted is None
+            )
+            if any(record and record.leaving for record in records):
+                nominations.keep_reserved([machine.name])
 
 
-class Move:
+class _Move:
     """The nodes of one Provisioner that are leaving for one cause."""
 
-    def __init__(self, fleet: Fleet, guards: Guards, cause: Cause, sources: list[Member]) -> None:
-        self._fleet, self._cycle, self._guards, self._cause = fleet, fleet.cycle, guards, cause
-        self._allowed = allowance(fleet, sources[0].provisioner, cause, fleet.cycle.wake_by)
-        self._sources = sorted(sources, key=self._rank)
-        names = {each.machine.name for each in sources}
-        self._replacements = [
-            each
-            for each in fleet.cycle.machines.values()
-            if each.deleted is None and names.intersection(each.replaces)
-        ]
-
-    def _rank(self, member: Member) -> tuple[bool, float, str]:
-        """Those that are draining go on; then the most saved for each eviction."""
-        return _record(member).step != Step.DRAINING, len(member.pods) / (member.cost or 1e-9), member.name
+    def __init__(
+        self,
+        nominations: Nominations,
+        changes: Changes,
+        guards: Guards,
+        nodes: Sequence[Candidate],
+        sources: list[Candidate],
+        evictions: tuple[Eviction, ...],
+    ) -> None:
+        self.stays: dict[str, Reason] = {}
+        self.evictions = evictions
+        self._cluster, self._nominations, self._changes = changes.cluster, nominations, changes
+        self._guards, self._nodes, self._sources = guards, nodes, sorted(sources, key=_rank)
+        self._provisioner, self._cause = sources[0].provisioner, _record(sources[0]).cause
+        self._allowed = allowance(self._cluster, self._provisioner, self._cause)
+        names = {source.machine.name for source in sources}
+        living = (machine for machine in self._cluster.machines.values() if machine.deleted is None)
+        self._replacements = [machine for machine in living if names.intersection(machine.replaces)]
 
     def advance(self) -> None:
-        self._drop_objectors()
+        changes = self._changes
+        changes.wake_by(self._allowed.changes_at)
+        for source in self._sources:
+            if reason := self._objection(source):
+                marking.cancel(changes, source, reason)
+        self._sources = [source for source in self._sources if source.leaving]
         if not self._sources:
             return
         self._label_replacements()
-        if not all([self._is_closed(each) for each in self._sources]):  # noqa: C419 - each is closed in turn
+        closed = [
+            closing.close(changes, each.name) and closing.reread(changes, each.name) for each in self._sources
+        ]
+        if not all(closed):
             self._say("reading its pods afresh")
-        elif any(each.status.phase in STARTING for each in self._replacements):
+        elif any(machine.status.phase in STARTING for machine in self._replacements):
             self._say("waiting for the replacements to start")
         elif self._cause == Cause.EMPTY:
             self._say(self._allowed.reason.message)
-            for member in self._take_turns():
-                self._delete(member)
-        elif self._cycle.due(self._deadline()):
-            for member in self._sources:
-                abandon(member, f"no pod could be moved for {self._cycle.timeouts.drain:.0f} s")
-        else:
+            for source in self._take_turns():
+                self._delete(source)
+        elif changes.wait_until(self._deadline()):
             self._step()
+        else:
+            self._abandon(f"no pod could be moved for {self._cluster.timeouts.drain:.0f} s")
 
-    def _drop_objectors(self) -> None:
-        for member in self._sources:
-            if reason := self._objection(member):
-                cancel(member, reason)
-        self._sources = [each for each in self._sources if each.leaving]
-
-    def _objection(self, member: Member) -> Reason | None:
+    def _objection(self, source: Candidate) -> Reason | None:
         cause = self._cause
         if not self._allowed.ceiling:
             return self._allowed.reason
-        if cause in OUTDATED and not outdated(member):
-            return Reason("UpToDate", "it matches its Provisioner again")
-        if cause == Cause.EMPTY and member.pods:
-            return Reason("NotEmpty", f"pod {member.pods[0].key} has landed on it")
-        return turned_off(member, cause) or self._guards.obstacle(member, cause, begun=True)
+        if cause in OUTDATED and not outdated(source):
+            return Reason(Code.UP_TO_DATE, "it matches its Provisioner again")
+        if cause == Cause.EMPTY and source.pods:
+            return Reason(Code.NOT_EMPTY, f"pod {source.pods[0].key} has landed on it")
+        return turned_off(source, cause) or self._guards.obstacle(source, cause, begun=True)
 
     def _label_replacements(self) -> None:
-        message = "; ".join(sorted({_record(each).message for each in self._sources})[:4])
-        replaced = tuple(sorted(kind_of(each.launched) for each in self._sources))
+        message = "; ".join(sorted({_record(source).message for source in self._sources})[:4])
+        replaced = tuple(sorted(kind_of(source.launched) for source in self._sources))
         for machine in self._replacements:
             if machine.status.disruption is None and machine.status.phase in STARTING:
-                record = Disruption(self._cause, Step.REPLACEMENT, self._cycle.now, message, 0, replaced)
-                self._cycle.edit_status(machine.name, disruption=record)
-
-    def _is_closed(self, member: Member) -> bool:
-        """Whether the snapshot is sure to show every pod that was bound before the taint."""
-        cycle = self._cycle
-        close(member)
-        if not marks.has_taint(cycle.seen_nodes[member.name], keys.DISRUPTED):
-            return False
-        read = cycle.snapshot.refreshed.get(member.name)
-        if read and read.uid == member.node.uid and marks.has_taint(read, keys.DISRUPTED):
-            return True
-        cycle.act(RefreshPods(member.name))
-        return False
+                record = Disruption(self._cause, Step.REPLACEMENT, self._cluster.now, message, 0, replaced)
+                self._changes.edit_status(machine.name, disruption=record)
 
     def _deadline(self) -> float:
-        progress = [max(_record(each).since, each.changed_at) for each in self._sources]
-        progress += (each.status.reserved_at or 0.0 for each in self._replacements)
-        return max(progress) + self._cycle.timeouts.drain
+        progress = [max(_record(source).since, source.changed_at) for source in self._sources]
+        progress += (machine.status.reserved_at or 0.0 for machine in self._replacements)
+        return max(progress) + self._cluster.timeouts.drain
 
-    def _take_turns(self) -> list[Member]:
-        """Those whose place in the budget is stored. Free places go to the next, who use them once stored."""
-        cycle, allowed = self._cycle, self._allowed
-        draining = [each for each in self._sources if _record(each).step == Step.DRAINING]
-        for member in [each for each in self._sources if each not in draining][: allowed.free]:
-            record = replace(_record(member), step=Step.DRAINING, since=cycle.now)
-            cycle.edit_status(member.machine.name, disruption=record)
+    def _take_turns(self) -> list[Candidate]:
+        """Give free places in the budget to the next sources. Returns those whose place is stored."""
+        cluster, allowed = self._cluster, self._allowed
+        draining = [source for source in self._sources if _record(source).step == Step.DRAINING]
+        for source in [source for source in self._sources if source not in draining][: allowed.free]:
+            record = replace(_record(source), step=Step.DRAINING, since=cluster.now)
+            self._changes.edit_status(source.machine.name, disruption=record)
         # The budget may have shrunk. Then the Provisioner's earliest draining nodes keep their place.
         queue = sorted(
-            (stored.since, each.name)
-            for each in self._fleet.members
-            if each.provisioner is self._sources[0].provisioner
-            and each.node.ready
-            and cycle.machines[each.machine.name].deleted is None
-            and (stored := cycle.seen_machines[each.machine.name].status.disruption)
+            (stored.since, node.name)
+            for node in self._nodes
+            if node.provisioner is self._provisioner
+            and node.node.ready
+            and cluster.machines[node.machine.name].deleted is None
+            and (stored := cluster.stored(node.machine).status.disruption)
             and stored.step == Step.DRAINING
         )
-        lost = allowance(self._fleet, self._sources[0].provisioner, self._cause, cycle.wake_by).lost
+        lost = allowance(cluster, self._provisioner, self._cause).lost
         entitled = {name for _, name in queue[: max(0, allowed.ceiling - lost)]}
-        return [each for each in draining if each.name in entitled]
+        return [source for source in draining if source.name in entitled]
 
     def _step(self) -> None:
-        cycle, names = self._cycle, {each.name for each in self._sources}
-        if any(each.pod.node in names for each in cycle.memo.evictions):
+        cluster, names = self._cluster, {source.name for source in self._sources}
+        if any(eviction.pod.node in names for eviction in self.evictions):
             self._say("waiting for the evicted pods to be placed")
             return
-        spared = [cycle.host_name(each) for each in self._replacements]
-        trials = Trials(cycle, poor_homes(self._fleet, self._cause), spared)
-        begun = self._replacements or any(_record(each).step == Step.DRAINING for each in self._sources)
+        spared = [cluster.host_name(machine) for machine in self._replacements]
+        simulator = Simulator(cluster, self._nominations.hosts, poor_hosts(self._nodes, self._cause), spared)
+        begun = self._replacements or any(_record(source).step == Step.DRAINING for source in self._sources)
         # Buying comes before taking a place in the budget, which would lie idle while machines boot.
-        if not begun and self._may_go_on(trials) is None:
+        if not begun and self._buy_or_go_on(simulator) is None:
             return
         turn = self._take_turns()
         self._say("moving its pods" if turn else self._allowed.reason.message)
-        for member in [each for each in turn if not waves.evictable(each)]:
-            turn.remove(member)
-            self._delete(member)
-        if (
-            turn
-            and not is_forced(turn[0], self._cause)
-            and not waves.within_budgets(self._guards, waves.in_order(turn))
-        ):
+        for source in [source for source in turn if not waves.evictable(source)]:
+            turn.remove(source)
+            self._delete(source)
+        if not turn:
+            return
+        if not is_forced(turn[0], self._cause) and not self._guards.pod_budgets.allowed(waves.in_order(turn)):
             self._say("waiting for a PodDisruptionBudget to allow the next eviction")
-            cycle.wake_by(cycle.now + _RETRY_SECONDS)
-        elif turn and (verdict := self._may_go_on(trials)):
-            self._drain([each for each in turn if each in verdict.sources], trials, verdict)
+            self._changes.wake_by(cluster.now + _RETRY_SECONDS)
+        elif proposal := self._buy_or_go_on(simulator):
+            self._drain(turn, simulator, proposal)
 
-    def _drain(self, turn: list[Member], trials: Trials, verdict: Verdict) -> None:
-        if verdict.refusal and self._still_recovering():
+    def _drain(self, turn: list[Candidate], simulator: Simulator, proposal: Proposal) -> None:
+        if proposal.refusal and self._is_recovering():
             self._say("waiting for the pods of the last node that went first")
-        elif verdict.refusal or (turn and is_forced(turn[0], self._cause)):
-            for member in turn:
-                self._delete(member)
-        elif turn and not waves.evict(trials, self._guards, turn, self._sources, verdict.plan):
-            for member in self._sources:
-                abandon(member, "their spread or affinity rules let none of its pods go first")
+        elif proposal.refusal or is_forced(turn[0], self._cause):
+            for source in turn:
+                self._delete(source)
+        elif wave := waves.evict(
+            self._nominations, self._changes, simulator, self._guards.pod_budgets, turn, proposal
+        ):
+            self.evictions += tuple(wave)
+        else:
+            self._abandon("their spread or affinity rules let none of its pods go first")
 
-    def _still_recovering(self) -> bool:
-        """A node that went first is out of the budget before its pods run again, so the next must wait."""
-        cycle, since = self._cycle, _record(self._sources[0]).since
-        recent = (pod for pod in cycle.snapshot.pods if 0 <= since - pod.created <= cycle.timeouts.drain)
+    def _is_recovering(self) -> bool:
+        """Whether recent pods are not Ready. A node that went first leaves the budget before they run."""
+        cluster, since = self._cluster, _record(self._sources[0]).since
+        recent = (pod for pod in cluster.snapshot.pods if 0 <= since - pod.created <= cluster.timeouts.drain)
         return any(not (pod.ready or pod.finished or pod.deleted is not None) for pod in recent)
 
-    def _may_go_on(self, trials: Trials) -> Verdict | None:
-        """Check the rest of the move. None if it bought or gave up; a refusal if it may go regardless."""
-        cycle, sources = self._cycle, self._sources
-        homes = {cycle.host_name(each) for each in self._replacements}
-        pods = [pod for each in sources for pod in each.pods if cycle.held.get(pod.uid) not in homes]
-        if self._cause in OUTDATED:
-            verdict = trials.rehouse(sources, pods)
-            alone = (
-                sources[0] if len(sources) == 1 and sources[0].provisioner.disruption.remove_first else None
-            )
-            if verdict.refusal and alone and trials.fits_once_gone(alone):
-                return verdict
-        else:
-            verdict = trials.weigh(sources, pods, self._idle_cost())
-            if (
-                verdict.refusal
-                and not (verdict.plan.machines or verdict.plan.unplaced)
-                and verdict.saving > 0
-            ):
-                verdict.refusal = (
-                    None  # The least saving is for starting a move; one under way only has to pay.
-                )
-        if verdict.refusal:
-            self._cut_back(verdict, verdict.refusal)
-        elif verdict.plan.machines:
-            buy(
-                cycle,
-                waves.purchases(cycle, verdict.plan),
-                replaces=tuple(each.machine.name for each in sources),
-            )
+    def _buy_or_go_on(self, simulator: Simulator) -> Proposal | None:
+        """Check the rest of the move, and buy for it or give it up. Returns a proposal if it may go on now.
+
+        That proposal has a refusal where the node is to go before its replacement.
+        """
+        cluster, sources = self._cluster, self._sources
+        bought = {cluster.host_name(machine) for machine in self._replacements}
+        pods = [
+            pod
+            for source in sources
+            for pod in source.pods
+            if self._nominations.hosts.get(pod.uid) not in bought
+        ]
+        proposal = simulator.reschedule(sources, pods)
+        if self._cause not in OUTDATED:
+            proposal = worth.weigh(cluster, proposal, self._idle_cost(), under_way=True)
+        elif (
+            proposal.refusal
+            and len(sources) == 1
+            and self._provisioner.disruption.remove_first
+            and simulator.fits_once_gone(sources[0])
+        ):
+            return proposal
+        if proposal.refusal:
+            served = served_by_hosts(sources, proposal.plan)
+            self._abandon(proposal.refusal.message, served if len(served) < len(sources) else ())
+        elif proposal.plan.machines:
+            replaces = tuple(source.machine.name for source in sources)
+            buy(self._nominations, self._changes, waves.reservable(cluster, proposal.plan), replaces=replaces)
             self._say("waiting for the replacements to start")
         else:
-            return verdict
+            return proposal
         return None
 
     def _idle_cost(self) -> float:
-        idle = [each for each in self._replacements if _is_idle(self._fleet, each)]
-        owners = self._cycle.provisioners
-        return sum(
-            each.price + owners[each.provisioner].machine_overhead
-            for each in idle
-            if each.provisioner in owners
-        )
+        owners = self._cluster.provisioners
+        idle = [each for each in self._replacements if _is_idle(self._cluster, each)]
+        overheads = (owners[each.provisioner].machine_overhead for each in idle if each.provisioner in owners)
+        return sum(machine.price for machine in idle) + sum(overheads)
 
-    def _cut_back(self, verdict: Verdict, refusal: Reason) -> None:
-        kept: Sequence[Member] = served_by_hosts(self._sources, verdict.plan)
-        if len(kept) == len(self._sources):
-            kept = ()
-        for member in self._sources:
-            if member not in kept:
-                abandon(member, refusal.message)
+    def _abandon(self, why: str, but: Sequence[Candidate] = ()) -> None:
+        for source in self._sources:
+            if source not in but:
+                marking.abandon(self._changes, source, why)
 
-    def _delete(self, member: Member) -> None:
-        self._cycle.delete_machine(member.machine.name, Reason(self._cause.value, _record(member).message))
-        self._cycle.stays.pop(member.name, None)
-        self._sources = [each for each in self._sources if each is not member]
-        if member.pods:
-            self._cycle.solve_by(self._cycle.now)
+    def _delete(self, source: Candidate) -> None:
+        changes = self._changes
+        changes.delete_machine(source.machine.name, Reason(Code(self._cause), _record(source).message))
+        self.stays.pop(source.name, None)
+        self._sources = [other for other in self._sources if other is not source]
+        if source.pods:
+            changes.solve_now()
         for waiting in self._sources:
             if (record := _record(waiting)).step == Step.PLANNED:
                 # This is progress, and the deadline must outlast the Machine that shows it.
-                self._cycle.edit_status(
-                    waiting.machine.name, disruption=replace(record, since=self._cycle.now)
-                )
+                changes.edit_status(waiting.machine.name, disruption=replace(record, since=self._cluster.now))
 
     def _say(self, state: str) -> None:
-        for member in self._sources:
-            self._cycle.stays[member.name] = Reason("Disrupting", f"{_record(member).message}; {state}")
+        for source in self._sources:
+            self.stays[source.name] = Reason(Code.DISRUPTING, f"{_record(source).message}; {state}")
 
 
-def _record(member: Member) -> Disruption:
-    record = member.record
+def _record(source: Candidate) -> Disruption:
+    record = source.record
     assert record is not None
     return record
 
 
-def _is_idle(fleet: Fleet, machine: Machine) -> bool:
-    return all(pod.tied_to_node for pod in fleet.cycle.pods_on(machine.status.node))
+def _rank(source: Candidate) -> tuple[bool, float, str]:
+    """The order of a move's sources: those that are draining, then the most saved for each eviction."""
+    return _record(source).step != Step.DRAINING, len(source.pods) / (source.cost or 1e-9), source.name
+
+
+def _is_idle(cluster: Cluster, machine: Machine) -> bool:
+    return all(pod.tied_to_node for pod in cluster.pods_on(machine.status.node))

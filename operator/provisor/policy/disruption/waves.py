@@ -1,111 +1,98 @@
 """Choose the pods to evict together: each is sure of a node, wherever the scheduler puts the others."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
-from provisor.model.actions import EvictPod
 from provisor.model.disruption import Eviction
-from provisor.model.labels import untolerated
 from provisor.model.machines import Phase
 from provisor.model.plan import Host, Plan
 from provisor.model.pods import Pod, PodSpec
-from provisor.model.resources import CPU, MEMORY, Resources
-from provisor.policy import marks
-from provisor.policy.cycle import Cycle
-from provisor.policy.disruption.fleet import Member, remember
-from provisor.policy.disruption.guards import Guards
-from provisor.policy.disruption.room import Room
-from provisor.policy.disruption.successors import SUCCESSOR_SECONDS
-from provisor.policy.disruption.trials import Trials
-from provisor.policy.ordering import has_topology_rules
-from provisor.policy.purchase import buy
+from provisor.model.resources import CPU, MEMORY
+from provisor.policy.disruption.candidates import Candidate
+from provisor.policy.disruption.simulation import Proposal, Simulator
+from provisor.policy.disruption.spare_room import SpareRoom
+from provisor.policy.eviction import closing, successors
+from provisor.policy.eviction.pod_budgets import PodBudgets
+from provisor.policy.provisioning.ordering import has_topology_rules
+from provisor.policy.provisioning.purchase import buy
+from provisor.policy.state import Changes, Cluster, Nominations
 
 _LARGEST_WAVE = 500
 
 
-def evictable(member: Member) -> list[Pod]:
-    """A pod that tolerates our taint could come straight back, so it is left to the final drain."""
-    return [pod for pod in member.pods if untolerated((marks.DISRUPTED_TAINT,), pod.spec.tolerations)]
+def evictable(candidate: Candidate) -> list[Pod]:
+    """The pods that waves evict. One that could come straight back is left to the final drain."""
+    return [pod for pod in candidate.pods if not closing.can_return(pod)]
 
 
-def in_order(members: Sequence[Member]) -> list[Pod]:
-    """Node by node, and the largest first, while the gaps that it needs are still whole."""
+def in_order(candidates: Sequence[Candidate]) -> list[Pod]:
+    """The pods to evict: node by node, and the largest first, while the gaps that they need are whole."""
 
-    def largest_first(member: Member) -> list[Pod]:
-        room = member.node.allocatable
+    def largest_first(candidate: Candidate) -> list[Pod]:
+        room = candidate.node.allocatable
         shares = {
             pod.uid: sum(pod.spec.requests[each] / (room[each] or 1) for each in (CPU, MEMORY))
-            for pod in member.pods
+            for pod in candidate.pods
         }
         return sorted(
-            evictable(member), key=lambda pod: (-len(pod.spec.requests), -shares[pod.uid], pod.name)
+            evictable(candidate), key=lambda pod: (-len(pod.spec.requests), -shares[pod.uid], pod.name)
         )
 
-    return [pod for member in members for pod in largest_first(member)]
+    return [pod for candidate in candidates for pod in largest_first(candidate)]
 
 
-def within_budgets(guards: Guards, pods: Sequence[Pod]) -> list[Pod]:
-    spent: Counter[object] = Counter()
-    allowed = []
-    for pod in pods:
-        budgets = guards.budgets_of(pod)
-        if all(spent[each] < each.allowed for each in budgets):
-            spent.update(budgets)
-            allowed.append(pod)
-    return allowed
-
-
-def purchases(cycle: Cycle, plan: Plan) -> Plan:
+def reservable(cluster: Cluster, plan: Plan) -> Plan:
     """The part of a plan that Machines can keep room for."""
     new = {each.name for each in plan.machines}
-    kept = (each for each in plan.placements if each.node in new or _reserving(cycle, each.node))
+    kept = (each for each in plan.placements if each.node in new or _reserving(cluster, each.node))
     return replace(plan, placements=tuple(kept))
 
 
-def _reserving(cycle: Cycle, host: str) -> str:
-    machine = cycle.machine_of(host)
+def _reserving(cluster: Cluster, host: str) -> str:
+    """The name of a host's Machine if that is Reserved, and so can keep room for a pod."""
+    machine = cluster.machine_of(host)
     return machine.name if machine and machine.status.phase == Phase.RESERVED else ""
 
 
 def evict(
-    trials: Trials, guards: Guards, turn: Sequence[Member], sources: Sequence[Member], plan: Plan
-) -> bool:
-    """Evict the next wave from the nodes whose turn it is. False if there can be none."""
-    cycle = trials.cycle
-    homes = {pod.uid: cycle.held.get(pod.uid, "") for each in sources for pod in each.pods}
-    homes |= {each.pod.uid: each.node for each in plan.placements}
+    nominations: Nominations,
+    changes: Changes,
+    simulator: Simulator,
+    budgets: PodBudgets,
+    turn: Sequence[Candidate],
+    proposal: Proposal,
+) -> list[Eviction]:
+    """Evict the next wave from the nodes whose turn it is. Returns nothing if there can be none."""
+    cluster, sources, plan = changes.cluster, proposal.sources, proposal.plan
+    targets = {pod.uid: nominations.hosts.get(pod.uid, "") for source in sources for pod in source.pods}
+    targets |= {placed.pod.uid: placed.node for placed in plan.placements}
     ordered = in_order(turn)
     # Nothing keeps room on an open node, so the pods that need it go before others can take it.
-    exposed = {pod.uid for pod in ordered if homes[pod.uid] and not _reserving(cycle, homes[pod.uid])}
-    ordered = within_budgets(guards, sorted(ordered, key=lambda pod: pod.uid not in exposed))
-    wave = _safe(trials, ordered[:_LARGEST_WAVE], exposed, {each.name for each in sources})
+    exposed = {pod.uid for pod in ordered if targets[pod.uid] and not _reserving(cluster, targets[pod.uid])}
+    ordered = budgets.allowed(sorted(ordered, key=lambda pod: pod.uid not in exposed))
+    wave = _safe(simulator, ordered[:_LARGEST_WAVE], exposed, {source.name for source in sources})
     if any(map(has_topology_rules, wave)):
-        plan = _placed_alone(trials, wave, sources)
-        placed = {each.pod.uid: each.node for each in plan.placements}
-        moved = [pod for pod in wave if placed.get(pod.uid, homes[pod.uid]) != homes[pod.uid]]
-        _unbook(cycle, [*wave, *_siblings(moved, sources)])
-        homes |= placed
-        lost = {each.pod.uid for each in plan.unplaced}
+        plan = _placed_alone(simulator, nominations, wave, sources)
+        placed = {placement.pod.uid: placement.node for placement in plan.placements}
+        moved = [pod for pod in wave if placed.get(pod.uid, targets[pod.uid]) != targets[pod.uid]]
+        nominations.release([*wave, *_siblings(moved, sources)], refund=True)
+        targets |= placed
+        lost = {left.pod.uid for left in plan.unplaced}
         wave = [pod for pod in wave if pod.uid not in lost]
-    buy(cycle, purchases(cycle, plan))
-    for pod in wave:
-        cycle.act(EvictPod(pod))
-    evictions = (Eviction(pod, cycle.now, _reserving(cycle, homes[pod.uid])) for pod in wave)
-    remember(cycle, evictions=(*cycle.memo.evictions, *evictions))
-    cycle.wake_by(cycle.now + SUCCESSOR_SECONDS)
-    return bool(wave)
+    buy(nominations, changes, reservable(cluster, plan))
+    return successors.evict(changes, wave, {pod.uid: _reserving(cluster, targets[pod.uid]) for pod in wave})
 
 
-def _safe(trials: Trials, pods: list[Pod], exposed: set[str], sources: set[str]) -> list[Pod]:
+def _safe(simulator: Simulator, pods: list[Pod], exposed: set[str], sources: set[str]) -> list[Pod]:
     """The longest run of pods in which no exposed one can lose its last gap to the others."""
     if not any(pod.uid in exposed for pod in pods):
         return pods
-    room = Room(trials.base.hosts, {pod.spec for pod in pods})
+    room = SpareRoom(simulator.base.hosts, {pod.spec for pod in pods})
     takers = [
-        each.node.name not in sources and not _reserving(trials.cycle, each.node.name) for each in room.hosts
+        each.node.name not in sources and not _reserving(simulator.cluster, each.node.name)
+        for each in room.hosts
     ]
     needs = room.matrix([pod.spec.requests for pod in pods])
     specs: dict[PodSpec, int] = {}
@@ -127,20 +114,24 @@ def _safe(trials: Trials, pods: list[Pod], exposed: set[str], sources: set[str])
     return pods[: max(1, size)]
 
 
-def _siblings(pods: Sequence[Pod], sources: Sequence[Member]) -> list[Pod]:
+def _siblings(pods: Sequence[Pod], sources: Sequence[Candidate]) -> list[Pod]:
     families = {(pod.namespace, pod.owner, pod.spec) for pod in pods}
-    return [pod for each in sources for pod in each.pods if (pod.namespace, pod.owner, pod.spec) in families]
+    return [
+        pod for source in sources for pod in source.pods if (pod.namespace, pod.owner, pod.spec) in families
+    ]
 
 
-def _placed_alone(trials: Trials, wave: list[Pod], sources: Sequence[Member]) -> Plan:
-    """The plan moved all pods at once. A spread counts those that have not moved where they still are."""
-    cycle, going = trials.cycle, {pod.uid for pod in wave}
-    problem = trials.problem(wave, {each.name for each in sources})
+def _placed_alone(
+    simulator: Simulator, nominations: Nominations, wave: list[Pod], sources: Sequence[Candidate]
+) -> Plan:
+    """Place one wave by itself, since a spread counts the pods that have not moved where they still are."""
+    going = {pod.uid for pod in wave}
+    problem = simulator.problem(wave, {source.name for source in sources})
     waiting = {
         pod.uid: pod
-        for each in sources
-        for pod in each.pods
-        if pod.uid in cycle.held and pod.uid not in going
+        for source in sources
+        for pod in source.pods
+        if pod in nominations and pod.uid not in going
     }
     swappable = {pod.uid for pod in _siblings(wave, sources)}
 
@@ -156,13 +147,4 @@ def _placed_alone(trials: Trials, wave: list[Pod], sources: Sequence[Member]) ->
         return replace(host, pods=(*kept, *here, *rooms))
 
     hosts = tuple(map(as_it_is, problem.hosts)) if waiting else problem.hosts
-    return trials.solve(replace(problem, pools=(), hosts=hosts))
-
-
-def _unbook(cycle: Cycle, pods: Sequence[Pod]) -> None:
-    requests = {pod.uid: pod.spec.requests for pod in pods}
-    for host in {cycle.held.pop(uid) for uid in requests if uid in cycle.held}:
-        if machine := cycle.machine_of(host):
-            freed = Resources.total(requests[each.uid] for each in machine.pods if each.uid in requests)
-            kept = tuple(each for each in machine.pods if each.uid not in requests)
-            cycle.edit_machine(machine.name, pods=kept, requests=(machine.requests - freed).at_least({}))
+    return simulator.solve(replace(problem, pools=(), hosts=hosts))

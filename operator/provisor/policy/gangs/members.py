@@ -1,4 +1,4 @@
-"""A group's pods, and what they say about where the group stands."""
+"""A group's pods, and which of them make up its minimum."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -6,7 +6,7 @@ from itertools import groupby
 from operator import attrgetter
 
 from provisor.model import keys
-from provisor.model.groups import GroupPhase, PodGroup
+from provisor.model.groups import PodGroup
 from provisor.model.pods import Pod
 from provisor.model.resources import NOTHING, Resources
 
@@ -23,9 +23,7 @@ def requests_of(pods: Iterable[Pod]) -> Resources:
 
 
 class Members:
-    """A terminating pod is no member, though it holds its room until it is gone."""
-
-    __slots__ = ("allocated", "bound", "ending", "failed", "group", "placed", "succeeded", "waiting")
+    """A group's pods by state. A terminating pod is no member, though it holds its room until it is gone."""
 
     def __init__(self, group: PodGroup, pods: Sequence[Pod]) -> None:
         self.group = group
@@ -62,36 +60,21 @@ class Members:
     def shortfall(self) -> int:
         return max(0, self.minimum - len(self.placed))
 
-    def _roles_lacking(self) -> Counter[str]:
+    def roles_lacking(self) -> Counter[str]:
         roles = self.group.min_roles
         return Counter(roles) - Counter(pod.role for pod in self.placed) if roles else Counter()
 
-    def find_phase(self) -> GroupPhase:
-        """Only admission, which is decided elsewhere, leads from Pending to Inqueue."""
-        stored = self.group.status.phase
-        if not self.bound and not self.waiting:
-            ended = self.succeeded + self.failed
-            if stored is GroupPhase.COMPLETED or (ended and ended >= self.minimum):
-                return GroupPhase.COMPLETED
-        elif (stored is GroupPhase.RUNNING and self.bound) or (
-            len(self.placed) >= self.minimum
-            and not self._roles_lacking()
-            and (self.bound or stored in (GroupPhase.INQUEUE, GroupPhase.RUNNING))
-        ):
-            return GroupPhase.RUNNING
-        return GroupPhase.INQUEUE if stored is GroupPhase.INQUEUE else GroupPhase.PENDING
-
-    def find_core(self, progress: Callable[[Pod], int]) -> list[Pod]:
+    def find_minimum(self, progress: Callable[[Pod], int]) -> list[Pod]:
         """The waiting pods that make up the minimum, those furthest along first. Empty until all exist."""
         if not self.waiting:
             return []
         # Whoever else has gated a pod may never let it go.
         free = [pod for pod in self.waiting if all(gate == keys.GANG_GATE for gate in pod.gates)]
-        lacking = self._roles_lacking()
-        core: list[Pod] = []
+        lacking = self.roles_lacking()
+        chosen: list[Pod] = []
         others: list[Pod] = []
         for pod in sorted(free, key=progress, reverse=True):
-            (core if lacking[pod.role] > 0 else others).append(pod)
+            (chosen if lacking[pod.role] > 0 else others).append(pod)
             lacking[pod.role] -= 1
-        more = max(1, self.minimum - len(self.placed)) - len(core)
-        return [] if +lacking or more > len(others) else core + others[: max(0, more)]
+        more = max(1, self.minimum - len(self.placed)) - len(chosen)
+        return [] if +lacking or more > len(others) else chosen + others[: max(0, more)]

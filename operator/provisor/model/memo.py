@@ -1,0 +1,61 @@
+"""What one decision leaves for the next. It holds values, never their hashes, so it replays anywhere."""
+
+from provisor.model.disruption import Eviction
+from provisor.model.plan import Gang, Problem, Unplaced
+from provisor.model.pods import Pod
+from provisor.model.reasons import Reason
+from provisor.model.values import EMPTY, FrozenMap, Value
+
+Fingerprint = tuple[object, ...]  # the inputs of a computation, which is skipped while they stay equal
+
+
+class Activity(Value, frozen=True):
+    """The pods on a node, and when one last came or went."""
+
+    pods: frozenset[str]  # uids
+    digest: str  # of those uids
+    since: float
+
+
+class Attempt(Value, frozen=True):
+    """A set of nodes that the solver found no way to remove."""
+
+    at: float
+    revision: int | None  # of the cluster at that time; None if other nodes had no bearing on it
+    reason: Reason
+
+
+class SearchMemo(Value, frozen=True):
+    """What the last search for a move was asked, and what it found."""
+
+    cluster: Fingerprint = ()
+    revision: int = 0  # counts the changes of `cluster`
+    market: Fingerprint = ()
+    searched_at: float | None = None
+    exhausted: Fingerprint | None = None  # the question to which nothing was left to try
+    reasons: FrozenMap[Reason] = EMPTY  # by node
+    attempts: FrozenMap[Attempt] = EMPTY
+
+
+class SelectionMemo(Value, frozen=True):
+    """Why each node stayed when all were last looked over."""
+
+    inputs: Fingerprint | None = None
+    again_at: float | None = None  # when time alone may change the answer
+    stays: FrozenMap[Reason] = EMPTY
+    search: SearchMemo = SearchMemo()
+
+
+class Feasible(Value, frozen=True):
+    """Which pods of some gangs the solver leaves out on one emptied cluster."""
+
+    cluster: Problem
+    unplaced: tuple[tuple[tuple[tuple[Pod, ...], Gang], tuple[Unplaced, ...]], ...]
+
+
+class Memo(Value, frozen=True):
+    activity: FrozenMap[Activity] = EMPTY  # by Machine
+    evictions: tuple[Eviction, ...] = ()
+    unused: FrozenMap[frozenset[str]] = EMPTY  # by pod uid: Machines that came and went while it waited
+    selection: SelectionMemo = SelectionMemo()
+    feasible: tuple[Feasible, ...] = ()

@@ -1,0 +1,39 @@
+"""What a Provisioner can buy, reduced to prices and sizes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from provisor.model.catalog import Catalog
+from provisor.model.offerings import Launchable, launchable
+from provisor.model.plan import Pool
+from provisor.model.pods import Daemon
+from provisor.model.resources import Resources
+from provisor.policy.disruption.spare_room import Floats
+
+
+def cheapest_types(pool: Pool, catalog: Catalog, daemons: tuple[Daemon, ...], names: Sequence[str]) -> Floats:
+    """Rows of a price and the room beside the daemons, cheapest first, without those that another beats."""
+    allowed = launchable(pool.provisioner, catalog)
+    return catalog.derived.get(
+        ("cheapest types", pool.provisioner.name),
+        (allowed, pool.types, daemons, tuple(names)),
+        lambda: _frontier(pool, allowed, daemons, names),
+    )
+
+
+def _frontier(pool: Pool, allowed: Launchable, daemons: tuple[Daemon, ...], names: Sequence[str]) -> Floats:
+    found, taints = [], pool.provisioner.template.taints
+    for kind in pool.types:
+        in_stock = sorted((each for each in kind.offerings if each.available), key=lambda each: each.price)
+        if offering := next((each for each in in_stock if allowed.allows(kind, each)), None):
+            labels = allowed.labels(kind, offering)
+            taken = (daemon.spec.requests for daemon in daemons if daemon.spec.admits(labels, taints))
+            room = kind.allocatable - Resources.total(taken)
+            found.append([offering.price, *(max(0, room[name]) for name in names)])
+    rows = np.array(sorted(found), float).reshape(-1, len(names) + 1)
+    best: list[int] = []
+    for at, row in enumerate(rows):
+        if not (rows[best, 1:] >= row[1:]).all(axis=1).any():
+            best.append(at)
+    return rows[best]

@@ -1,0 +1,172 @@
+"""Look for the set of nodes whose removal saves the most for the evictions that it takes."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import combinations
+from math import inf
+
+from provisor.model.disruption import Cause
+from provisor.model.memo import Attempt
+from provisor.model.reasons import Code, Reason
+from provisor.model.resources import micros
+from provisor.policy.disruption import worth
+from provisor.policy.disruption.budgets import Allowances
+from provisor.policy.disruption.candidates import Candidate
+from provisor.policy.disruption.estimate import Estimate, Estimator
+from provisor.policy.disruption.simulation import Proposal, Simulator
+from provisor.policy.disruption.worth import Sources, pays
+from provisor.policy.provisioning.ordering import has_topology_rules
+
+SEARCH_SECONDS = 10.0  # the least time between two searches
+SMALL_MOVE = 16  # a merge may close this many nodes whatever the budget; they still drain within it
+_LARGEST_MOVE = 100
+_SINGLES, _PAIRED, _FAMILIES = 64, 4, 64
+_REFINEMENTS = 3
+_RETRY_SECONDS = 900.0
+UNTRIED = Reason(Code.SEARCHING, "it has not been weighed against the other nodes yet")
+_OUTRANKED = Reason(Code.NO_SAVING, "the nodes that waste more than it does could not be removed at a saving")
+
+
+@dataclass
+class SearchResult:
+    """What one bounded search found. What it did not get to is left for the next, which skips `attempts`."""
+
+    best: Proposal | None = None
+    reasons: dict[str, Reason] = field(default_factory=dict)  # by node: why it stays
+    attempts: dict[str, Attempt] = field(default_factory=dict)
+    retry_at: float = inf  # when another search of the same cluster may find more
+
+
+@dataclass(eq=False)
+class _Option:
+    """A set of nodes that the estimate holds promising."""
+
+    sources: Sources
+    estimate: Estimate
+    key: str
+    local: bool  # the rest of the cluster has no bearing on it
+
+
+def search(
+    simulator: Simulator,
+    candidates: Sources,
+    allowed: Allowances,
+    earlier: Mapping[str, Attempt],
+    revision: int,
+) -> SearchResult:
+    """Find the best move. `revision` tells this cluster from those of the `earlier` attempts."""
+    cluster, result = simulator.cluster, SearchResult()
+    estimator = Estimator(cluster, simulator.base, candidates)
+    costs = {candidate: sum(map(worth.eviction_cost, candidate.pods)) for candidate in candidates}
+
+    def measure(option: _Option | Proposal) -> tuple[float, float]:
+        evictions = sum(costs[source] for source in option.sources)
+        if isinstance(option, Proposal):
+            return option.saving, evictions
+        likely, hoped = option.estimate.likely, option.estimate.hoped
+        return likely if pays(option.sources, likely) else hoped, evictions
+
+    def note(option: _Option, attempt: Attempt) -> None:
+        result.attempts[option.key] = attempt
+        if len(option.sources) == 1:
+            result.reasons[option.sources[0].name] = attempt.reason
+
+    ranked = sorted(candidates, key=lambda candidate: -estimator.waste(candidate) / costs[candidate])
+    promising, result.reasons = _options(estimator, ranked, allowed)
+    options, found = list[_Option](), list[Proposal]()
+    for option in promising:
+        attempt = earlier.get(option.key)
+        again = (
+            inf if attempt is None or attempt.revision in (None, revision) else attempt.at + _RETRY_SECONDS
+        )
+        if attempt is None or cluster.now >= again:
+            options.append(option)
+        else:
+            result.retry_at = min(result.retry_at, again)
+            note(option, attempt)
+    # Each solve reads the whole cluster, so a large one gets fewer of them.
+    most_solves = 3 if len(cluster.snapshot.pods) > 5_000 else 12
+    while options and simulator.solves < most_solves:
+        likely = [option for option in options if pays(option.sources, option.estimate.likely)]
+        rivals: list[_Option | Proposal] = [*found, *(likely if likely or found else options)]
+        if isinstance(chosen := worth.preferred(rivals, measure), Proposal):
+            break
+        options.remove(chosen)
+        if (proposal := _simulate(simulator, estimator, chosen.sources)).refusal:
+            note(chosen, Attempt(cluster.now, None if chosen.local else revision, proposal.refusal))
+        else:
+            found.append(proposal)
+    result.reasons |= {option.sources[0].name: UNTRIED for option in options if len(option.sources) == 1}
+    result.best = worth.preferred(found, measure) if found else None
+    result.retry_at = min(result.retry_at, cluster.now + SEARCH_SECONDS if options else inf)
+    return result
+
+
+def _simulate(simulator: Simulator, estimator: Estimator, sources: Sources) -> Proposal:
+    """A proposal for these nodes or, failing that, for some of them; or else the first refusal."""
+    first = proposal = worth.weigh(simulator.cluster, simulator.reschedule(sources))
+    for _ in range(_REFINEMENTS):
+        rest = proposal.instead
+        if proposal.refusal and rest and pays(rest, estimator.estimate([rest])[0].hoped):
+            proposal = worth.weigh(simulator.cluster, simulator.reschedule(rest))
+    return first if proposal.refusal else proposal
+
+
+def _options(
+    estimator: Estimator, ranked: Sources, allowed: Allowances
+) -> tuple[list[_Option], dict[str, Reason]]:
+    """The sets that may pay, and why each node stays if none of them does."""
+    by_provisioner, options, reasons = defaultdict(list), [], dict[str, Reason]()
+    for candidate in ranked:
+        by_provisioner[candidate.provisioner.name].append(candidate)
+    for name, own in by_provisioner.items():
+        reasons |= {
+            each.name: worth.NO_SAVING if at < _SINGLES else _OUTRANKED for at, each in enumerate(own)
+        }
+        width = min(_LARGEST_MOVE, max(SMALL_MOVE, allowed[name, Cause.UNDERUTILIZED].free))
+        sets = list(dict.fromkeys(map(tuple, _sets(own, width))))
+        for sources, estimate in zip(sets, estimator.estimate(sets), strict=True):
+            if pays(sources, estimate.hoped):
+                options.append(_option(sources, estimate))
+            elif len(sources) == 1 and micros(estimate.likely) > 0:
+                least = sources[0].provisioner.disruption.min_saving
+                message = f"a move would save at most {estimate.hoped:.4g} per hour; minSaving is {least}"
+                reasons[sources[0].name] = Reason(Code.SAVING_TOO_SMALL, message)
+    return options, reasons
+
+
+def _option(sources: Sources, estimate: Estimate) -> _Option:
+    now = sources[0].cluster.now
+    states = sorted(
+        (each.name, each.activity and each.activity.digest, worth.undo_ends(each) > now) for each in sources
+    )
+    local = estimate.homeless == sum(len(source.pods) for source in sources) and not any(
+        has_topology_rules(pod) for source in sources for pod in source.pods
+    )
+    return _Option(sources, estimate, repr((states, estimate.homeless, micros(estimate.likely))), local)
+
+
+def _selected_labels(candidate: Candidate) -> frozenset[tuple[str, str | None]]:
+    """A node's values of the labels that its pods choose nodes by. Nodes that differ in them seldom merge."""
+    specs = {id(pod.spec): pod.spec for pod in candidate.pods}.values()
+    chosen = {key for spec in specs for key in spec.node_selector}
+    chosen |= {rule.key for spec in specs for term in spec.node_terms for rule in term.labels}
+    return frozenset((key, candidate.node.labels.get(key)) for key in chosen)
+
+
+def _sets(ranked: list[Candidate], width: int) -> Iterator[Sequence[Candidate]]:
+    """Sets of one Provisioner's nodes, which come with the most waste per eviction first."""
+    yield from ([candidate] for candidate in ranked[:_SINGLES])
+    yield from combinations(ranked[:_PAIRED], 2)
+    zones, families = defaultdict(list), defaultdict(list)
+    for candidate in ranked:
+        zones[candidate.launched.zone].append(candidate)
+        families[_selected_labels(candidate)].append(candidate)
+    alike = [family for family in families.values() if len(family) > 1][:_FAMILIES]
+    for members in (ranked, *zones.values(), *alike):
+        size = min(width, len(members))
+        while size > 1:
+            yield members[:size]
+            size = (size + 1) // 2 if size > 2 else 0
+    yield from (ranked[start : start + width] for start in range(width, len(ranked), width))

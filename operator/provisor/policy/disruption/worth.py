@@ -1,0 +1,159 @@
+"""The one rule for whether a consolidation is worth making, and which of several is best."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from msgspec.structs import replace
+
+from provisor.model.catalog import Choice
+from provisor.model.plan import NewMachine, Plan
+from provisor.model.pods import Pod
+from provisor.model.reasons import Code, Reason
+from provisor.model.resources import micros
+from provisor.model.template import node_labels
+from provisor.policy.disruption.candidates import Candidate, kind_of
+from provisor.policy.disruption.simulation import Proposal, served_by_hosts
+from provisor.policy.state import Cluster, offerings
+
+T = TypeVar("T")
+Sources = Sequence[Candidate]
+
+NO_SAVING = Reason(
+    Code.NO_SAVING, "its pods do not all fit on other nodes, and nothing cheaper holds the rest"
+)
+_UNDO_SECONDS = 3600.0
+
+
+def eviction_cost(pod: Pod) -> float:
+    """1 for an ordinary pod; more for a high priority or pod-deletion-cost, and less for a low one."""
+    return min(10.0, max(0.1, 1 + pod.deletion_cost / 2**27 + pod.spec.priority / 2**25))
+
+
+def least_saving(sources: Sources) -> float:
+    return sources[0].provisioner.disruption.min_saving.of(sum(source.cost for source in sources))
+
+
+def pays(sources: Sources, saving: float) -> bool:
+    """Whether a saving per hour is enough to start removing these nodes."""
+    return micros(saving) >= max(1, micros(least_saving(sources)))
+
+
+def preferred(options: Sequence[T], measure: Callable[[T], tuple[float, float]]) -> T:
+    """The largest saving among those with at least half the best saving per eviction.
+
+    The best ratio alone would always take one node at a time, and evict some pods again and again.
+    """
+    measured = [(measure(option), option) for option in options]
+    best = max(saving / evictions for (saving, evictions), _ in measured)
+    good = [pair for pair in measured if pair[0][0] / pair[0][1] >= min(best, best / 2)]
+    return max(good, key=lambda pair: (micros(pair[0][0]), -pair[0][1]))[1]
+
+
+def weigh(cluster: Cluster, proposal: Proposal, idle: float = 0.0, *, under_way: bool = False) -> Proposal:
+    """Price a proposal, and refuse it unless it pays. `idle` is the cost of replacements not yet in use."""
+    if proposal.refusal:
+        return proposal
+    sources, plan = proposal.sources, proposal.plan
+    overheads = sum(cluster.provisioners[machine.provisioner].machine_overhead for machine in plan.machines)
+    saving = sum(source.cost for source in sources) - idle - plan.cost - overheads
+    if under_way and not plan.machines and saving > 0:
+        return Proposal(sources, plan, saving)  # The least saving is for starting a move, or buying for it.
+    if twins := _twins(sources, plan):
+        refusal = Reason(Code.NO_SAVING, "its pods would need another machine just like it")
+        return Proposal(sources, plan, saving, refusal, [source for source in sources if source not in twins])
+    if not pays(sources, saving):
+        return Proposal(sources, plan, saving, _too_little(sources, saving), served_by_hosts(sources, plan))
+    if _undoes(cluster, sources, plan):
+        return Proposal(
+            sources,
+            plan,
+            saving,
+            Reason(Code.WOULD_UNDO, "moving its pods would reverse the move that bought it"),
+        )
+    leeway = (saving - least_saving(sources)) / (plan.cost or 1)
+    plan = replace(plan, machines=tuple(_narrowed(machine, sources, leeway) for machine in plan.machines))
+    if all(_meets_min_values(cluster, machine) for machine in plan.machines):
+        return Proposal(sources, plan, saving)
+    return Proposal(
+        sources,
+        plan,
+        saving,
+        Reason(Code.NO_SAVING, "too few offerings are cheaper than it to satisfy minValues"),
+    )
+
+
+def describe(proposal: Proposal) -> str:
+    count = len(proposal.sources)
+    bought = [machine.choices[0].instance_type for machine in proposal.plan.machines]
+    nodes = "it" if count == 1 else f"it and {count - 1} other node{'s' * (count > 2)}"
+    new = ", ".join(bought) if len(bought) <= 3 else f"{len(bought)} new machines"
+    change = f"replacing {nodes} with {new}" if bought else f"moving the pods of {nodes} to spare room"
+    return f"{change} saves {proposal.saving:.4g} per hour"
+
+
+def _meets_min_values(cluster: Cluster, machine: NewMachine) -> bool:
+    provisioner = cluster.provisioners[machine.provisioner]
+    rules = [rule for rule in provisioner.requirements if rule.min_values > 1]
+    own = {**provisioner.template.labels, **machine.labels}
+    nodes = [
+        node_labels(provisioner.name, own, kind, offering)
+        for choice in (machine.choices if rules else ())
+        if (kind := offerings.listed_type(cluster, provisioner.name, choice.instance_type))
+        and (offering := kind.offering(choice.zone, choice.capacity_type))
+    ]
+    return all(len({labels.get(rule.key) for labels in nodes}) >= rule.min_values for rule in rules)
+
+
+def _too_little(sources: Sources, saving: float) -> Reason:
+    if micros(saving) <= 0:
+        return NO_SAVING
+    least = sources[0].provisioner.disruption.min_saving
+    return Reason(
+        Code.SAVING_TOO_SMALL, f"moving its pods would save {saving:.4g} per hour, and minSaving is {least}"
+    )
+
+
+def _is_twin(source: Candidate, choice: Choice) -> bool:
+    """Whether an offering is a node's own kind of machine, at no worthwhile discount."""
+    return kind_of(choice) == kind_of(source.launched) and not pays([source], source.price - choice.price)
+
+
+def _twins(sources: Sources, plan: Plan) -> list[Candidate]:
+    """For each new machine, the fullest source that could stay in its stead, in its zone if possible."""
+    twins: list[Candidate] = []
+    for machine in plan.machines:
+        first = machine.choices[0]
+        alike = [
+            source
+            for source in sources
+            if source.launched.instance_type == first.instance_type
+            and source.provisioner.name == machine.provisioner
+            and source not in twins
+            and _is_twin(source, first)
+        ]
+        zones = {choice.zone for choice in machine.choices if kind_of(choice) == kind_of(first)}
+        if alike:
+            twins.append(max(alike, key=lambda source: (source.launched.zone in zones, len(source.pods))))
+    return twins
+
+
+def _undoes(cluster: Cluster, sources: Sources, plan: Plan) -> bool:
+    """Whether a plan buys back what the oldest source replaced, as when prices or the load swing."""
+    bought = tuple(sorted(kind_of(machine.choices[0]) for machine in plan.machines))
+    # A load that has come back runs on nodes that were bought after the replacement, so those change nothing.
+    oldest = min(sources, key=lambda source: source.machine.created)
+    return bool(oldest.record and oldest.record.replaced == bought and cluster.now < undo_ends(oldest))
+
+
+def undo_ends(candidate: Candidate) -> float:
+    """When the move that bought a node may be reversed; 0 if no move bought it."""
+    return candidate.machine.created + _UNDO_SECONDS if candidate.record and candidate.record.replaced else 0
+
+
+def _narrowed(machine: NewMachine, sources: Sources, leeway: float) -> NewMachine:
+    """Keep the offerings with which the move still pays, whichever of them the cloud picks."""
+    first, *others = machine.choices
+    dearest = max(micros(first.price * (1 + leeway)), micros(first.price) + 1)
+    cheap = (choice for choice in others if micros(choice.price) < dearest)
+    kept = (choice for choice in cheap if not any(_is_twin(source, choice) for source in sources))
+    return replace(machine, choices=(first, *kept))

@@ -1,0 +1,270 @@
+"""Take every group one step further, once the plan is bought, and say so in its status."""
+
+from msgspec.structs import replace
+
+from provisor.model import keys
+from provisor.model.actions import SteerPod
+from provisor.model.backoff import Growth
+from provisor.model.groups import GroupPhase, GroupStatus, GroupVerdict, PodGroup, Source
+from provisor.model.reasons import Code, Reason
+from provisor.policy.admission.admit import Admission
+from provisor.policy.gangs import provisioning_requests, ungate
+from provisor.policy.gangs.demand import Admitted
+from provisor.policy.gangs.gather import Groups
+from provisor.policy.gangs.group import GroupState
+from provisor.policy.gangs.machines import GangMachines
+from provisor.policy.gangs.members import is_gated
+from provisor.policy.gangs.queue_status import update_queues
+from provisor.policy.gangs.status import ADMITTED, RETRY_SECONDS, SOON_SECONDS, record
+from provisor.policy.state import Changes, Cluster, Nominations
+
+_NEW_SECONDS = 2.0
+_LONGEST_BACKOFF = 86_400.0
+_OVER = Admission(True)
+_COMPLETED = Reason(Code.COMPLETED, "its pods have ended")
+_RUNNING = Reason(Code.RUNNING, "its minimum has been bound")
+_BELOW_MINIMUM = Reason(
+    Code.BELOW_MINIMUM, "it has fewer pods bound than its minimum, and their replacements wait"
+)
+_PLACED = Reason(Code.ADMITTED, "it is admitted, and its minimum is placed")
+_RELEASED = Reason(Code.RELEASED, "its pods have been let go, and wait for the scheduler")
+
+
+def advance(
+    cluster: Cluster, nominations: Nominations, changes: Changes, groups: Groups, admitted: Admitted
+) -> tuple[list[GroupVerdict], dict[str, Reason]]:
+    """Returns each group's verdict, and by uid why its pods that have no room wait."""
+    machines, findings = GangMachines(nominations, changes), admitted.findings
+    steps, verdicts, waiting = _Steps(nominations, changes, machines, admitted), list(groups.missing), {}
+    for when in admitted.starves_at:
+        changes.wait_until(when)
+    for when in findings.vacating.values():
+        changes.solve_by(when)
+    for state in groups.states.values():
+        status = steps.next_status(state)
+        is_admitted = status.phase is not GroupPhase.PENDING
+        verdicts.append(record(changes, state.group, status, is_admitted, write=not state.observed))
+        if state.waiting:
+            waiting.update(steps.tend_pods(state, status.reason or ADMITTED))
+    for key, request in groups.requests.items():
+        obstacles = findings.never_fits.get(key), findings.no_room.get(key)
+        verdicts.append(provisioning_requests.advance(nominations, changes, machines, request, *obstacles))
+    verdicts += [
+        _report_shadowed(changes, group, groups.known[group.key].source) for group in groups.shadowed
+    ]
+    if not cluster.cannot_read("PodGroup") and not cluster.cannot_read("ProvisioningRequest"):
+        for key in sorted(machines.by_group.keys() - groups.known.keys()):
+            machines.give_back(key, "it was deleted")
+    if cluster.snapshot.queues:
+        update_queues(cluster, changes, groups.queues, groups.states.values())
+    return verdicts, waiting
+
+
+def _report_shadowed(changes: Changes, group: PodGroup, other: Source) -> GroupVerdict:
+    message = f"its pods belong to the {other} PodGroup of the same name; delete one of the two"
+    status = GroupStatus(GroupPhase.PENDING, Reason(Code.INVALID_SPEC, message), group.status.changed_at)
+    observed = group.source is Source.VOLCANO and changes.cluster.settings.observe_volcano
+    return record(changes, group, status, False, write=not observed)
+
+
+class _Steps:
+    """What is done for a PodGroup in each phase. Each step returns the status to store."""
+
+    def __init__(
+        self, nominations: Nominations, changes: Changes, machines: GangMachines, admitted: Admitted
+    ) -> None:
+        self._cluster, self._nominations, self._changes = changes.cluster, nominations, changes
+        self._machines, self._admitted = machines, admitted
+        self._solved_for = {pod.uid for pod in admitted.demand.pods}
+
+    def next_status(self, state: GroupState) -> GroupStatus:
+        admission = self._admitted.admissions.get(state.key, _OVER)
+        # A dry run stores nothing, so a group gets no further than its admission.
+        afresh = self._cluster.snapshot.dry_run and state.phase is GroupPhase.INQUEUE
+        phase = GroupPhase.PENDING if afresh else state.phase
+        status = _STEPS[phase, admission.admitted](self, state, admission)
+        counts = len(state.bound), state.succeeded, state.failed
+        if counts != (status.running, status.succeeded, status.failed):
+            status = replace(status, running=counts[0], succeeded=counts[1], failed=counts[2])
+        return status
+
+    def tend_pods(self, state: GroupState, reason: Reason) -> dict[str, Reason]:
+        """Publish nominations and ask for the next solve. Returns why pods were not solved for."""
+        cluster, changes, held_back = self._cluster, self._changes, self._admitted.held_back
+        for pod in filter(is_gated, state.waiting) if state.observed else ():
+            changes.act(SteerPod(pod, ungate=True))  # Volcano's scheduler does the holding.
+        if cluster.settings.steering and not state.observed:
+            ungate.publish_nominations(cluster, self._nominations, changes, state)
+        unnominated = [pod for pod in state.waiting if pod not in self._nominations]
+        if unplaced := [pod for pod in unnominated if pod.uid in self._solved_for]:
+            # A gated pod is never found unschedulable, so nothing else would ask for a solve.
+            fresh = (
+                state.group.status.reason is None
+                or state.was(Code.ADMITTED, Code.WAITING_FOR_PODS, Code.YIELDING)
+                or any(cluster.now < pod.created + _NEW_SECONDS for pod in unplaced)
+            )
+            changes.solve_by(cluster.now + (SOON_SECONDS if fresh else RETRY_SECONDS))
+        return {
+            pod.uid: held_back.get(pod.uid, reason) for pod in unnominated if pod.uid not in self._solved_for
+        }
+
+    def complete(self, state: GroupState, _: Admission) -> GroupStatus:
+        self._machines.give_back(state.key, _COMPLETED.message)
+        return GroupStatus(GroupPhase.COMPLETED, _COMPLETED, state.group.status.changed_at)
+
+    def run(self, state: GroupState, admission: Admission) -> GroupStatus:
+        if not state.observed:
+            ungate.ungate(self._cluster, self._nominations, self._changes, state)
+        refusals = (self._admitted.held_back.get(pod.uid) for pod in state.waiting)
+        held = admission.obstacle or next(filter(None, refusals), None)
+        reason = _BELOW_MINIMUM if state.shortfall and state.waiting else _RUNNING
+        # Vacating is known only to a decision that solves, so the status would swing.
+        if held and held.code != Code.VACATING:
+            reason = Reason(held.code, f"it runs, and further pods must wait: {held}")
+        return GroupStatus(GroupPhase.RUNNING, reason, state.group.status.changed_at, domain=state.domain)
+
+    def refuse(self, state: GroupState, admission: Admission) -> GroupStatus:
+        obstacle = admission.obstacle
+        before = self._back_in_line(state, (obstacle or ADMITTED).message)
+        # The start of an attempt that timed out is kept, to tell which Machines were bought for it.
+        planned_at = before.planned_at if obstacle and obstacle.code == Code.START_TIMEOUT else None
+        return GroupStatus(
+            GroupPhase.PENDING, obstacle, before.changed_at, admission.blocked_since, planned_at,
+            requeued_at=before.requeued_at, retry_at=before.retry_at, attempts=before.attempts,
+        )  # fmt: skip
+
+    def enqueue(self, state: GroupState, admission: Admission) -> GroupStatus:
+        before = self._back_in_line(state, "it starts afresh")
+        if state.min_pods:
+            self._changes.solve_by(self._cluster.now + SOON_SECONDS)
+        usual = _PLACED if self._cluster.snapshot.dry_run else ADMITTED
+        reason = admission.obstacle or (usual if state.min_pods else _lacking_pods(state))
+        return GroupStatus(
+            GroupPhase.INQUEUE, reason, before.changed_at, admission.blocked_since,
+            requeued_at=before.requeued_at, attempts=before.attempts,
+        )  # fmt: skip
+
+    def _back_in_line(self, state: GroupState, why: str) -> GroupStatus:
+        """Give back earlier attempts' Machines. Returns the stored status, requeued if the group has run."""
+        before = state.group.status
+        if state.key in self._machines.by_group:
+            if state.was(Code.START_TIMEOUT) and before.planned_at and not state.observed:
+                self._machines.give_back_attempt(state.group, before.planned_at, str(before.reason))
+            self._machines.give_back(state.key, why)
+        has_run = before.phase in (GroupPhase.RUNNING, GroupPhase.COMPLETED)
+        return replace(before, requeued_at=self._cluster.now) if has_run else before
+
+    def start(self, state: GroupState, admission: Admission) -> GroupStatus:
+        cluster, nominations, status = self._cluster, self._nominations, self._with_clocks(state, admission)
+        no_room = admission.obstacle is not None and admission.obstacle.code == Code.NO_ROOM
+        if no_room:
+            self._changes.solve_by(cluster.now + RETRY_SECONDS)
+        if state.released and not state.observed:
+            return self._release(state, replace(status, reason=admission.obstacle or _RELEASED))
+        # A pod with no gate cannot have its nomination published, so the plan's word must do.
+        nominations.confirm_on_open_nodes(pod for pod in state.min_pods if not is_gated(pod))
+        ready = bool(state.min_pods) and nominations.are_confirmed(state.min_pods)
+        if ready and state.observed:
+            return replace(status, reason=_RELEASED)
+        nominations.withhold(state.waiting)
+        if ready and ungate.are_published(cluster, nominations, state):
+            self._machines.keep(state.key)
+            return replace(status, reason=_RELEASED, released_at=cluster.now, domain=state.domain)
+        status = replace(status, reason=admission.obstacle or self._waits_for(state), domain=state.domain)
+        if reason := self._enforce_deadline(state, status):
+            return self._requeue(state, status, reason)
+        if self._must_start_over(state, no_room):
+            nominations.release(state.waiting)
+            self._machines.give_back(state.key, "it cannot come whole as it had begun")
+            if state.min_pods:
+                self._changes.solve_now()
+                return replace(status, reason=ADMITTED, domain="")
+        self._machines.keep(state.key)
+        return status
+
+    def _with_clocks(self, state: GroupState, admission: Admission) -> GroupStatus:
+        """The stored status with its clocks set. Once room is kept, starving ends and the deadline runs."""
+        before = state.group.status
+        planned_at = None if state.observed else before.planned_at
+        if planned_at is None and any(pod in self._nominations for pod in state.waiting):
+            bought = (machine.created for machine in self._machines.reserved_for(state.key))
+            planned_at = min(bought, default=self._cluster.now)
+        blocked_since = admission.blocked_since if planned_at is None else None
+        return replace(before, phase=GroupPhase.INQUEUE, planned_at=planned_at, blocked_since=blocked_since)
+
+    def _release(self, state: GroupState, status: GroupStatus) -> GroupStatus:
+        cluster = self._cluster
+        if reason := self._enforce_deadline(state, status):
+            # The operator may have been down since the release began, so the scheduler gets one more wait.
+            status = replace(status, retry_at=status.retry_at or cluster.now + cluster.timeouts.reservation)
+            if not self._changes.wait_until(status.retry_at or 0):
+                return self._requeue(state, status, reason)
+        ungate.ungate(cluster, self._nominations, self._changes, state)
+        return status
+
+    def _waits_for(self, state: GroupState) -> Reason:
+        if not state.min_pods:
+            return _lacking_pods(state)
+        under_way = any(pod in self._nominations for pod in state.min_pods)
+        return self._machines.waits_for(state.key) if under_way else ADMITTED
+
+    def _must_start_over(self, state: GroupState, no_room: bool) -> bool:
+        """Whether a group's pods are all gone, or the rest cannot be had in the domain that it is tied to."""
+        tied = state.nominated and state.domain and state.group.topology_required and not state.bound
+        solved = self._cluster.snapshot.window_closed and state.key not in self._machines.leaving
+        return not state.waiting or bool(tied and solved and no_room)
+
+    def _enforce_deadline(self, state: GroupState, status: GroupStatus) -> Reason | None:
+        """Set a timer for a group's deadline, or say which one it has missed."""
+        timeouts, wait_until = self._cluster.timeouts, self._changes.wait_until
+        if status.planned_at is not None:
+            if not wait_until(status.planned_at + timeouts.gang):
+                last = f"; last, {status.reason}" if status.reason else ""
+                return Reason(
+                    Code.START_TIMEOUT,
+                    f"it did not start within {timeouts.gang:.0f} s, and is backing off{last}",
+                )
+        elif not (
+            state.min_pods
+            or state.observed
+            or wait_until((status.changed_at or self._cluster.now) + timeouts.admission)
+        ):
+            message = f"its pods did not come within {timeouts.admission:.0f} s, so it lost its reservation"
+            return Reason(Code.PODS_TIMEOUT, message)
+        return None
+
+    def _requeue(self, state: GroupState, status: GroupStatus, reason: Reason) -> GroupStatus:
+        """Send a group back to Pending. The decision that sees this stored gives its Machines back."""
+        now, attempts = self._cluster.now, status.attempts + 1
+        if state.observed:  # Its status is never stored.
+            self._nominations.release(state.waiting)
+            self._machines.give_back(state.key, reason.message)
+        wait = Growth(self._cluster.timeouts.backoff, _LONGEST_BACKOFF).after(attempts)
+        return GroupStatus(
+            GroupPhase.PENDING,
+            reason,
+            planned_at=status.planned_at,
+            requeued_at=now,
+            retry_at=now + wait,
+            attempts=attempts,
+        )
+
+
+# A group's phase, and whether this decision admits it -> its step.
+_STEPS = {
+    (GroupPhase.PENDING, False): _Steps.refuse,
+    (GroupPhase.PENDING, True): _Steps.enqueue,
+    (GroupPhase.INQUEUE, False): _Steps.refuse,
+    (GroupPhase.INQUEUE, True): _Steps.start,
+    (GroupPhase.RUNNING, True): _Steps.run,
+    (GroupPhase.COMPLETED, True): _Steps.complete,
+}
+
+
+def _lacking_pods(state: GroupState) -> Reason:
+    roles = "".join(f", {count} of role {role}" for role, count in sorted(state.group.min_roles.items()))
+    gates = sorted({gate for pod in state.waiting for gate in pod.gates} - {keys.GANG_GATE})
+    held = f"; some are held by the gate {', '.join(gates)}" if gates else ""
+    return Reason(
+        Code.WAITING_FOR_PODS, f"it is admitted, and waits until it has {state.minimum} pods{roles}{held}"
+    )

@@ -1,0 +1,116 @@
+"""Match groups with their pods, and restore the nominations that earlier decisions gave them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from provisor.model.actions import NominatePod
+from provisor.model.groups import GroupVerdict, PodGroup, Source, request_key
+from provisor.model.machines import Phase
+from provisor.model.pods import Pod
+from provisor.model.reasons import Code, Reason
+from provisor.policy.admission.eligible import EligibleCapacity
+from provisor.policy.admission.queues import Hierarchy
+from provisor.policy.gangs import provisioning_requests
+from provisor.policy.gangs.group import ADMITTED_PHASES, GroupState
+from provisor.policy.gangs.members import is_gated
+from provisor.policy.gangs.provisioning_requests import RequestState
+from provisor.policy.provisioning import demand
+from provisor.policy.state import Changes, Cluster, Nominations, hosts
+
+_CREATION_SECONDS = 5.0  # for a PodGroup that is applied together with its pods
+_RANKS = {source: rank for rank, source in enumerate(Source)}
+
+
+class Groups(NamedTuple):
+    """All the groups of one decision, by key."""
+
+    known: dict[str, PodGroup]
+    states: dict[str, GroupState]
+    requests: dict[str, RequestState]
+    shadowed: list[PodGroup]  # those whose name another API's PodGroup has
+    missing: list[GroupVerdict]  # those that pods name, and that do not exist
+    unbooked: tuple[Pod, ...]  # pods of requests that keep no room for them
+    waiting: dict[str, Reason]  # by uid
+    queues: Hierarchy
+    capacity: EligibleCapacity
+
+
+def in_use(cluster: Cluster) -> bool:
+    """Whether the cluster has anything to do with gangs."""
+    snapshot = cluster.snapshot
+    return (
+        bool(snapshot.groups or snapshot.queues)
+        or any(pod.group or pod.provisioning_request for pod in cluster.unbound)
+        or any(machine.group and machine.status.phase != Phase.READY for machine in snapshot.machines)
+    )
+
+
+def gather(cluster: Cluster, nominations: Nominations, changes: Changes, unused: demand.Unused) -> Groups:
+    known: dict[str, PodGroup] = {}
+    ranked = sorted(cluster.snapshot.groups, key=lambda group: _RANKS[group.source])
+    shadowed = [group for group in ranked if known.setdefault(group.key, group) is not group]
+    members, consumers = defaultdict(list), defaultdict(list)
+    for pod in cluster.snapshot.pods if known else cluster.unbound:
+        if pod.group:
+            members[f"{pod.namespace}/{pod.group}"].append(pod)
+        if pod.provisioning_request:
+            consumers[request_key(pod.namespace, pod.provisioning_request)].append(pod)
+    asked = sorted(
+        (group for group in known.values() if group.source is Source.REQUEST), key=lambda each: each.created
+    )
+    requests = {
+        each.key: provisioning_requests.restore(cluster, nominations, each, consumers[each.key])
+        for each in asked
+    }
+    unbooked, waiting = list[Pod](), dict[str, Reason]()
+    for key, pods in consumers.items():
+        found = provisioning_requests.unbooked(cluster, nominations, requests.get(key), pods, unused)
+        unbooked += found.pods
+        waiting |= demand.keep_waiting(nominations, changes, found.waits)
+    capacity = EligibleCapacity(cluster, {pod.spec for pods in members.values() for pod in pods})
+    queues, states, missing = Hierarchy(cluster.snapshot.queues), {}, []
+    for key, group in known.items():
+        if key not in requests:
+            state = states[key] = GroupState(cluster, queues, group, members.pop(key, ()))
+            if state.retry_at is not None:
+                changes.wake_by(state.retry_at)
+            if state.waiting:
+                _restore_nominations(cluster, nominations, changes, state)
+            state.read_nominations(cluster, nominations)
+    for key, pods in members.items():
+        if pods := [pod for pod in pods if pod.waiting]:
+            missing.append(verdict := _hold_without_group(nominations, changes, key, pods))
+            waiting |= {pod.uid: verdict.reason for pod in pods}
+    return Groups(known, states, requests, shadowed, missing, tuple(unbooked), waiting, queues, capacity)
+
+
+def _restore_nominations(
+    cluster: Cluster, nominations: Nominations, changes: Changes, state: GroupState
+) -> None:
+    if state.obstacle or state.phase not in ADMITTED_PHASES:
+        # Room that was booked through a ProvisioningRequest is not the group's to give up.
+        nominations.release(pod for pod in state.waiting if not pod.provisioning_request)
+        return
+    for pod in state.waiting:
+        if pod in nominations:
+            nominations.confirm(pod)
+        elif pod.nominated and not pod.unschedulable:
+            nominations.hold_if_fits(pod, pod.nominated)
+        elif (wait := demand.preemption_wait(cluster, pod)) and hosts.usable_node(cluster, pod.nominated):
+            demand.keep_waiting(nominations, changes, {pod: wait})
+
+
+def _hold_without_group(
+    nominations: Nominations, changes: Changes, key: str, pods: Sequence[Pod]
+) -> GroupVerdict:
+    """Take back the room of pods whose PodGroup does not exist, and tell them why they wait."""
+    message = f"PodGroup {key} does not exist; create it, or recreate the pod outside the group"
+    reason = Reason(Code.GROUP_MISSING, message)
+    nominations.release(pods)
+    for pod in pods:
+        if pod.nominated and is_gated(pod):
+            changes.act(NominatePod(pod, ""))
+        if not changes.wait_until(pod.created + _CREATION_SECONDS):
+            changes.notify(pod, reason, warning=True)
+    return GroupVerdict(key, False, reason)

@@ -1,0 +1,170 @@
+"""The state of one PodGroup in this decision."""
+
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from provisor.model.groups import GroupPhase, PodGroup, Source
+from provisor.model.labels import NodeTerm, Requirement
+from provisor.model.plan import Gang
+from provisor.model.pods import NodePreference, Pod
+from provisor.model.reasons import Code, Reason
+from provisor.model.resources import NOTHING, Resources
+from provisor.model.values import FrozenMap
+from provisor.policy.admission.overcommit import still_promised
+from provisor.policy.admission.queues import Hierarchy
+from provisor.policy.gangs.ascend import impossible_size
+from provisor.policy.gangs.members import Members, is_gated, requests_of
+from provisor.policy.gangs.phases import phase_of
+from provisor.policy.state import Cluster, Nominations, hosts
+
+ADMITTED_PHASES = (GroupPhase.INQUEUE, GroupPhase.RUNNING)
+
+
+class GroupState(Members):
+    """What the snapshot shows of a group, before admission."""
+
+    def __init__(self, cluster: Cluster, queues: Hierarchy, group: PodGroup, pods: Sequence[Pod]) -> None:
+        super().__init__(group, pods)
+        self.key = group.key
+        self.observed = group.source is Source.VOLCANO and cluster.settings.observe_volcano
+        self.phase = phase_of(self)
+        if self.observed and self.phase is GroupPhase.PENDING and group.status.phase in ADMITTED_PHASES:
+            self.phase = GroupPhase.INQUEUE
+        self.released = self.phase is GroupPhase.RUNNING or (
+            self.phase is GroupPhase.INQUEUE and group.status.released_at is not None
+        )
+        self.retry_at: float | None = None  # set while its back-off is what holds it
+        self.obstacle = self._obstacle(cluster, queues)
+        self.nominated: list[Pod] = []
+        self.min_pods: list[Pod] = []  # the waiting pods that make up its minimum; empty until all exist
+        self.domain = ""
+
+    def read_nominations(self, cluster: Cluster, nominations: Nominations) -> None:
+        """Work out what depends on where its pods have room."""
+        if self.waiting and not self.obstacle and self.phase in ADMITTED_PHASES:
+            self.nominated = [pod for pod in self.waiting if pod in nominations]
+        if self.waiting and self.phase is not GroupPhase.RUNNING:
+            self.min_pods = self.find_minimum(
+                lambda pod: (pod in nominations) + (pod.uid in nominations.confirmed)
+            )
+        if key := self.group.topology_key:
+            names = [
+                *(pod.node for pod in self.bound),
+                *(nominations.hosts[pod.uid] for pod in self.nominated),
+            ]
+            self.domain = (self.group.status.domain if self.released else "") or _first_label(
+                cluster, key, names
+            )
+
+    def was(self, *codes: Code) -> bool:
+        """Whether the group's stored reason has one of these codes."""
+        return self.group.status.reason is not None and self.group.status.reason.code in codes
+
+    def _obstacle(self, cluster: Cluster, queues: Hierarchy) -> Reason | None:
+        """What holds the group whatever room there is."""
+        group, status = self.group, self.group.status
+        if self.phase is GroupPhase.INQUEUE and self.released:
+            return None  # Stopping now would leave half a gang.
+        if group.problem:
+            return Reason(Code.INVALID_SPEC, group.problem)
+        if group.deleted is not None:
+            return Reason(Code.DELETED, "the PodGroup is being deleted")
+        reason = queues.obstacle(group.queue) or (
+            _cannot_run(cluster, self.waiting) if self.waiting else None
+        )
+        if reason or self.phase is not GroupPhase.PENDING:
+            return reason
+        if self.observed:
+            return Reason(Code.NOT_ENQUEUED, "Volcano's scheduler has not enqueued it")
+        pods_came = self.waiting and self.was(Code.PODS_TIMEOUT) and self.find_minimum(bool)
+        if status.retry_at is not None and not pods_came and cluster.now < status.retry_at:
+            self.retry_at = status.retry_at
+            return status.reason or Reason(Code.BACKING_OFF, "its last attempt to start timed out")
+        return queues.closed(group.queue)
+
+    @property
+    def is_under_way(self) -> bool:
+        """Whether the group is past the queues: room is kept for it, or it has been released."""
+        return self.released or bool(self.nominated)
+
+    @property
+    def priority(self) -> int:
+        if self.group.priority is not None:
+            return self.group.priority
+        return max([pod.spec.priority for pod in (*self.bound, *self.waiting)], default=0)
+
+    @property
+    def since(self) -> float:
+        """Its age in the line. One requeued only for want of pods has its old place once they come."""
+        status = self.group.status
+        if status.requeued_at is None or (self.min_pods and not status.attempts):
+            return self.group.created
+        return status.requeued_at
+
+    def promised(self) -> Resources:
+        """What its minResources keeps, or would keep once it is admitted, beyond its bound pods."""
+        wanted = self.group.min_resources
+        if not wanted or (self.observed and not self.is_under_way):
+            # Volcano may enqueue every group at once, so being enqueued there promises nothing here.
+            return NOTHING
+        if self.phase is GroupPhase.PENDING and not self.allocated:
+            return wanted
+        phase = GroupPhase.INQUEUE if self.phase is GroupPhase.PENDING else self.phase
+        return still_promised(self.group, phase, len(self.bound) + len(self.waiting), self.allocated)
+
+    def coming(self) -> list[Pod]:
+        """The unbound pods that its queue is charged for, once it is under way."""
+        return list({pod.uid: pod for pod in (*self.min_pods, *self.nominated)}.values())
+
+    def size(self, promised: Resources) -> Resources:
+        return promised.at_least(requests_of(self.coming())) if self.waiting else promised
+
+    def gang(self, pods: Sequence[Pod]) -> Gang:
+        group, uids = self.group, tuple(pod.uid for pod in pods)
+        return Gang(self.key, uids, group.topology_key, group.topology_required, self.domain)
+
+    def within_domain(self, pod: Pod) -> Pod:
+        """A pod that is placed by itself, with the rule that keeps it in the group's topology domain."""
+        key, spec = self.group.topology_key, pod.spec
+        if not self.domain or key in spec.node_selector:
+            return pod
+        if self.group.topology_required:
+            return replace(
+                pod, spec=replace(spec, node_selector=FrozenMap({**spec.node_selector, key: self.domain}))
+            )
+        near = NodePreference(NodeTerm((Requirement(key, "In", (self.domain,)),)), 100)
+        return replace(pod, spec=replace(spec, node_preferences=(*spec.node_preferences, near)))
+
+
+def _cannot_run(cluster: Cluster, pods: Sequence[Pod]) -> Reason | None:
+    """Why these pods would never run on machines that were bought for them."""
+    settings = cluster.settings
+    if reason := impossible_size(cluster.snapshot, pods):
+        return reason
+    if not settings.steering and any(map(is_gated, pods)):
+        return Reason(
+            Code.STEERING_OFF,
+            "its pods are gated, and with steering off they cannot be released; "
+            "remove the gate from their template",
+        )
+    if not (settings.observe_volcano or cluster.snapshot.dry_run) and any(
+        pod.scheduler == "volcano" for pod in pods
+    ):
+        return Reason(
+            Code.NO_SCHEDULER,
+            "its pods name the scheduler volcano; if that runs here, start provisor with "
+            "--observe-volcano, and if not, set their schedulerName to default-scheduler",
+        )
+    return None
+
+
+def _first_label(cluster: Cluster, key: str, names: Iterable[str]) -> str:
+    """The value of a label on the first of these hosts that is sure of one."""
+    for host in dict.fromkeys(names):
+        machine = cluster.machine_of(host)
+        # A Node that has just joined may lack labels that we have yet to add.
+        for node in (cluster.nodes.get(host), machine and hosts.expected_node(cluster, machine)):
+            if node and key in node.labels:
+                return node.labels[key]
+    return ""

@@ -1,0 +1,219 @@
+"""Serve a ProvisioningRequest: a gang whose pods are only announced, and whose queueing is Kueue's.
+
+Stand-ins are nominated in their place. Once the request is provisioned, its room is booked, and each real
+pod that comes takes over the nomination of one stand-in.
+"""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from provisor import solver
+from provisor.model.groups import GroupPhase, GroupStatus, GroupVerdict, PodGroup
+from provisor.model.plan import Gang
+from provisor.model.pods import Pod, PodSpec
+from provisor.model.reasons import Code, Reason
+from provisor.model.values import FrozenMap
+from provisor.policy.gangs.feasibility import cause_among
+from provisor.policy.gangs.machines import GangMachines
+from provisor.policy.gangs.status import RETRY_SECONDS, SOON_SECONDS, record
+from provisor.policy.provisioning import demand
+from provisor.policy.state import Changes, Cluster, Nominations, hosts
+
+BOOKING_SECONDS = 600.0
+
+
+class RequestState(NamedTuple):
+    group: PodGroup
+    pod_sets: list[list[Pod]]  # stand-ins
+    stand_ins: list[Pod]
+    no_room: Reason | None = None  # for a request that only checks capacity
+
+    @property
+    def is_unmet(self) -> bool:
+        return self.group.status.phase in (GroupPhase.PENDING, GroupPhase.INQUEUE)
+
+    def gang(self, pods: Sequence[Pod]) -> Gang:
+        return Gang(self.group.key, tuple(pod.uid for pod in pods))
+
+    def to_buy_for(self, nominated: Mapping[str, str]) -> list[Pod]:
+        wanted = self.stand_ins if self.is_unmet and self.group.buys else []
+        return [pod for pod in wanted if pod.uid not in nominated]
+
+    def booked(self, index: int) -> list[str]:
+        """The open nodes on which one pod set has room, each once for every pod."""
+        booked = self.group.status.booked
+        return list(Counter(booked[index]).elements()) if index < len(booked) else []
+
+
+def restore(
+    cluster: Cluster, nominations: Nominations, group: PodGroup, consumers: Sequence[Pod]
+) -> RequestState:
+    """Hold the room that a request has, less what its pods have taken over."""
+    pod_sets = [[cluster.pods[pod.uid] for pod in pods] for pods in group.stand_ins()]
+    request = RequestState(group, pod_sets, [pod for pods in pod_sets for pod in pods])
+    if not request.stand_ins:
+        return request
+    if not request.is_unmet:
+        _hand_over(cluster, nominations, request, consumers)
+        return request
+    for index, pods in enumerate(pod_sets):
+        free = [pod for pod in pods if pod not in nominations]
+        for pod in pods:
+            if pod in nominations:
+                nominations.confirm(pod)
+        for pod, node in zip(free, request.booked(index), strict=False):
+            nominations.hold_if_fits(pod, node)
+    checks = not group.buys and cluster.snapshot.window_closed
+    return request._replace(no_room=_check_capacity(cluster, nominations, request)) if checks else request
+
+
+def _check_capacity(cluster: Cluster, nominations: Nominations, request: RequestState) -> Reason | None:
+    """Nominate the stand-ins on open nodes, or say why they do not fit there."""
+    closed = {
+        host for host in map(cluster.host_name, cluster.machines.values()) if not hosts.is_open(cluster, host)
+    }
+    pods = request.stand_ins
+    problem = hosts.problem(cluster, nominations.hosts, pods, (request.gang(pods),), closed)
+    plan = solver.solve(replace(problem, pools=()))
+    for placement in plan.placements:
+        nominations.hold([placement.pod], placement.node)
+    if not plan.unplaced:
+        return None
+    return Reason(Code.NO_ROOM, f"on the nodes that exist {cause_among(plan.unplaced, request.group.key)}")
+
+
+def _hand_over(
+    cluster: Cluster, nominations: Nominations, request: RequestState, consumers: Sequence[Pod]
+) -> None:
+    """Shrink a booking by one stand-in for each pod that has come."""
+    nearest = {spec: _nearest_set(request, spec) for spec in {pod.spec for pod in consumers}}
+    come = defaultdict(list)
+    for pod in consumers:
+        if pod.node or pod in nominations or ((pod.unschedulable or pod.gates) and pod.deleted is None):
+            come[nearest[pod.spec]].append(pod)
+    for index, pods in enumerate(request.pod_sets):
+        on_machines = [pod for pod in pods if pod in nominations]
+        for consumer in come[index]:
+            if on_machines and not consumer.node and consumer not in nominations:
+                uid = on_machines.pop().uid
+                if machine := cluster.machine_of(nominations.hosts[uid]):
+                    nominations.transfer(uid, consumer, machine)
+        for pod, node in zip(
+            (pod for pod in pods if pod not in nominations), request.booked(index), strict=False
+        ):
+            nominations.hold([pod], node)
+        # Room is given up first on the nodes where the pods have really landed.
+        landed, taken, others = Counter(pod.node for pod in come[index]), list[Pod](), list[Pod]()
+        for pod in (pod for pod in reversed(pods) if pod in nominations):
+            host = nominations.hosts[pod.uid]
+            (taken if landed[host] > 0 and hosts.is_open(cluster, host) else others).append(pod)
+            landed[host] -= 1
+        nominations.release(
+            [*taken, *others][: max(0, len(taken) + len(others) + len(come[index]) - len(pods))]
+        )
+
+
+def _nearest_set(request: RequestState, spec: PodSpec) -> int:
+    """The pod set that a pod belongs to. Admission may have added to the pod what its template lacks."""
+
+    def distance(index: int) -> tuple[bool, ...]:
+        other = request.pod_sets[index][0].spec
+        return other != spec, other.requests != spec.requests, other.node_selector != spec.node_selector
+
+    return min(range(len(request.pod_sets)), key=distance)
+
+
+def unbooked(
+    cluster: Cluster,
+    nominations: Nominations,
+    request: RequestState | None,
+    consumers: Sequence[Pod],
+    unused: demand.Unused,
+) -> demand.Demand:
+    """The pods that a request has no room for. They are bought for like any others, once it is settled."""
+    pods = [pod for pod in consumers if pod.waiting and not pod.group and pod not in nominations]
+    if request is None or not request.is_unmet:
+        return demand.of_pods(cluster, pods, unused)
+    reason = Reason(Code.NOT_PROVISIONED, f"ProvisioningRequest {request.group.name} is not met yet")
+    return demand.Demand(waits=dict.fromkeys(pods, demand.Wait(reason)))
+
+
+def advance(
+    nominations: Nominations,
+    changes: Changes,
+    machines: GangMachines,
+    request: RequestState,
+    never_fits: Reason | None,
+    no_room: Reason | None,
+) -> GroupVerdict:
+    """Take a request one step further, given what the solver found in its way."""
+    group, now, status = request.group, changes.cluster.now, request.group.status
+    if request.is_unmet:
+        status = _failure(changes.cluster, group, never_fits) or _progress(
+            nominations,
+            changes,
+            request,
+            machines.waits_for(group.key),
+            request.no_room or never_fits or no_room,
+        )
+    if status.phase is GroupPhase.RUNNING and not changes.wait_until(
+        (status.changed_at or now) + BOOKING_SECONDS
+    ):
+        status = GroupStatus(GroupPhase.COMPLETED, Reason(Code.BOOKING_EXPIRED, "its room is no longer kept"))
+    nominations.withhold(request.stand_ins)
+    if request.is_unmet:
+        machines.keep(group.key)
+    elif not request.stand_ins:
+        machines.give_back(group.key, str(status.reason or "its request is over"))
+    admitted = status.phase is not GroupPhase.FAILED and bool(request.stand_ins or not request.is_unmet)
+    return record(changes, group, status, admitted)
+
+
+def _failure(cluster: Cluster, group: PodGroup, never_fits: Reason | None) -> GroupStatus | None:
+    if group.problem:
+        return GroupStatus(GroupPhase.FAILED, Reason(Code.INVALID_SPEC, group.problem))
+    # A Provisioner whose catalog is still being read may be the one that can serve it.
+    owners = cluster.provisioners.values()
+    unsure = any(not owner.problem and owner.name not in cluster.snapshot.catalogs for owner in owners)
+    return GroupStatus(GroupPhase.FAILED, never_fits) if never_fits and not unsure else None
+
+
+def _progress(
+    nominations: Nominations,
+    changes: Changes,
+    request: RequestState,
+    starting: Reason,
+    obstacle: Reason | None,
+) -> GroupStatus:
+    cluster, group = changes.cluster, request.group
+    nominations.confirm_on_open_nodes(request.stand_ins)
+    booked = tuple(_on_open_nodes(cluster, nominations, pods) for pods in request.pod_sets)
+    booked = booked if any(booked) else ()
+    if request.stand_ins and nominations.are_confirmed(request.stand_ins):
+        reason = Reason(Code.PROVISIONED, "there is room for all its pods, and it is kept for ten minutes")
+        return GroupStatus(GroupPhase.RUNNING, reason, cluster.now, booked=booked)
+    if missing := next((pod_set.template for pod_set in group.pod_sets if pod_set.pod is None), None):
+        reason = Reason(
+            Code.TEMPLATE_MISSING, f"PodTemplate {missing} does not exist or cannot be read; create it"
+        )
+    elif all(pod in nominations for pod in request.stand_ins):
+        reason = starting
+    else:
+        stored = group.status.reason
+        obstacle = obstacle or (stored if stored and stored.code == Code.NO_ROOM else None)
+        changes.solve_by(cluster.now + (RETRY_SECONDS if obstacle else SOON_SECONDS))
+        reason = obstacle or Reason(Code.ACCEPTED, "room for its pods is being found")
+    wait = cluster.timeouts.gang if group.valid_for is None else group.valid_for
+    if cluster.snapshot.dry_run or changes.wait_until(group.created + wait):
+        return GroupStatus(GroupPhase.INQUEUE, reason, group.status.changed_at, booked=booked)
+    return GroupStatus(
+        GroupPhase.FAILED, Reason(Code.START_TIMEOUT, f"it was not met within {wait:.0f} s; last, {reason}")
+    )
+
+
+def _on_open_nodes(cluster: Cluster, nominations: Nominations, pods: Sequence[Pod]) -> FrozenMap[int]:
+    names = (nominations.hosts.get(pod.uid) for pod in pods)
+    return FrozenMap(Counter(host for host in names if host and hosts.is_open(cluster, host)))

@@ -1,0 +1,1 @@
+"""The life of a Machine, from its launch to the end of its instance."""

@@ -1,0 +1,98 @@
+"""Make the plan come true: let nominated pods past their node's reservation, then lift it."""
+
+from collections import defaultdict
+
+from provisor.model import keys
+from provisor.model.actions import SteerPod
+from provisor.model.cluster import Node
+from provisor.model.machines import Machine, Phase
+from provisor.model.pods import Pod
+from provisor.model.reasons import Code, Reason
+from provisor.policy.provisioning.ordering import has_topology_rules, out_of_turn
+from provisor.policy.state import Changes, Cluster, Nominations, taints
+
+_SAME_PLAN_SECONDS = 10.0
+
+
+def steer(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
+    """Take every Reserved Machine one step toward Ready."""
+    living = [machine for machine in cluster.machines.values() if machine.deleted is None]
+    reserved = [machine for machine in living if machine.status.phase == Phase.RESERVED]
+    if not reserved:
+        return
+    queue = _unbound_in_order(cluster, nominations, living) if cluster.settings.steering else []
+    awaited: dict[str, list[Pod]] = defaultdict(list)
+    for pod, name in queue:
+        awaited[name].append(pod)
+    early = out_of_turn([(pod, name) for pod, name in queue if pod.uid not in nominations.withheld])
+    ordered = {
+        cluster.machines[name].created for pod, name in queue if pod.uid in early or has_topology_rules(pod)
+    }
+    for machine in reserved:
+        pods = awaited[machine.name]
+        if (node := cluster.node_of(machine)) is None:
+            continue
+        if not taints.has_taint(cluster.stored_nodes[node.name], keys.RESERVED):
+            changes.advance_phase(machine.name, reason=None)
+            if pods:
+                changes.solve_now()
+            continue
+        all_let_in = _let_in(nominations, changes, machine, pods, early)
+        if machine.name not in nominations.kept_reserved and (
+            all_let_in or machine.status.released_at is not None
+        ):
+            # Spare room that opens too soon draws in a pod out of turn or zone, and that strands another.
+            neighbours_wait = any(abs(machine.created - created) <= _SAME_PLAN_SECONDS for created in ordered)
+            _lift_reservation(changes, machine, node, pods, neighbours_wait)
+
+
+def _unbound_in_order(
+    cluster: Cluster, nominations: Nominations, machines: list[Machine]
+) -> list[tuple[Pod, str]]:
+    planned = []
+    for machine in machines:
+        if machine.status.phase != Phase.READY:
+            nominees = nominations.uids_on(cluster.host_name(machine))
+            planned += [
+                (entry.order, entry.uid, machine.name) for entry in machine.pods if entry.uid in nominees
+            ]
+    pods = ((cluster.pods.get(uid), name) for _, uid, name in sorted(planned))
+    return [(pod, name) for pod, name in pods if pod and not pod.node]
+
+
+def _let_in(
+    nominations: Nominations, changes: Changes, machine: Machine, awaited: list[Pod], early: set[str]
+) -> bool:
+    """Give the toleration to the pods whose turn it is. Returns whether none is left waiting for it."""
+    all_let_in = True
+    turn_ends = (machine.status.reserved_at or 0) + changes.cluster.timeouts.order
+    for pod in awaited:
+        if machine.name in pod.reserved_for:
+            continue
+        if (
+            pod.uid in nominations.withheld
+            or pod.gates
+            or (pod.uid in early and changes.wait_until(turn_ends))
+        ):
+            all_let_in = False
+        else:
+            changes.act(SteerPod(pod, machine.name))
+    return all_let_in
+
+
+def _lift_reservation(
+    changes: Changes, machine: Machine, node: Node, awaited: list[Pod], neighbours_wait: bool
+) -> None:
+    """Open a node to all pods, once those that it waits for are bound or have had their time."""
+    cluster = changes.cluster
+    if awaited or neighbours_wait:
+        released = machine.status.released_at or cluster.now
+        changes.edit_status(machine.name, released_at=released)
+        if changes.wait_until(released + cluster.timeouts.reservation):
+            return
+    changes.put_node(taints.untainted(node, keys.RESERVED))
+    late = Reason(
+        Code.RESERVATION_EXPIRED, f"the scheduler did not bind it to {node.name} in time; it is solved again"
+    )
+    for pod in awaited:
+        changes.notify(pod, late, warning=True)

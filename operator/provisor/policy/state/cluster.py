@@ -1,0 +1,114 @@
+"""The cluster as one decision reads it. Nothing here changes anything."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+from provisor.model.cluster import Node
+from provisor.model.machines import Machine
+from provisor.model.pods import Pod
+from provisor.model.provisioners import Provisioner
+from provisor.model.snapshot import Snapshot
+
+
+class Cluster:
+    """A snapshot with indexes.
+
+    `machines`, `nodes` and `provisioners` include the edits of earlier stages; see `Changes`. An edit may
+    never be written, so a step that spends money or evicts asks `stored_machines` and `stored_nodes`.
+    """
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.snapshot = snapshot
+        self.now = snapshot.now
+        self.settings = snapshot.settings
+        self.timeouts = snapshot.settings.timeouts
+        self.stored_machines: Mapping[str, Machine] = {machine.name: machine for machine in snapshot.machines}
+        self.stored_nodes: Mapping[str, Node] = {node.name: node for node in snapshot.nodes}
+        self.machines, self.nodes = self.stored_machines, self.stored_nodes
+        self.provisioners: Mapping[str, Provisioner] = {each.name: each for each in snapshot.provisioners}
+
+    @cached_property
+    def pods(self) -> Mapping[str, Pod]:
+        """Every pod by uid, with the stand-ins for those that a ProvisioningRequest announces."""
+        requests = (group for group in self.snapshot.groups if group.pod_sets)
+        announced = (pod for request in requests for pods in request.stand_ins() for pod in pods)
+        return {pod.uid: pod for pods in (self.snapshot.pods, announced) for pod in pods}
+
+    @cached_property
+    def unbound(self) -> Sequence[Pod]:
+        """Live pods with no node, gated and untried ones included, and daemon pods left out."""
+        return [
+            pod
+            for pod in self.snapshot.pods
+            if not pod.node
+            and pod.deleted is None
+            and (pod.phase == "Pending" or not pod.finished)
+            and (pod.owner is None or not pod.tied_to_node)
+        ]
+
+    @cached_property
+    def _bound(self) -> dict[str, list[Pod]]:
+        bound = defaultdict(list)
+        for pod in self.snapshot.pods:
+            if pod.node and (pod.phase == "Running" or not pod.finished):
+                bound[pod.node].append(pod)
+        return bound
+
+    def pods_on(self, node: str) -> Sequence[Pod]:
+        """A node's unfinished pods, terminating ones included."""
+        return self._bound.get(node, ())
+
+    @cached_property
+    def unreadable_nodes(self) -> frozenset[str]:
+        """Nodes that could not be read, or that run a pod that could not."""
+        unreadable = self.snapshot.unreadable
+        return frozenset(each.ref.name if each.ref.kind == "Node" else each.node for each in unreadable) - {
+            ""
+        }
+
+    def cannot_read(self, kind: str, name: str = "") -> bool:
+        """Whether this object, or with no name any of its kind, exists and is missing from the snapshot."""
+        return any(each.ref.kind == kind and name in ("", each.ref.name) for each in self.snapshot.unreadable)
+
+    @cached_property
+    def _node_names(self) -> dict[str, str]:
+        oldest_last = sorted(self.snapshot.nodes, key=lambda node: (node.created, node.name), reverse=True)
+        return {node.provider_id: node.name for node in oldest_last if node.provider_id}
+
+    @cached_property
+    def _machine_names(self) -> dict[str, str]:
+        launched = (machine for machine in self.snapshot.machines if machine.status.provider_id)
+        return {machine.status.provider_id: machine.name for machine in launched}
+
+    @cached_property
+    def _by_provisioner(self) -> dict[str, list[str]]:
+        names = defaultdict(list)
+        for machine in self.snapshot.machines:
+            names[machine.provisioner].append(machine.name)
+        return names
+
+    def machines_of(self, provisioner: str) -> list[Machine]:
+        """A Provisioner's Machines, but for those that this decision buys."""
+        return [self.machines[name] for name in self._by_provisioner.get(provisioner, ())]
+
+    def stored(self, machine: Machine) -> Machine:
+        """A Machine without this decision's edits."""
+        return self.stored_machines.get(machine.name, machine)
+
+    def node_with(self, provider_id: str) -> Node | None:
+        return self.nodes.get(self._node_names.get(provider_id, ""))
+
+    def node_of(self, machine: Machine) -> Node | None:
+        """A Machine's Node, matched on the stored provider id and never on the name."""
+        return self.node_with(self.stored(machine).status.provider_id)
+
+    def machine_of(self, host: str) -> Machine | None:
+        """The Machine behind a Node, or behind the name of a host that has no Node yet."""
+        if node := self.nodes.get(host):
+            return self.machines.get(self._machine_names.get(node.provider_id, ""))
+        return self.machines.get(host)
+
+    def host_name(self, machine: Machine) -> str:
+        """What the solver and the nominations call a Machine: its Node's name, or its own until then."""
+        return self._node_names.get(self.stored(machine).status.provider_id, machine.name)

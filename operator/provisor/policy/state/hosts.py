@@ -1,0 +1,174 @@
+"""Hosts: every Node and starting Machine as it will be once started, which is how the solver sees it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+
+from msgspec.structs import replace
+
+from provisor.model import keys
+from provisor.model.catalog import InstanceType, Offering
+from provisor.model.cluster import Node
+from provisor.model.machines import Machine, Phase
+from provisor.model.plan import Gang, Host, Problem
+from provisor.model.pods import Daemon, Pod
+from provisor.model.resources import Resources, is_extended
+from provisor.model.template import node_labels
+from provisor.model.values import EMPTY, FrozenMap
+from provisor.policy.state import limits, offerings, taints
+from provisor.policy.state.cluster import Cluster
+from provisor.policy.state.phases import STARTING
+
+
+def problem(
+    cluster: Cluster,
+    nominated: Mapping[str, str] = EMPTY,
+    pods: Iterable[Pod] = (),
+    gangs: tuple[Gang, ...] = (),
+    closed: Collection[str] = (),
+) -> Problem:
+    """Ask where `pods` can go. They are taken off the hosts that they are on; `closed` hosts take none."""
+    demand, snapshot, (pools, room) = tuple(pods), cluster.snapshot, limits.pools(cluster)
+    return Problem(
+        demand,
+        pools,
+        _hosts(cluster, nominated, demand, closed) if cluster.nodes or cluster.machines else (),
+        daemons=snapshot.daemons,
+        namespaces=snapshot.namespaces,
+        gangs=gangs,
+        room=room,
+        priority_cutoff=cluster.settings.priority_cutoff,
+        pay_for_preferences=cluster.settings.pay_for_preferences,
+    )
+
+
+def _hosts(
+    cluster: Cluster, nominated: Mapping[str, str], without: Iterable[Pod], closed: Collection[str]
+) -> tuple[Host, ...]:
+    lifted = {pod.uid for pod in without}
+    nominees = defaultdict(list)
+    for uid, name in nominated.items():
+        if uid not in lifted and uid in cluster.pods:
+            nominees[name].append(cluster.pods[uid])
+    lifted.update(nominated)
+    sources = {cluster.pods[uid].node for uid in lifted if uid in cluster.pods}
+
+    def host(node: Node, machine: Machine | None, is_closed: bool) -> Host:
+        bound = cluster.pods_on(node.name)
+        if node.name in sources:
+            bound = [pod for pod in bound if pod.uid not in lifted]
+        kind = machine and _type_launched(cluster, machine)
+        if kind and kind.attach_limits and not node.attach_limits:
+            node = replace(node, attach_limits=kind.attach_limits)
+        pods = (*bound, *nominees.get(node.name, ()))
+        return Host(node, pods, is_closed or node.name in closed, kind.bins if kind else EMPTY)
+
+    found = []
+    for node in cluster.nodes.values():
+        machine = cluster.machine_of(node.name)
+        found.append(host(once_started(node, machine), machine, _is_closed(cluster, node, machine)))
+    for machine in cluster.machines.values():
+        if (
+            machine.status.phase in (Phase.PENDING, Phase.LAUNCHED)
+            and not cluster.node_of(machine)
+            and cluster.stored(machine).deleted is None
+            and (expected := expected_node(cluster, machine))
+        ):
+            found.append(host(expected, machine, machine.deleted is not None))
+    return tuple(sorted(found, key=lambda each: each.node.name))
+
+
+def _is_closed(cluster: Cluster, node: Node, machine: Machine | None) -> bool:
+    starting = machine is not None and machine.status.phase in STARTING
+    return (
+        node.deleted is not None
+        or (machine is not None and machine.deleted is not None)
+        or not (node.ready or starting)
+        or node.name in cluster.unreadable_nodes
+        or taints.has_taint(node, keys.DISRUPTED)
+    )
+
+
+def _stored_phase(cluster: Cluster, host: str) -> Phase:
+    machine = cluster.machine_of(host)
+    return cluster.stored(machine).status.phase if machine else Phase.READY
+
+
+def is_starting(cluster: Cluster, host: str) -> bool:
+    return _stored_phase(cluster, host) in STARTING
+
+
+def is_open(cluster: Cluster, host: str) -> bool:
+    """Whether a host has no reservation, so that the scheduler may bind any pod there."""
+    return _stored_phase(cluster, host) == Phase.READY
+
+
+def usable_node(cluster: Cluster, host: str) -> Node | None:
+    """A host's Node, if it has started and would take a pod that tolerates its reservation."""
+    node, machine = cluster.stored_nodes.get(host), cluster.machine_of(host)
+    if node is None or node.unschedulable or is_starting(cluster, host) or _is_closed(cluster, node, machine):
+        return None
+    return once_started(node, machine)
+
+
+def once_started(node: Node, machine: Machine | None) -> Node:
+    """A Node without what only marks it as new, and with the devices that it has yet to advertise."""
+    if machine and machine.status.phase in STARTING:
+        node = taints.uncordoned(node)
+        startup = machine.template.startup_taints
+        lasting = tuple(taint for taint in node.taints if not taints.is_transient(taint, startup))
+        promised = {
+            name: amount
+            for name, amount in machine.status.allocatable.items()
+            if is_extended(name) or not node.ready
+        }
+        node = replace(node, taints=lasting, allocatable=Resources({**promised, **node.allocatable}))
+    if machine:
+        node = taints.untainted(node, keys.RESERVED)
+    if node.unschedulable:
+        return taints.tainted(node, taints.CORDON_TAINT)
+    # That taint follows the cordon with a delay, and would make a node that was just opened look closed.
+    return taints.untainted(node, taints.CORDON_TAINT.key) if node.taints else node
+
+
+def _type_launched(cluster: Cluster, machine: Machine) -> InstanceType | None:
+    choice = machine.status.launched or next(iter(machine.choices), None)
+    return offerings.type_of(cluster, machine, choice) if choice else None
+
+
+def expected_node(cluster: Cluster, machine: Machine) -> Node | None:
+    """The Node that a Machine should become; before the launch, that of its first offering."""
+    choice = machine.status.launched or next(iter(machine.choices), None)
+    if choice is None:
+        return None
+    kind = _type_launched(cluster, machine) or InstanceType(
+        choice.instance_type, machine.status.capacity, machine.status.allocatable or machine.requests
+    )
+    offering = kind.offering(choice.zone, choice.capacity_type) or Offering(choice.zone, choice.capacity_type)
+    labels = node_labels(machine.provisioner, {**machine.template.labels, **machine.labels}, kind, offering)
+    provisioner = cluster.provisioners.get(machine.provisioner)
+    observed = provisioner.status.observed.get(kind.name, EMPTY) if provisioner else EMPTY
+    return Node(
+        machine.name,
+        FrozenMap({**labels, keys.HOSTNAME: machine.name}),
+        Resources.of({**kind.allocatable, **observed}),
+        kind.capacity,
+        machine.template.taints,
+    )
+
+
+def absent_daemons(cluster: Cluster, node: Node) -> list[Daemon]:
+    """The daemons that belong on a started node and have no pod there yet."""
+    pods = cluster.pods_on(node.name)
+    present = {(pod.namespace, pod.owner.name) for pod in pods if pod.owner and pod.tied_to_node}
+    return [
+        daemon
+        for daemon in cluster.snapshot.daemons
+        if (daemon.namespace, daemon.name) not in present
+        and daemon.spec.admits(node.labels, node.taints, node.name)
+    ]
+
+
+def free_room(cluster: Cluster, node: Node, coming: Iterable[Pod | Daemon]) -> Resources:
+    """What a node has left beside its bound pods and those that are `coming`."""
+    takers = *cluster.pods_on(node.name), *coming
+    return node.allocatable - Resources.total(taker.spec.requests for taker in takers)

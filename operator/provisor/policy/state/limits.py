@@ -1,0 +1,77 @@
+"""How much of each Provisioner's limits is used, and what is left to buy with."""
+
+from collections import defaultdict
+
+from provisor.model import keys
+from provisor.model.instances import Instance, InstanceState
+from provisor.model.machines import Machine
+from provisor.model.plan import Pool
+from provisor.model.resources import MICROS, NOTHING, UNLIMITED, Limits, Resources, Usage, micros
+from provisor.policy.state import offerings
+from provisor.policy.state.cluster import Cluster
+
+
+def pools(cluster: Cluster, without: Machine | None = None) -> tuple[tuple[Pool, ...], Limits]:
+    """The Provisioners that can buy, and what is left of the cluster's cap, had `without` already gone."""
+    used, outages, cap = usage(cluster, without), offerings.current_outages(cluster), cluster.settings.limits
+    # What an unreadable Machine costs is unknown, so no limit can be shown to hold.
+    blind = cluster.cannot_read("Machine")
+    found = tuple(
+        Pool(
+            provisioner,
+            offerings.offered(cluster, provisioner, outages),
+            Limits(nodes=0)
+            if blind and (provisioner.limits, cap) != (UNLIMITED, UNLIMITED)
+            else provisioner.limits.less(used[provisioner.name]),
+        )
+        for provisioner in offerings.buyers(cluster)
+    )
+    return found, cap if cap == UNLIMITED else cap.less(sum(used.values(), Usage()))
+
+
+def _capacity_of(cluster: Cluster, machine: Machine) -> Resources:
+    """What a Machine counts against limits; before the launch, the most that the cloud may pick."""
+    if machine.status.launched and machine.status.capacity:
+        return machine.status.capacity
+    kinds = (offerings.type_of(cluster, machine, choice) for choice in machine.choices)
+    largest = NOTHING
+    for capacity in {kind.capacity if kind else machine.requests for kind in kinds}:
+        largest = largest.at_least(capacity)
+    return largest
+
+
+def usage(cluster: Cluster, without: Machine | None = None) -> dict[str, Usage]:
+    """What each Provisioner has bought. A Machine counts until it is gone, and so does an orphan."""
+    parts: dict[str, list[tuple[Resources, float]]] = defaultdict(list)
+    for machine in cluster.machines.values():
+        if without is None or machine.name != without.name:
+            parts[machine.provisioner].append((_capacity_of(cluster, machine), machine.price))
+    for instance in orphans(cluster):
+        kind = offerings.listed_type(cluster, instance.provisioner, instance.instance_type)
+        price = offerings.price_now(cluster, instance.provisioner, instance.place)
+        parts[instance.provisioner].append((kind.capacity if kind else NOTHING, price))
+    used: dict[str, Usage] = defaultdict(Usage)
+    for name, bought in parts.items():
+        cost = sum(micros(price) for _, price in bought) / MICROS
+        used[name] = Usage(Resources.total(capacity for capacity, _ in bought), len(bought), cost)
+    return used
+
+
+def orphans(cluster: Cluster) -> list[Instance]:
+    """Our instances that no Machine has, and that none may yet be given."""
+    owned = {machine.status.instance_id for machine in cluster.machines.values()}
+    unowned = [
+        instance
+        for instance in cluster.snapshot.cloud.instances.values()
+        if instance.id not in owned and instance.state != InstanceState.TERMINATED
+    ]
+    if not unowned:
+        return []
+    unlaunched = (machine for machine in cluster.snapshot.machines if not machine.status.instance_id)
+    awaited = {machine.batch.id for machine in unlaunched if machine.batch}
+    return [each for each in unowned if each.launch_id not in awaited and not _handed_over(cluster, each)]
+
+
+def _handed_over(cluster: Cluster, instance: Instance) -> bool:
+    node = cluster.node_with(instance.provider_id)
+    return node is not None and keys.KEPT in node.annotations
