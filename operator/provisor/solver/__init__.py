@@ -11,7 +11,7 @@ from provisor.model.values import FrozenMap
 from provisor.solver.bound import lower_bound
 from provisor.solver.decode import read_plan
 from provisor.solver.explain import funnel, pod_fits
-from provisor.solver.search import best_books
+from provisor.solver.search import best_state
 
 __all__ = ["funnel", "lower_bound", "pod_fits", "solve", "warm"]
 
@@ -19,7 +19,7 @@ __all__ = ["funnel", "lower_bound", "pod_fits", "solve", "warm"]
 def solve(problem: Problem) -> Plan:
     if not problem.pods:
         return Plan()
-    return read_plan(*best_books(problem))
+    return read_plan(*best_state(problem))
 
 
 def warm() -> None:

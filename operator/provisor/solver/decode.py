@@ -1,4 +1,4 @@
-"""Read a plan out of the kernels' books."""
+"""Read a plan out of the kernels' state."""
 
 from collections.abc import Iterator
 from itertools import count
@@ -24,7 +24,7 @@ def read_plan(encoding: Encoding, state: State) -> Plan:
         groups.pods[alike] = sorted(groups.pods[alike], key=attrgetter("created"))  # the oldest are served
     unplaced = tuple(Reasons(encoding, state).unplaced()) if len(log) < len(groups.pods) else ()
     machines = tuple(_machines(encoding, state))
-    names = [node.name for node in encoding.shapes.fleet.nodes] + [machine.name for machine in machines]
+    names = [node.name for node in encoding.shapes.host_table.nodes] + [machine.name for machine in machines]
     # The nth placement of a group is its nth pod's.
     by_group = np.argsort(log["group"], kind="stable")
     pods = np.empty(len(log), np.int64)
@@ -43,8 +43,8 @@ def _machines(encoding: Encoding, state: State) -> Iterator[NewMachine]:
     shapes, first, end = encoding.shapes, encoding.tables.hosts, state.now["sites"]
     if first == end:
         return
-    market, taken = shapes.market, {node.name for node in shapes.fleet.nodes}
-    numbers = [count(1) for _ in market.sellers]
+    market, taken = shapes.market, {node.name for node in shapes.host_table.nodes}
+    numbers = [count(1) for _ in market.pool_terms]
     table = np.hstack([_choices(encoding, state), state.load[first:end]])
     width = table.shape[1] - state.load.shape[1]
     known: dict[bytes, tuple[str, Iterator[int], tuple[Choice, ...], Resources, FrozenMap[str]]] = {}
@@ -56,9 +56,9 @@ def _machines(encoding: Encoding, state: State) -> Iterator[NewMachine]:
             if listed not in lists:
                 choices = [market.choice(offer) for offer in values[:width] if offer != NONE]
                 lists[listed] = tuple(sorted(choices, key=attrgetter("price")))
-            pool, seller, chosen, _ = market.variants[market.variant[values[0]]]
+            pool, terms, chosen, _ = market.variants[market.variant[values[0]]]
             requests = _requests(encoding, values[0], values[width:])
-            known[row] = seller.name, numbers[pool], lists[listed], requests, chosen
+            known[row] = terms.name, numbers[pool], lists[listed], requests, chosen
         owner, number, offerings, requests, chosen = known[row]
         while (name := f"{owner}-{next(number)}") in taken:
             pass
@@ -73,8 +73,8 @@ def _choices(encoding: Encoding, state: State) -> Ints:
     pairs = pairs[(pairs >= 0) & (np.diff(pairs, prepend=NONE) != 0)]
     start = np.searchsorted(pairs, np.arange(machines + 1) * groups)
     most = max(1, min(encoding.problem.max_choices, t.offers))
-    escorts = int(np.diff(t.escort_start).max()) if len(t.escorts) else 0
-    choices = np.full((machines, max(most, escorts + 1)), NONE)
+    peers = int(np.diff(t.peer_start).max()) if len(t.peers) else 0
+    choices = np.full((machines, max(most, peers + 1)), NONE)
     list_choices(
         t, state, start, pairs % groups, most, choices, np.full((3, t.offers + t.room.shape[1]), NONE)
     )
@@ -83,7 +83,7 @@ def _choices(encoding: Encoding, state: State) -> Ints:
 
 def _requests(encoding: Encoding, offer: int, load: list[int]) -> Resources:
     sizing = encoding.sizing
-    total = dict(sizing.daemon_requests[encoding.shapes.crew[offer]])
+    total = dict(sizing.daemon_requests[encoding.shapes.daemon_set[offer]])
     for name, amount in zip(sizing.names, load, strict=False):
         if amount:
             total[name] = total.get(name, 0) + amount
@@ -99,6 +99,6 @@ def _domains(encoding: Encoding, state: State, names: list[str]) -> Iterator[tup
             if gang.topology_key != keys.HOSTNAME:
                 yield gang.name, encoding.shapes.ranked(gang.topology_key)[1][domain]
                 continue
-            log, nodes = state.log[: state.now["steps"]], encoding.shapes.fleet.nodes
+            log, nodes = state.log[: state.now["steps"]], encoding.shapes.host_table.nodes
             site = log["site"][log["group"] == first][0]
             yield gang.name, nodes[site].labels[keys.HOSTNAME] if site < len(nodes) else names[site]

@@ -7,87 +7,96 @@ import numpy as np
 from provisor.model import keys
 from provisor.model.plan import Problem
 from provisor.solver.arrays import Numbering, flattened, ints, packed, starts
-from provisor.solver.budget import Budget
-from provisor.solver.demand import Demand
 from provisor.solver.groups import Groups
 from provisor.solver.kernels.tables import ATTRACT, LOCAL, RULE, SHARE, Ints, Tables
-from provisor.solver.shapes import Shapes
-from provisor.solver.shelf import Frozen, Question, shelf_for
+from provisor.solver.limits import LimitTable
+from provisor.solver.node_filters import Shapes
+from provisor.solver.pod_classes import PodClasses
+from provisor.solver.pruning import Frozen, PruningKey, prune
 from provisor.solver.sizing import Sizing
-from provisor.solver.ties import View
+from provisor.solver.topology import Domains
 
 
 class Encoding:
     """A problem with at least one pod, as tables, with what is needed to read an answer back."""
 
     def __init__(self, problem: Problem, small_first: bool = False) -> None:
-        self.problem, demand = problem, Demand(problem)
-        self.shapes = shapes = Shapes(problem, demand.stances)
-        self.budget = Budget(problem, shapes)
-        self.sizing = Sizing(shapes, demand)
-        self.groups = groups = Groups(problem, shapes, self.budget, demand, self.sizing, small_first)
-        relations, market = groups.relations, shapes.market
-        crew = ints([relations.of_crew(each) for each in shapes.crews])[shapes.crew]
-        seeds = ints(list(relations.seeds())).reshape(-1, 3)
+        self.problem, pod_classes = problem, PodClasses(problem)
+        self.shapes = shapes = Shapes(problem, pod_classes.constraints)
+        self.limit_table = LimitTable(problem, shapes)
+        self.sizing = Sizing(shapes, pod_classes)
+        self.groups = groups = Groups(
+            problem, shapes, self.limit_table, pod_classes, self.sizing, small_first
+        )
+        topology, market = groups.topology, shapes.market
+        daemon_set = ints([topology.of_daemon_set(each) for each in shapes.daemon_sets])[shapes.daemon_set]
+        seeds = ints(list(topology.seeds())).reshape(-1, 3)
         offers, every = shapes.offers, shapes.all_offers
         sets = list(groups.masks)
         reachable = frozenset(sets[mask] & every for mask in set(groups.mask.tolist()))
-        self.shelf = shelf = shelf_for(
-            Question(
+        self.pruned = pruned = prune(
+            PruningKey(
                 market,
                 Frozen.of(self.sizing.free[:offers]),
-                Frozen.of(self.budget.usage),
-                Frozen.of(crew[:offers]),
+                Frozen.of(self.limit_table.usage),
+                Frozen.of(daemon_set[:offers]),
                 reachable,
                 frozenset(each & every for each in sets) - reachable,
-                frozenset(View(view.key, view.shapes & every) for view in relations.views),
+                frozenset(
+                    Domains(domain_set.key, domain_set.shapes & every) for domain_set in topology.domain_sets
+                ),
             )
         )
-        view_mask = ints([groups.masks[view.shapes] for view in relations.views])
+        domain_set_mask = ints([groups.masks[domain_set.shapes] for domain_set in topology.domain_sets])
         wide = Numbering[str]()
-        view_key = ints([LOCAL if view.key == keys.HOSTNAME else wide[view.key] for view in relations.views])
+        domain_set_key = ints(
+            [
+                LOCAL if domain_set.key == keys.HOSTNAME else wide[domain_set.key]
+                for domain_set in topology.domain_sets
+            ]
+        )
         masks = packed(list(groups.masks), shapes.size)
-        self.bonds = bonds = list(relations.bonds)
-        self.rules = [rule for bond in bonds for rule in bond.rules]
+        self.rule_sets = rule_sets = list(topology.rule_sets)
+        self.rules = [rule for pod_rules in rule_sets for rule in pod_rules.rules]
         self.tables = Tables(
             offers,
-            shapes.fleet.size,
-            shapes.fleet.plain,
+            shapes.host_table.size,
+            shapes.host_table.plain,
             problem.pay_for_preferences,
-            np.vstack([shelf.free, self.sizing.free[offers:]]) if shelf.escorted else self.sizing.free,
-            shelf.own_free,
+            np.vstack([pruned.free, self.sizing.free[offers:]]) if pruned.needs_peers else self.sizing.free,
+            pruned.own_free,
             market.cost,
             market.weight,
             market.pool,
             market.variant,
-            shelf.usage,
-            shelf.own_usage,
-            self.budget.room,
+            pruned.usage,
+            pruned.own_usage,
+            self.limit_table.room,
             *market.stock,
-            crew,
-            shelf.cell,
-            shelf.aisle_start,
-            shelf.aisles,
-            shelf.aisle,
-            shelf.position,
-            shelf.escort_start,
-            shelf.escorts,
+            daemon_set,
+            pruned.cell,
+            pruned.bucket_start,
+            pruned.buckets,
+            pruned.bucket,
+            pruned.position,
+            pruned.peer_start,
+            pruned.peers,
             masks,
-            packed(list(map(shelf.allowed, groups.masks)), shapes.size) if shelf.escorted else masks,
+            packed(list(map(pruned.allowed, groups.masks)), shapes.size) if pruned.needs_peers else masks,
             ints([shapes.ranked(key)[0] for key in wide]).reshape(len(wide), shapes.size),
             ints([len(shapes.ranked(key)[1]) for key in wide]),
-            view_key,
-            view_mask,
-            ints([each.view for each in relations.counters]),
+            domain_set_key,
+            domain_set_mask,
+            ints([each.domain_set for each in topology.counters]),
             seeds,
             *self._leaders(),
-            *flattened([bond.adds for bond in bonds]),
-            starts(len(bond.rules) for bond in bonds),
+            *flattened([pod_rules.adds for pod_rules in rule_sets]),
+            starts(len(pod_rules.rules) for pod_rules in rule_sets),
             np.array(self.rules, RULE),
-            *flattened(relations.pins()),
+            *flattened(topology.pins()),
             groups.need,
             groups.mask,
-            groups.ties,
+            groups.rule_set,
             groups.count,
             groups.units,
         )
@@ -97,17 +106,17 @@ class Encoding:
         t = self.tables
         shared = np.zeros((len(t.rule_start) - 1, t.need.shape[1]), np.int64)
         shares = np.flatnonzero(t.rules["kind"] == SHARE)
-        ties = np.searchsorted(t.rule_start, shares, "right") - 1
-        np.add.at(shared, (ties, t.rules["detail"][shares]), t.rules["amount"][shares])
-        return np.asarray(t.need - shared[t.ties])
+        rule_set = np.searchsorted(t.rule_start, shares, "right") - 1
+        np.add.at(shared, (rule_set, t.rules["detail"][shares]), t.rules["amount"][shares])
+        return np.asarray(t.need - shared[t.rule_set])
 
     def _leaders(self) -> tuple[Ints, Ints]:
         """For each counter that an affinity reads, the groups that add to it, least constrained first."""
         followed = {rule.counter for rule in self.rules if rule.kind == ATTRACT}
         leaders: dict[int, list[int]] = defaultdict(list)
         if followed:
-            led = [followed.intersection(bond.adds) for bond in self.bonds]
-            for group, ties in reversed(list(enumerate(self.groups.ties.tolist()))):
-                for counter in led[ties]:
+            led = [followed.intersection(pod_rules.adds) for pod_rules in self.rule_sets]
+            for group, rule_set in reversed(list(enumerate(self.groups.rule_set.tolist()))):
+                for counter in led[rule_set]:
                     leaders[counter].append(group)
-        return flattened([leaders.get(counter, ()) for counter in range(len(self.groups.relations.counters))])
+        return flattened([leaders.get(counter, ()) for counter in range(len(self.groups.topology.counters))])

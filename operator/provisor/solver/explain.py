@@ -10,12 +10,12 @@ from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import show
 from provisor.solver.arrays import lowest, unpacked
-from provisor.solver.books import first_placement
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.tables import NONE
-from provisor.solver.market import seller_of
+from provisor.solver.market import terms_of
+from provisor.solver.node_filters import Filter
 from provisor.solver.reasons import size_filters, unjudged
-from provisor.solver.shapes import Filter
+from provisor.solver.state import first_placement
 
 
 def funnel(problem: Problem, pod: Pod) -> tuple[Funnel, ...]:
@@ -26,12 +26,12 @@ def funnel(problem: Problem, pod: Pod) -> tuple[Funnel, ...]:
 
 def _funnel(problem: Problem, pool: Pool, pod: Pod) -> Funnel:
     # The requirements are lifted and then applied as filters, so that a hint can name one of them.
-    owner, undecided = pool.provisioner, seller_of(pool).open_labels()
+    owner, undecided = pool.provisioner, terms_of(pool).open_labels()
     lifted = replace(owner, requirements=tuple(rule for rule in owner.requirements if rule.key in undecided))
     encoding = Encoding(
         replace(problem, pods=(pod,), pools=(replace(pool, provisioner=lifted),), hosts=(), gangs=())
     )
-    market, budget = encoding.shapes.market, encoding.budget
+    market, limit_table = encoding.shapes.market, encoding.limit_table
     sizes = list(size_filters(encoding, 0))
     filters = [
         *(
@@ -42,7 +42,7 @@ def _funnel(problem: Problem, pool: Pool, pod: Pod) -> Funnel:
         *sizes,
         *(
             (rule.replace("its", "the Provisioner's", 1), each)
-            for rule, each in budget.filters(budget.room, budget.usage)
+            for rule, each in limit_table.filters(limit_table.room, limit_table.usage)
         ),
     ]
 
@@ -93,7 +93,7 @@ def pod_fits(problem: Problem, pod: Pod, host: str) -> Reason | None:
         return reason
     hosts = tuple(each if each.node.name == host else replace(each, closed=True) for each in problem.hosts)
     encoding = Encoding(Problem((pod,), (), hosts, problem.daemons, problem.namespaces))
-    names = [node.name for node in encoding.shapes.fleet.nodes]
+    names = [node.name for node in encoding.shapes.host_table.nodes]
     if host not in names:
         return Reason(Code.NO_FIT, f"there is no node {host}")
     state, at = first_placement(encoding), names.index(host)
@@ -103,7 +103,7 @@ def pod_fits(problem: Problem, pod: Pod, host: str) -> Reason | None:
         if not passing >> at & 1:
             return Reason(Code.NO_FIT, f"{host} is ruled out: {rule}")
     if state.blocked[0] != NONE:
-        rule = encoding.groups.relations.describe(encoding.rules[state.blocked[0]])
+        rule = encoding.groups.topology.describe(encoding.rules[state.blocked[0]])
         return Reason(Code.TOPOLOGY, f"{host} is ruled out: {rule}")
     sizes = zip(
         encoding.sizing.titles,

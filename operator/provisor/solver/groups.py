@@ -10,11 +10,9 @@ from provisor.model.plan import Problem
 from provisor.model.pods import Pod
 from provisor.model.resources import is_extended
 from provisor.solver.arrays import Numbering, classes, ints, representatives
-from provisor.solver.budget import Budget
-from provisor.solver.demand import Demand
 from provisor.solver.kernels.tables import (
+    AFFINITY_GROUP,
     ATTRACT,
-    CLAN,
     FENCED_GANG,
     GANG,
     LOOSE,
@@ -25,9 +23,11 @@ from provisor.solver.kernels.tables import (
     Floats,
     Ints,
 )
-from provisor.solver.shapes import Shapes
+from provisor.solver.limits import LimitTable
+from provisor.solver.node_filters import Shapes
+from provisor.solver.pod_classes import PodClasses
 from provisor.solver.sizing import Sizing
-from provisor.solver.ties import Bond, Ties
+from provisor.solver.topology import PodRules, Topology
 
 _FOLLOWS_CLOSELY, _FOLLOWS, _SPREADS_OVER_NODES, _OTHER, _ONLY_COUNTED = range(5)
 
@@ -43,22 +43,22 @@ class Groups:
         self,
         problem: Problem,
         shapes: Shapes,
-        budget: Budget,
-        demand: Demand,
+        limit_table: LimitTable,
+        pod_classes: PodClasses,
         sizing: Sizing,
         small_first: bool,
     ) -> None:
-        self._problem, self._shapes, self._budget, self._sizing = problem, shapes, budget, sizing
+        self._problem, self._shapes, self._limit_table, self._sizing = problem, shapes, limit_table, sizing
         self.masks = Numbering[int]()
-        self.relations = Ties(problem, shapes, sizing, demand, self.masks)
+        self.topology = Topology(problem, shapes, sizing, pod_classes, self.masks)
         extras, kinds = Numbering[tuple[int, ...]](), Numbering[tuple[int, ...]]()
         kind_of = []
-        for index, profile in enumerate(demand.profiles):
+        for index, profile in enumerate(pod_classes.profiles):
             extra, shares = sizing.beyond_requests(profile.pod)
             mask = self.masks[self._mask(profile.pod)]
-            ties = self.relations.of_profile(index, profile, shares)
-            kind_of.append(kinds[extras[extra], mask, ties, profile.pod.spec.priority, profile.gang])
-        kind, size = ints(kind_of)[demand.profile_of], ints(demand.sizes)
+            rule_set = self.topology.of_profile(index, profile, shares)
+            kind_of.append(kinds[extras[extra], mask, rule_set, profile.pod.spec.priority, profile.gang])
+        kind, size = ints(kind_of)[pod_classes.profile_of], ints(pod_classes.sizes)
         group_of = classes([kind, size], len(kind))
         first = representatives(group_of)
         kind, table = kind[first], ints(list(kinds))
@@ -68,19 +68,26 @@ class Groups:
         bulk = self._bulk(need) if small_first else -self._bulk(need)
         order = np.lexsort((first, bulk, *self._scarcity(need), urgency[kind], unit_of[kind]))
         self.need, kind = need[order], kind[order]
-        self.mask, self.ties, self.priority, self.gang = np.ascontiguousarray(table[kind, 1:].T)
+        self.mask, self.rule_set, self.priority, self.gang = np.ascontiguousarray(table[kind, 1:].T)
         group_of = np.argsort(order)[group_of]
-        self.pods = [pod for lot in np.argsort(group_of, kind="stable").tolist() for pod in demand.lots[lot]]
-        self.count = np.bincount(group_of, list(map(len, demand.lots))).astype(np.int64)
+        self.pods = [
+            pod
+            for alike_pods in np.argsort(group_of, kind="stable").tolist()
+            for pod in pod_classes.replicas[alike_pods]
+        ]
+        self.count = np.bincount(group_of, list(map(len, pod_classes.replicas))).astype(np.int64)
         self.start = np.cumsum(self.count) - self.count
         ends = [0, *accumulate(np.bincount(unit_of[kind]).tolist())]
-        rows = [(kind, ends[u], ends[u + 1], view, domain) for u, (kind, view, domain) in enumerate(units)]
+        rows = [
+            (kind, ends[u], ends[u + 1], domain_set, domain)
+            for u, (kind, domain_set, domain) in enumerate(units)
+        ]
         self.units = np.array(rows, UNIT)
 
     def _mask(self, pod: Pod) -> int:
         if pod.problem or pod.spec.unmodelled:
             return 0
-        mask = self._budget.within & ~self._sizing.overfull_for(pod)
+        mask = self._limit_table.within & ~self._sizing.overfull_for(pod)
         for _, passing in self._shapes.filters(pod.spec, pod.volumes):
             mask &= passing
         return mask & ~self._shapes.all_offers if below_cutoff(self._problem, pod) else mask
@@ -95,11 +102,11 @@ class Groups:
         return [-need[:, column] for column, name in enumerate(self._sizing.names) if is_extended(name)]
 
     def _units(self, kinds: list[tuple[int, ...]]) -> tuple[list[tuple[int, int, int]], Ints, Ints]:
-        """The units in order, each as kind, view and domain; and by kind of pod, its unit and its urgency."""
-        relations, gangs = self.relations, self._problem.gangs
-        bonds, view_of = list(relations.bonds), [each.view for each in relations.counters]
-        local = [each.key == keys.HOSTNAME for each in relations.views]
-        traits = [_traits(bond, view_of, local) for bond in bonds]
+        """The units in order, as kind, domain set and domain; and by kind of pod, its unit and urgency."""
+        topology, gangs = self.topology, self._problem.gangs
+        rule_sets, domain_set_of = list(topology.rule_sets), [each.domain_set for each in topology.counters]
+        local = [each.key == keys.HOSTNAME for each in topology.domain_sets]
+        traits = [_traits(pod_rules, domain_set_of, local) for pod_rules in rule_sets]
         top: dict[int, int] = defaultdict(lambda: -NEVER)
         for _, _, _, priority, gang in kinds:
             top[gang] = max(top[gang], priority)
@@ -107,25 +114,25 @@ class Groups:
         backwards = sorted(top, reverse=True)
         rank = dict(zip(backwards, accumulate((top[gang] for gang in backwards), max), strict=True))
         names, founded = [], {}
-        for _, _, ties, priority, gang in kinds:
-            clan = traits[ties][1]
+        for _, _, rule_set, priority, gang in kinds:
+            affinity_group = traits[rule_set][1]
             if gang != NONE:
                 names.append((-rank[gang], 0, gang))
             else:
-                names.append((-priority, 2, 0) if clan == NONE else (-priority, 1, clan))
-            if clan != NONE:
-                founded[names[-1]] = view_of[clan]
+                names.append((-priority, 2, 0) if affinity_group == NONE else (-priority, 1, affinity_group))
+            if affinity_group != NONE:
+                founded[names[-1]] = domain_set_of[affinity_group]
         units, numbers = [], {name: number for number, name in enumerate(sorted(set(names)))}
         for name in numbers:
             whole = gangs[name[2]] if name[1] == 0 else None
             if whole and (key := whole.topology_key):
                 kind = FENCED_GANG if whole.topology_required else GANG
-                units.append((kind, relations.view(key), self._domain(key, whole.topology_value)))
+                units.append((kind, topology.domain_set(key), self._domain(key, whole.topology_value)))
             else:
-                units.append(((GANG, CLAN, LOOSE)[name[1]], founded.get(name, NONE), NONE))
+                units.append(((GANG, AFFINITY_GROUP, LOOSE)[name[1]], founded.get(name, NONE), NONE))
         widest = max(each.bit_count() for each in self.masks)
         narrow = [2 * each.bit_count() <= widest for each in self.masks]
-        urgency = [2 * traits[ties][0] + (not narrow[mask]) for _, mask, ties, _, _ in kinds]
+        urgency = [2 * traits[rule_set][0] + (not narrow[mask]) for _, mask, rule_set, _, _ in kinds]
         return units, ints([numbers[name] for name in names]), ints(urgency)
 
     def _domain(self, key: str, value: str) -> int:
@@ -133,22 +140,22 @@ class Groups:
         if not value:
             return NONE
         if key == keys.HOSTNAME:
-            values = [node.labels.get(key, "") for node in self._shapes.fleet.nodes]
+            values = [node.labels.get(key, "") for node in self._shapes.host_table.nodes]
         else:
             values = self._shapes.ranked(key)[1]
         return values.index(value) if value in values else NEVER
 
 
-def _traits(bond: Bond, view_of: list[int], local: list[bool]) -> tuple[int, int]:
-    """How early a pod must go for its rules to be met, and the counter of the clan that it could found."""
+def _traits(pod_rules: PodRules, domain_set_of: list[int], local: list[bool]) -> tuple[int, int]:
+    """How early a pod must go for its rules to be met, and the counter of the affinity group it may start."""
     # Those that others count go last, where they upset nobody and are free to move.
-    urgency, clan = _ONLY_COUNTED if bond.adds and not bond.rules else _OTHER, NONE
-    for rule in bond.rules:
+    urgency, affinity_group = _ONLY_COUNTED if pod_rules.adds and not pod_rules.rules else _OTHER, NONE
+    for rule in pod_rules.rules:
         if rule.kind == ATTRACT:
-            closely = local[view_of[rule.counter]]
+            closely = local[domain_set_of[rule.counter]]
             urgency = min(urgency, _FOLLOWS_CLOSELY if closely else _FOLLOWS)
-            if rule.own and (closely or clan == NONE):
-                clan = rule.counter
-        elif rule.kind == SPREAD and local[view_of[rule.counter]]:
+            if rule.own and (closely or affinity_group == NONE):
+                affinity_group = rule.counter
+        elif rule.kind == SPREAD and local[domain_set_of[rule.counter]]:
             urgency = min(urgency, _SPREADS_OVER_NODES)
-    return urgency, clan
+    return urgency, affinity_group

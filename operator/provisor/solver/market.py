@@ -88,7 +88,7 @@ def _listing(catalog: _Same) -> Listing:
     return Listing(catalog.types)
 
 
-class Seller(NamedTuple):
+class PoolTerms(NamedTuple):
     """What of a pool decides its offers."""
 
     name: str
@@ -119,21 +119,21 @@ class Variant(NamedTuple):
     """The offers of one pool with one choice of its open labels."""
 
     pool: int
-    seller: Seller
+    terms: PoolTerms
     chosen: Labels
     rows: Ints  # of the listing
 
 
 class Market:
-    def __init__(self, sellers: tuple[Seller, ...], asked: frozenset[str]) -> None:
-        self.sellers = sellers
-        self.variants = [each for pool in range(len(sellers)) for each in self._variants(pool, asked)]
+    def __init__(self, pool_terms: tuple[PoolTerms, ...], asked: frozenset[str]) -> None:
+        self.pool_terms = pool_terms
+        self.variants = [each for pool in range(len(pool_terms)) for each in self._variants(pool, asked)]
         self.size = sum(len(each.rows) for each in self.variants)
         self._order = np.arange(self.size)
         self._gathered: dict[tuple[str, str], Ints] = {}
         variant = np.repeat(np.arange(len(self.variants)), ints([len(each.rows) for each in self.variants]))
         price = self._gather(lambda listing: listing.price)
-        overheads = [micros(min(each.seller.overhead, _DEAREST)) for each in self.variants]
+        overheads = [micros(min(each.terms.overhead, _DEAREST)) for each in self.variants]
         cost = price + ints(overheads)[variant]
         # Ties are broken by names, so that the order of the input has no say.
         ranks = [self._gather(methodcaller("rank", key)) for key in (keys.CAPACITY_TYPE, keys.ZONE)]
@@ -143,31 +143,31 @@ class Market:
         self.variant, self.price, self.cost = variant[self._order], price[self._order], cost[self._order]
         self.row = np.concatenate([ints([]), *(each.rows for each in self.variants)])[self._order]
         self.pool = ints([each.pool for each in self.variants])[self.variant]
-        self.weight = ints([each.weight for each in sellers])[self.pool]
-        self.of_pool = [to_bits(self.pool == pool) for pool in range(len(sellers))]
+        self.weight = ints([each.weight for each in pool_terms])[self.pool]
+        self.of_pool = [to_bits(self.pool == pool) for pool in range(len(pool_terms))]
         self.index = Index(self.size, self._label)
         self._choices: dict[int, Choice] = {}
         self._bins: dict[str, dict[Bins | None, int]] = {}
 
     def _variants(self, pool: int, asked: frozenset[str]) -> Iterator[Variant]:
-        seller = self.sellers[pool]
-        free = {key: values if key in asked else values[:1] for key, values in seller.open_labels().items()}
+        terms = self.pool_terms[pool]
+        free = {key: values if key in asked else values[:1] for key, values in terms.open_labels().items()}
         for values in product(*free.values()):
             chosen = FrozenMap(zip(free, values, strict=True))
-            allowed = seller.listing.in_stock
-            for rule in seller.requirements:
-                allowed = allowed & seller.passing(rule, chosen)
-            yield Variant(pool, seller, chosen, np.flatnonzero(allowed))
+            allowed = terms.listing.in_stock
+            for rule in terms.requirements:
+                allowed = allowed & terms.passing(rule, chosen)
+            yield Variant(pool, terms, chosen, np.flatnonzero(allowed))
 
     def _gather(self, read: Callable[[Listing], Ints]) -> Ints:
-        whole = {listing: read(listing) for listing in {seller.listing for seller in self.sellers}}
-        parts = [whole[each.seller.listing][each.rows] for each in self.variants]
+        whole = {listing: read(listing) for listing in {terms.listing for terms in self.pool_terms}}
+        parts = [whole[each.terms.listing][each.rows] for each in self.variants]
         return np.concatenate([ints([]), *parts])[self._order]
 
     def _label(self, key: str) -> Column:
         return Column.joined(
-            seller.listing.label(key, seller.name, {**chosen, **seller.labels}).take(rows)
-            for _, seller, chosen, rows in self.variants
+            terms.listing.label(key, terms.name, {**chosen, **terms.labels}).take(rows)
+            for _, terms, chosen, rows in self.variants
         ).take(self._order)
 
     def amount(self, field: str, name: str) -> Ints:
@@ -192,7 +192,7 @@ class Market:
 
     def choice(self, offer: int) -> Choice:
         if offer not in self._choices:
-            listing, row = self.variants[self.variant.item(offer)].seller.listing, self.row.item(offer)
+            listing, row = self.variants[self.variant.item(offer)].terms.listing, self.row.item(offer)
             offering, kind = listing.offerings[row], listing.kinds[listing.kind.item(row)]
             self._choices[offer] = Choice(kind.name, offering.zone, offering.capacity_type, offering.price)
         return self._choices[offer]
@@ -213,14 +213,14 @@ _market = lru_cache(maxsize=16)(Market)
 
 
 @lru_cache(maxsize=256)
-def _open_keys(seller: Seller) -> frozenset[str]:
-    return frozenset(seller.open_labels())
+def _open_keys(terms: PoolTerms) -> frozenset[str]:
+    return frozenset(terms.open_labels())
 
 
-def seller_of(pool: Pool) -> Seller:
+def terms_of(pool: Pool) -> PoolTerms:
     owner, template = pool.provisioner, pool.provisioner.template
     listing = _listing(_Same(pool.types))
-    return Seller(
+    return PoolTerms(
         owner.name,
         listing,
         owner.requirements,
@@ -233,6 +233,6 @@ def seller_of(pool: Pool) -> Seller:
 
 def market_of(pools: Collection[Pool], keys_in_use: Callable[[], set[str]]) -> Market:
     """`keys_in_use` names the node labels that rules read. Other open labels just take their first value."""
-    sellers = tuple(map(seller_of, pools))
-    undecided = frozenset[str]().union(*map(_open_keys, sellers))
-    return _market(sellers, undecided & keys_in_use() if undecided else undecided)
+    pool_terms = tuple(map(terms_of, pools))
+    undecided = frozenset[str]().union(*map(_open_keys, pool_terms))
+    return _market(pool_terms, undecided & keys_in_use() if undecided else undecided)

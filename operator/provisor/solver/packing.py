@@ -1,11 +1,12 @@
-"""Run the packer on a placement, and turn what it finds back into a home for each pod."""
+"""Run the packer on a placement, and turn what it finds back into a node for each pod."""
 
 import numpy as np
 
-from provisor.solver.books import Homes, replayed
 from provisor.solver.encode import Encoding
 from provisor.solver.items import Items
-from provisor.solver.kernels.cargo import (
+from provisor.solver.kernels.downsize import downsize
+from provisor.solver.kernels.pack import pack
+from provisor.solver.kernels.packing_arrays import (
     BINS_TRIED,
     ENTRY,
     MOVES,
@@ -13,15 +14,14 @@ from provisor.solver.kernels.cargo import (
     PACKER,
     PATTERN,
     SHORTLIST,
-    Cargo,
     Layout,
+    LayoutMap,
     Packer,
-    Seating,
+    PackingProblem,
 )
-from provisor.solver.kernels.pack import pack
-from provisor.solver.kernels.please import please
-from provisor.solver.kernels.squeeze import squeeze
+from provisor.solver.kernels.preferences import honour_preferences
 from provisor.solver.kernels.tables import LIKE_SHAPES, NEVER, NONE, Floats, Ints, Records, State, Tables
+from provisor.solver.state import Targets, replayed
 
 # A step is about one look at one item, some ten nanoseconds.
 _PACKING, _PACKING_PER_POD = 400_000, 250
@@ -30,35 +30,38 @@ _SQUEEZING, _SQUEEZING_PER_POD, _SQUEEZING_PER_MACHINE = 1_500_000, 700, 20_000
 
 
 def repacked(encoding: Encoding, state: State, log: Records) -> State:
-    """New books with the logged placements on cheaper machines, less any that would then break a rule."""
+    """A new state with the logged placements on cheaper machines, less any that would then break a rule."""
     t, items = encoding.tables, Items(encoding, state, log)
-    cargo, pods = items.cargo, len(items.heads)
-    packer, prices = _packer(cargo, items.room, pods, len(t.counter_view)), np.zeros_like(cargo.demand)
+    packing, pods = items.packing, len(items.heads)
+    packer, prices = (
+        _packer(packing, items.room, pods, len(t.counter_domain_set)),
+        np.zeros_like(packing.demand),
+    )
     chosen = np.empty(len(packer.patterns), np.int64)
     work = min(_PACKING + _PACKING_PER_POD * pods, _FEW_PODS * pods)
-    pack(cargo, packer, _as_placed(items, state), prices, chosen, work)
+    pack(packing, packer, _as_placed(items, state), prices, chosen, work)
     layout = _layout(items, prices)
     # Moving one pod at a time knows nothing of what pods share.
-    shares = bool((cargo.links["column"] != NONE).any())
+    shares = bool((packing.links["column"] != NONE).any())
     machines = int(packer.patterns["times"][: packer.now["patterns"]].sum())
     work = min(_SQUEEZING + _SQUEEZING_PER_POD * pods, _SQUEEZING_PER_MACHINE * machines)
-    squeeze(cargo, packer, layout, 0 if shares else work)
+    downsize(packing, packer, layout, 0 if shares else work)
     heads = items.heads[np.argsort(items.item, kind="stable")]
 
     def read_back() -> tuple[State, Ints]:
         shapes = items.bins[layout.bin[:machines]]
         on_host = shapes >= t.offers
         moved = np.empty(len(items.steps), np.int64)
-        moved[heads] = np.where(on_host, shapes - t.offers, t.hosts + np.arange(machines))[layout.seat]
-        homes = log["site"].copy()
-        homes[items.steps] = moved[items.root]
-        books, sites = replayed(encoding, Homes(log["group"].copy(), homes, shapes))
-        return books, np.where(on_host, shapes - t.offers, sites)
+        moved[heads] = np.where(on_host, shapes - t.offers, t.hosts + np.arange(machines))[layout.machine_of]
+        targets = log["site"].copy()
+        targets[items.steps] = moved[items.root]
+        cheaper, sites = replayed(encoding, Targets(log["group"].copy(), targets, shapes))
+        return cheaper, np.where(on_host, shapes - t.offers, sites)
 
-    books, sites = read_back()
-    if shares or books.now["steps"] < len(log) or not has_soft_rules(t):
-        return books
-    please(t, books, cargo, packer, layout, Seating(items.group[heads], sites, items.bins))
+    cheaper, sites = read_back()
+    if shares or cheaper.now["steps"] < len(log) or not has_soft_rules(t):
+        return cheaper
+    honour_preferences(t, cheaper, packing, packer, layout, LayoutMap(items.group[heads], sites, items.bins))
     return read_back()[0]
 
 
@@ -67,7 +70,7 @@ def has_soft_rules(t: Tables) -> bool:
 
 
 def _as_placed(items: Items, state: State) -> Ints:
-    kinds = len(items.cargo.need)
+    kinds = len(items.packing.need)
     pairs, counts = np.unique(items.site[items.heads] * kinds + items.item, return_counts=True)
     bin_of = np.empty(items.bins.max() + 1, np.int64)
     bin_of[items.bins] = np.arange(len(items.bins))
@@ -76,11 +79,11 @@ def _as_placed(items: Items, state: State) -> Ints:
 
 def _layout(items: Items, prices: Floats) -> Layout:
     counts, pods = np.bincount(items.item), len(items.item)
-    total = (counts[:, None] * items.cargo.need.astype(float)).sum(axis=0)
+    total = (counts[:, None] * items.packing.need.astype(float)).sum(axis=0)
     return Layout(
         item=np.repeat(np.arange(len(counts)), counts),
         cursor=np.cumsum(counts) - counts,
-        seat=np.empty(pods, np.int64),
+        machine_of=np.empty(pods, np.int64),
         next=np.empty(pods, np.int64),
         first=np.empty(pods, np.int64),
         bin=np.empty(pods, np.int64),
@@ -92,8 +95,8 @@ def _layout(items: Items, prices: Floats) -> Layout:
     )
 
 
-def _packer(cargo: Cargo, room: Ints, pods: int, counters: int) -> Packer:
-    (items, resources), bins = cargo.need.shape, len(cargo.cost)
+def _packer(packing: PackingProblem, room: Ints, pods: int, counters: int) -> Packer:
+    (items, resources), bins = packing.need.shape, len(packing.cost)
     now = np.zeros(1, PACKER)[0]
     now["spare_entry"], now["random"] = NONE, 20_231_107
     return Packer(
@@ -109,7 +112,7 @@ def _packer(cargo: Cargo, room: Ints, pods: int, counters: int) -> Packer:
         queue=np.empty(items, np.int64),
         keys=np.empty(items),
         loners=np.zeros(counters, np.int64),
-        tally=np.zeros(counters, np.int64),
+        pod_counter=np.zeros(counters, np.int64),
         cap=np.full(counters, NEVER),
         space=np.empty(resources, np.int64),
         inverse=np.empty(resources),

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from provisor.model.labels import Labels, Requirement, Selector
 from provisor.model.pods import PodTerm, Spread
-from provisor.solver.fleet import Identity, Label, Resident
+from provisor.solver.hosts import HostSummary, Identity, Label
 
 
 class Clause(NamedTuple):
@@ -20,18 +20,18 @@ class Query(NamedTuple):
     living_only: bool = False
 
     @staticmethod
-    def of_spread(spread: Spread, home: str) -> "Query":
+    def of_spread(spread: Spread, target: str) -> "Query":
         # The scheduler counts nothing for an empty selector, though it matches every pod.
         selector = spread.selector if spread.selector and spread.selector.requirements else None
-        return Query((Clause(selector, (home,)),), True)
+        return Query((Clause(selector, (target,)),), True)
 
     @staticmethod
-    def of_terms(terms: Iterable[PodTerm], home: str) -> "Query":
+    def of_terms(terms: Iterable[PodTerm], target: str) -> "Query":
         return Query(
             tuple(
                 Clause(
                     term.selector,
-                    term.namespaces or ((home,) if term.namespace_selector is None else ()),
+                    term.namespaces or ((target,) if term.namespace_selector is None else ()),
                     term.namespace_selector,
                 )
                 for term in terms
@@ -90,11 +90,11 @@ class Queries:
             )
         return found
 
-    def candidates(self, resident: Resident, wanted: set[Label] | None) -> Iterable[Identity]:
+    def candidates(self, summary: HostSummary, wanted: set[Label] | None) -> Iterable[Identity]:
         """The kinds of pod on a host that carry one of the labels; all of them for None."""
         if wanted is None:
-            return resident.identities()
-        by_label = resident.by_label()
+            return summary.identities()
+        by_label = summary.by_label()
         return {identity for label in by_label.keys() & wanted for identity in by_label[label]}
 
     def labels_of(self, numbers: Iterable[int]) -> set[Label] | None:

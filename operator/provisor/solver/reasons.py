@@ -12,7 +12,7 @@ from provisor.solver.arrays import to_bits, unpacked
 from provisor.solver.encode import Encoding
 from provisor.solver.groups import below_cutoff
 from provisor.solver.kernels.tables import NEVER, NONE, PLENTY, Ints, State
-from provisor.solver.shapes import Filter
+from provisor.solver.node_filters import Filter
 
 _POOLS_NAMED = 4
 _UNCERTAIN = (
@@ -43,8 +43,8 @@ class Reasons:
     def __init__(self, encoding: Encoding, state: State) -> None:
         self._encoding, self._state = encoding, state
         self._pools: dict[Hashable, list[tuple[str, int, Ints]]] = {}
-        self._limits = list(encoding.budget.filters(state.room, encoding.tables.usage))
-        self._applying = list(encoding.budget.filters(state.room, encoding.tables.usage + PLENTY))
+        self._limits = list(encoding.limit_table.filters(state.room, encoding.tables.usage))
+        self._applying = list(encoding.limit_table.filters(state.room, encoding.tables.usage + PLENTY))
 
     def unplaced(self) -> Iterator[Unplaced]:
         groups, left = self._encoding.groups, self._state.left
@@ -100,10 +100,10 @@ class Reasons:
             if blocked:
                 return Reason(Code.TOPOLOGY, f"{blocked} rules out every node that it could have")
             alone = encoding.groups.gang[group] == NONE
-            return Reason(Code.NO_FIT, _UNCERTAIN) if alone and encoding.shelf.escorted else None
+            return Reason(Code.NO_FIT, _UNCERTAIN) if alone and encoding.pruned.needs_peers else None
         named = [
-            (code != Code.LIMIT_REACHED, f"Provisioner {seller.name}: {text}")
-            for seller, (code, text) in zip(encoding.shapes.market.sellers, verdicts, strict=True)
+            (code != Code.LIMIT_REACHED, f"Provisioner {terms.name}: {text}")
+            for terms, (code, text) in zip(encoding.shapes.market.pool_terms, verdicts, strict=True)
             if code
         ]
         parts = [text for _, text in sorted(named)[:_POOLS_NAMED]]
@@ -125,7 +125,7 @@ class Reasons:
     def _rule(self, index: int) -> str:
         if index == NEVER:
             return "the spread of other planned pods, which a node in a further domain would upset,"
-        return "" if index == NONE else self._encoding.groups.relations.describe(self._encoding.rules[index])
+        return "" if index == NONE else self._encoding.groups.topology.describe(self._encoding.rules[index])
 
     def _candidates(self, pod: Pod) -> list[tuple[str, int, Ints]]:
         """By pool: the rule that left it no offer, the offers left, and the most that any has of each."""
@@ -160,9 +160,9 @@ class Reasons:
                     Code.NO_FIT,
                     f"no offering holds {rule} together with the others",
                 )
-        if encoding.shelf.escorted and offers & encoding.budget.within:
-            shelved = to_bits((t.free[: t.offers] >= t.need[group]).all(axis=1) & (t.aisle != NONE))
-            if not shelved & encoding.shelf.allowed(offers):
+        if encoding.pruned.needs_peers and offers & encoding.limit_table.within:
+            kept = to_bits((t.free[: t.offers] >= t.need[group]).all(axis=1) & (t.bucket != NONE))
+            if not kept & encoding.pruned.allowed(offers):
                 return Code.NO_FIT, "too few of the offerings that hold the pod differ as its minValues asks"
         for rule, passing in self._limits:
             if not (offers := offers & passing):

@@ -45,7 +45,7 @@ class Relaxation:
 
     def _offers(self, sets: Bools, free: Ints) -> Ints:
         """Zones and pools no longer tell offers apart, so fewer are worth buying."""
-        offers = np.sort(self._encoding.tables.aisles)
+        offers = np.sort(self._encoding.tables.buckets)
         offers = offers[np.argsort(self._encoding.shapes.market.price[offers], kind="stable")]
         merits, kept = np.ascontiguousarray(np.hstack([free, sets.T])), np.empty_like(offers)
         return kept[
@@ -62,22 +62,22 @@ class Relaxation:
 
     def _cliques(self, sets: Bools, mask: Ints) -> tuple[Bools, Floats]:
         """The sets of groups that force the most machines, with the cap of each."""
-        t, bonds = self._encoding.tables, self._encoding.bonds
-        pods = np.bincount(t.ties, t.pods, len(bonds)).tolist()
-        totals = np.bincount(t.seeds[:, 0], t.seeds[:, 2], len(t.counter_view)).astype(float)
+        t, rule_sets = self._encoding.tables, self._encoding.rule_sets
+        pods = np.bincount(t.rule_set, t.pods, len(rule_sets)).tolist()
+        totals = np.bincount(t.seeds[:, 0], t.seeds[:, 2], len(t.counter_domain_set)).astype(float)
         readers: dict[tuple[int, int, int], list[int]] = defaultdict(list)
-        for index, bond in enumerate(bonds):
-            totals[list(bond.adds)] += pods[index]
-            for rule in bond.rules:
-                if rule.kind in (REPEL, SPREAD) and rule.counter in bond.adds:
+        for index, pod_rules in enumerate(rule_sets):
+            totals[list(pod_rules.adds)] += pods[index]
+            for rule in pod_rules.rules:
+                if rule.kind in (REPEL, SPREAD) and rule.counter in pod_rules.adds:
                     readers[rule.counter, rule.kind, rule.amount].append(index)
-        for crew in np.unique(t.crew).tolist():
-            totals[list(bonds[crew].adds)] = np.inf
+        for daemon_set in np.unique(t.daemon_set).tolist():
+            totals[list(rule_sets[daemon_set].adds)] = np.inf
         largest = sorted(readers, key=lambda key: -sum(pods[each] for each in readers[key]) / key[2])
         found: dict[bytes, tuple[float, Bools, float]] = {}
         for counter, kind, skew in largest[: 4 * _MOST_CLIQUES]:
-            members, cap = np.isin(t.ties, readers[counter, kind, skew]), float(skew)
-            if (key := t.view_key[t.counter_view[counter]]) != LOCAL:
+            members, cap = np.isin(t.rule_set, readers[counter, kind, skew]), float(skew)
+            if (key := t.domain_set_key[t.counter_domain_set[counter]]) != LOCAL:
                 domain = t.domain[key, : t.offers]
                 if kind == SPREAD:
                     largest_pod, offers = (
@@ -94,7 +94,7 @@ class Relaxation:
             if machines > found.get(members.tobytes(), (1.0,))[0]:
                 found[members.tobytes()] = machines, members, cap
         best = sorted(found.values(), key=lambda each: -each[0])[:_MOST_CLIQUES]
-        columns = np.array([members for _, members, _ in best], bool).reshape(len(best), len(t.ties))
+        columns = np.array([members for _, members, _ in best], bool).reshape(len(best), len(t.rule_set))
         return columns.T, np.array([cap for _, _, cap in best])
 
 

@@ -3,18 +3,18 @@
 import numpy as np
 
 from provisor.model.plan import Problem
-from provisor.solver.books import first_placement
-from provisor.solver.budget import NODES
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.place import place
-from provisor.solver.kernels.tables import CLAN, NONE, State
+from provisor.solver.kernels.tables import AFFINITY_GROUP, NONE, State
+from provisor.solver.limits import NODES
 from provisor.solver.packing import has_soft_rules, repacked
 from provisor.solver.spread_order import placement_by_levels
+from provisor.solver.state import first_placement
 
 _ROUNDS_UNDER_LIMITS = 4
 
 
-def best_books(problem: Problem) -> tuple[Encoding, State]:
+def best_state(problem: Problem) -> tuple[Encoding, State]:
     encoding = Encoding(problem)
     start = encoding, _placed(encoding)
     if not (start[1].capped != NONE).any():
@@ -22,7 +22,7 @@ def best_books(problem: Problem) -> tuple[Encoding, State]:
     # Under a limit, more pods may be served with the small ones first, or on fewer and larger machines.
     starts, other = [start], Encoding(problem, small_first=True)
     starts.append((other, _placed(other)))
-    if NODES in encoding.budget.names:
+    if NODES in encoding.limit_table.names:
         starts += [(each, _placed(each, growth_first=True)) for each in (encoding, other)]
     encoding, state = min(starts, key=lambda each: _score(*each))
     return encoding, _within_limits(encoding, state)
@@ -61,7 +61,7 @@ def _improved(encoding: Encoding, state: State, end: int) -> State:
     trial = repacked(encoding, state, log)
     left = np.add.reduceat(trial.left, t.units["first"])
     started = left < np.add.reduceat(t.pods, t.units["first"])
-    if (started & (left > 0) & (t.units["kind"] > CLAN)).any():
+    if (started & (left > 0) & (t.units["kind"] > AFFINITY_GROUP)).any():
         return state
     trial.settled[started] = state.settled[started]
     if trial.left.any():

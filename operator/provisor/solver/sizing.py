@@ -13,10 +13,10 @@ import numpy as np
 from provisor.model.pods import Daemon, Pod
 from provisor.model.resources import MEMORY, Resources
 from provisor.solver.arrays import amounts, ints, to_bits, unpacked
-from provisor.solver.demand import Demand
-from provisor.solver.fleet import Region
+from provisor.solver.hosts import Region
 from provisor.solver.kernels.tables import PLENTY, Ints
-from provisor.solver.shapes import Shapes, devices
+from provisor.solver.node_filters import Shapes, devices
+from provisor.solver.pod_classes import PodClasses
 
 
 class Share(NamedTuple):
@@ -28,61 +28,64 @@ class Share(NamedTuple):
 
 
 class Sizing:
-    def __init__(self, shapes: Shapes, demand: Demand) -> None:
+    def __init__(self, shapes: Shapes, pod_classes: PodClasses) -> None:
         self._shapes = shapes
-        pods = [profile.pod for profile in demand.profiles]
+        pods = [profile.pod for profile in pod_classes.profiles]
         self._levels = self._region_sizes(pods)
-        self.names = sorted(set().union(*demand.requests, [MEMORY] if self._levels else []))
+        self.names = sorted(set().union(*pod_classes.requests, [MEMORY] if self._levels else []))
         self.drivers = sorted({volume.driver for pod in pods for volume in pod.volumes} - {""})
-        self._shared_volumes = self._volumes_in_common(demand) if self.drivers else set()
+        self._shared_volumes = self._volumes_in_common(pod_classes) if self.drivers else set()
         self.titles = [*self.names, *(f"volume attachments of {driver}" for driver in self.drivers)]
         self.daemon_requests = [
-            Resources.total(daemon.spec.requests for daemon in crew) for crew in shapes.crews
+            Resources.total(daemon.spec.requests for daemon in daemon_set)
+            for daemon_set in shapes.daemon_sets
         ]
         free = [*map(self._free, self.names), *map(self._attachments, self.drivers)]
-        need = [amounts([each.get(name, 0) for each in demand.requests], PLENTY + 1) for name in self.names]
-        need += [np.zeros(len(demand.requests), np.int64)] * len(self.drivers)
+        need = [
+            amounts([each.get(name, 0) for each in pod_classes.requests], PLENTY + 1) for name in self.names
+        ]
+        need += [np.zeros(len(pod_classes.requests), np.int64)] * len(self.drivers)
         # The scheduler looks only at what a pod asks for, so a node may be overfull in the rest.
         self._overfull_memory = to_bits(free[self.names.index(MEMORY)] < 0) if self._levels else 0
         self._overfull_bins: dict[str, int] = defaultdict(int)
         self.exact = len(free)  # the columns from here on err on the safe side
-        for name, size, weights in self._awkward_bins(demand):
+        for name, size, weights in self._awkward_bins(pod_classes):
             self.titles.append(f"bins of {name}")
             free.append(self._free_bins(name, size, weights))
-            need.append(amounts([weights.get(each[name], 0) for each in demand.requests]))
+            need.append(amounts([weights.get(each[name], 0) for each in pod_classes.requests]))
             self._overfull_bins[name] |= to_bits(free[-1] < 0)
         self.free = np.maximum(np.column_stack(free), 0) if free else np.zeros((shapes.size, 0), np.int64)
-        self.need = np.column_stack(need) if need else np.zeros((len(demand.requests), 0), np.int64)
+        self.need = np.column_stack(need) if need else np.zeros((len(pod_classes.requests), 0), np.int64)
 
     def _free(self, name: str) -> Ints:
         shapes = self._shapes
-        on_hosts = amounts([each.free.get(name, 0) for each in shapes.fleet.residents])
+        on_hosts = amounts([each.free.get(name, 0) for each in shapes.host_table.summaries])
         free = np.concatenate([shapes.market.amount("allocatable", name), on_hosts])
-        free -= amounts([each[name] for each in self.daemon_requests])[shapes.crew]
+        free -= amounts([each[name] for each in self.daemon_requests])[shapes.daemon_set]
         if name == MEMORY:
-            regions = [_regions_of(crew) for crew in shapes.crews]
-            free -= amounts([sum(each.values()) for each in regions])[shapes.crew]
-            for at, resident in enumerate(shapes.fleet.residents, shapes.offers):
-                for region, size in resident.regions.items():
-                    free[at] -= max(0, min(size, PLENTY) - regions[shapes.crew[at]].get(region, 0))
+            regions = [_regions_of(daemon_set) for daemon_set in shapes.daemon_sets]
+            free -= amounts([sum(each.values()) for each in regions])[shapes.daemon_set]
+            for at, summary in enumerate(shapes.host_table.summaries, shapes.offers):
+                for region, size in summary.regions.items():
+                    free[at] -= max(0, min(size, PLENTY) - regions[shapes.daemon_set[at]].get(region, 0))
         return free
 
     def _attachments(self, driver: str) -> Ints:
         on_hosts = [
             each.host.node.attach_limits.get(driver, PLENTY) - len(each.volumes.get(driver, ()))
-            for each in self._shapes.fleet.residents
+            for each in self._shapes.host_table.summaries
         ]
         return np.concatenate([self._shapes.market.amount("attach_limits", driver), amounts(on_hosts)])
 
-    def _volumes_in_common(self, demand: Demand) -> set[tuple[str, str]]:
+    def _volumes_in_common(self, pod_classes: PodClasses) -> set[tuple[str, str]]:
         users: Counter[tuple[str, str]] = Counter()
-        for lot in demand.lots:
-            for volume in lot[0].volumes:
-                users[volume.driver, volume.id] += len(lot)
+        for alike_pods in pod_classes.replicas:
+            for volume in alike_pods[0].volumes:
+                users[volume.driver, volume.id] += len(alike_pods)
         attached = {
             (driver, name)
-            for resident in self._shapes.fleet.residents
-            for driver, names in resident.volumes.items()
+            for summary in self._shapes.host_table.summaries
+            for driver, names in summary.volumes.items()
             for name in names
         }
         return {volume for volume, count in users.items() if count > 1 or volume in attached}
@@ -93,8 +96,8 @@ class Sizing:
             for name, size in pod.spec.shared_memory.items():
                 sizes[pod.namespace, name].add(size)
         if sizes:
-            others = [each.regions for each in self._shapes.fleet.residents]
-            for regions in (*others, *map(_regions_of, self._shapes.crews)):
+            others = [each.regions for each in self._shapes.host_table.summaries]
+            for regions in (*others, *map(_regions_of, self._shapes.daemon_sets)):
                 for region in regions.keys() & sizes.keys():
                     sizes[region].add(regions[region])
         return {region: sorted(each) for region, each in sizes.items()}
@@ -134,15 +137,15 @@ class Sizing:
             shapes |= overfull if pod.spec.requests[name] else 0
         return shapes
 
-    def _awkward_bins(self, demand: Demand) -> Iterator[tuple[str, int, dict[int, int]]]:
-        for name in sorted({name for spec in demand.stances for name, _ in devices(spec)}):
+    def _awkward_bins(self, pod_classes: PodClasses) -> Iterator[tuple[str, int, dict[int, int]]]:
+        for name in sorted({name for spec in pod_classes.constraints for name, _ in devices(spec)}):
             for size in sorted({bins.size for bins in self._shapes.bins(name)}):
                 valid = [bins for bins in self._shapes.bins(name) if bins.size == size]
-                wanted = {each[name] for each in demand.requests}
+                wanted = {each[name] for each in pod_classes.requests}
                 asked = {amount for amount in wanted if any(bins.allows(amount) for bins in valid)}
                 asked.update(daemon.spec.requests[name] for daemon in self._shapes.daemons)
-                for resident in self._shapes.fleet.residents:
-                    asked.update(amount for resource, amount in resident.requested if resource == name)
+                for summary in self._shapes.host_table.summaries:
+                    asked.update(amount for resource, amount in summary.requested if resource == name)
                 weights = bin_weights(size, asked)
                 if any(weight > amount for amount, weight in weights.items()):
                     yield name, size, weights
@@ -156,12 +159,12 @@ class Sizing:
                 for (resource, amount), pods in each.requested.items()
                 if resource == name
             )
-            for each in shapes.fleet.residents
+            for each in shapes.host_table.summaries
         ]
         free = np.concatenate([shapes.market.amount("allocatable", name), amounts(on_hosts)])
-        free -= ints([sum(weights[d.spec.requests[name]] for d in crew) for crew in shapes.crews])[
-            shapes.crew
-        ]
+        free -= ints(
+            [sum(weights[d.spec.requests[name]] for d in daemon_set) for daemon_set in shapes.daemon_sets]
+        )[shapes.daemon_set]
         binned = sum(members for bins, members in shapes.bins(name).items() if bins.size == size)
         return np.where(unpacked([binned], shapes.size)[0], free, PLENTY)
 
@@ -177,9 +180,9 @@ def bin_weights(size: int, requests: set[int]) -> dict[int, int]:
     return {amount: amount - amount % size + pieces[amount % size] for amount in requests}
 
 
-def _regions_of(crew: list[Daemon]) -> dict[Region, int]:
+def _regions_of(daemon_set: list[Daemon]) -> dict[Region, int]:
     regions: dict[Region, int] = {}
-    for daemon in crew:
+    for daemon in daemon_set:
         for name, size in daemon.spec.shared_memory.items():
             regions[daemon.namespace, name] = max(size, regions.get((daemon.namespace, name), 0))
     return regions

@@ -8,10 +8,10 @@ level the pods with the fewest domains choose first.
 import numpy as np
 
 from provisor.solver.arrays import ints
-from provisor.solver.books import initial_state
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.place import place, place_by_levels
-from provisor.solver.kernels.tables import CLAN, LOCAL, NONE, SPREAD, Bools, Ints, State, Tables
+from provisor.solver.kernels.tables import AFFINITY_GROUP, LOCAL, NONE, SPREAD, Bools, Ints, State, Tables
+from provisor.solver.state import initial_state
 
 _FAILURES, _FAILURES_PER_POD = 1000, 8  # attempts that may fail, so that hopeless pods cost little
 
@@ -24,7 +24,7 @@ def placement_by_levels(encoding: Encoding, failed: State) -> State | None:
         return None
     units = t.units[np.searchsorted(t.units["end"], np.arange(len(t.pods)), "right")]
     # A gang with a topology key is placed by trying each of its domains, which only `place` does.
-    eligible = (units["kind"] <= CLAN) | (units["view"] == NONE)
+    eligible = (units["kind"] <= AFFINITY_GROUP) | (units["domain_set"] == NONE)
     groups = ints(sorted(choices, key=lambda group: (choices[group], group)))
     while len(groups := groups[eligible[groups]]):
         state = initial_state(encoding, bool(failed.now["growth_first"]))
@@ -40,24 +40,24 @@ def placement_by_levels(encoding: Encoding, failed: State) -> State | None:
 
 def _uneven_spreads(encoding: Encoding, failed: State) -> tuple[list[int], dict[int, int]]:
     """The counters of those spreads, and for each of their groups how many domains it can go to."""
-    t, bonds = encoding.tables, encoding.bonds
-    refused = set(t.ties[(failed.left > 0) & (failed.blocked != NONE)].tolist())
+    t, rule_sets = encoding.tables, encoding.rule_sets
+    refused = set(t.rule_set[(failed.left > 0) & (failed.blocked != NONE)].tolist())
     if not refused:
         return [], {}
     readers: dict[int, set[int]] = {}
-    for index, bond in enumerate(bonds):
-        for rule in bond.rules:
+    for index, pod_rules in enumerate(rule_sets):
+        for rule in pod_rules.rules:
             if rule.kind == SPREAD:
                 readers.setdefault(rule.counter, set()).add(index)
     counters, choices = [], dict[int, int]()
     for counter, reading in sorted(readers.items()):
-        if not (reading & refused or any(counter in bonds[index].adds for index in refused)):
+        if not (reading & refused or any(counter in rule_sets[index].adds for index in refused)):
             continue
-        involved = reading | {index for index, bond in enumerate(bonds) if counter in bond.adds}
-        groups = np.flatnonzero(np.isin(t.ties, list(involved))).tolist()
+        involved = reading | {index for index, pod_rules in enumerate(rule_sets) if counter in pod_rules.adds}
+        groups = np.flatnonzero(np.isin(t.rule_set, list(involved))).tolist()
         reach = {group: _domains(t, group, counter) for group in groups}
         # A pod that is only counted keeps to no level, so it takes part only if it has no choice.
-        reach = {g: found for g, found in reach.items() if len(found) == 1 or t.ties[g] in reading}
+        reach = {g: found for g, found in reach.items() if len(found) == 1 or t.rule_set[g] in reading}
         if len({found.tobytes() for found in reach.values() if len(found)}) > 1:
             counters.append(counter)
             for group, found in reach.items():
@@ -69,12 +69,12 @@ def _domains(t: Tables, group: int, counter: int) -> Ints:
     """The domains with a node that admits and holds a pod of the group. Over hostnames, machines are one."""
     admitted = np.unpackbits(t.masks[t.mask[group]], count=len(t.free), bitorder="little").view(bool)
     nodes = np.flatnonzero(admitted & (t.free >= t.need[group]).all(axis=1))
-    key = t.view_key[t.counter_view[counter]]
+    key = t.domain_set_key[t.counter_domain_set[counter]]
     return np.unique(np.maximum(nodes - t.offers, NONE) if key == LOCAL else t.domain[key, nodes])
 
 
 def _in_partial_gang(t: Tables, state: State) -> Bools:
     """By group, whether it belongs to a gang of which only some pods are placed."""
     left, pods = (np.add.reduceat(each, t.units["first"]) for each in (state.left, t.pods))
-    partial = (t.units["kind"] > CLAN) & (left > 0) & (left < pods)
+    partial = (t.units["kind"] > AFFINITY_GROUP) & (left > 0) & (left < pods)
     return np.repeat(partial, t.units["end"] - t.units["first"])

@@ -1,8 +1,8 @@
 """Compare offers: which are never worth buying, and which a machine can fall back on."""
 
 from provisor.solver.kernels.jit import by_reference, inner, kernel
-from provisor.solver.kernels.ledger import domain_of, has
 from provisor.solver.kernels.rules import pinned_alike
+from provisor.solver.kernels.state import domain_of, has
 from provisor.solver.kernels.tables import LOCAL, NEVER, NONE, Bools, Ints, State, Tables
 
 _DEAREST = 4  # times the planned cost; beyond it, solving again is better than falling back
@@ -38,9 +38,9 @@ def unbeaten(order: Ints, cell: Ints, merits: Ints, scarce: Bools, kept: Ints) -
 def list_choices(
     tables: Tables, state: State, start: Ints, groups: Ints, most: int, choices: Ints, work: Ints
 ) -> None:
-    """List for each machine its offer, its escorts, and the next cheapest offers that are as valid.
+    """List for each machine its offer, its peers, and the next cheapest offers that are as valid.
 
-    start, groups  by machine, the groups on it; one of each mask and ties is enough
+    start, groups  by machine, the groups on it; one of each mask and rule set is enough
     choices        (machines, width)  all NONE; filled in
     work           (3, N + L)         all NONE; scratch
     `state.room` is reduced by the most that the cloud's picks can add.
@@ -54,8 +54,8 @@ def list_choices(
                 choices[machine, at] = choices[machine - 1, at]
             continue
         choices[machine, 0] = planned
-        for at in range(t.escort_start[planned], t.escort_start[planned + 1]):
-            choices[machine, listed] = t.escorts[at]
+        for at in range(t.peer_start[planned], t.peer_start[planned + 1]):
+            choices[machine, listed] = t.peers[at]
             listed += 1
         for k in range(s.room.shape[1]):
             work[2, k] = t.usage[planned, k]
@@ -103,14 +103,19 @@ def _holds(t: Tables, s: State, site: int, offer: int) -> bool:
 @inner
 def _harmless(t: Tables, s: State, groups: Ints, planned: int, offer: int) -> bool:
     """Whether every counter would read the same, and no spread would meet a domain that it did not expect."""
-    harmless = t.crew[offer] == t.crew[planned] and pinned_alike(t, t.crew[planned], planned, offer)
+    harmless = t.daemon_set[offer] == t.daemon_set[planned] and pinned_alike(
+        t, t.daemon_set[planned], planned, offer
+    )
     for group in groups:
-        harmless = harmless and pinned_alike(t, t.ties[group], planned, offer)
-    for view in range(len(s.relied)):
-        if s.relied[view] != NEVER:
-            domain = domain_of(t, view, offer, 0)
-            if domain != NONE and domain != domain_of(t, view, planned, 0):
-                harmless &= t.view_key[view] != LOCAL and s.born[view, domain] < s.relied[view]
+        harmless = harmless and pinned_alike(t, t.rule_set[group], planned, offer)
+    for domain_set in range(len(s.relied)):
+        if s.relied[domain_set] != NEVER:
+            domain = domain_of(t, domain_set, offer, 0)
+            if domain != NONE and domain != domain_of(t, domain_set, planned, 0):
+                harmless &= (
+                    t.domain_set_key[domain_set] != LOCAL
+                    and s.born[domain_set, domain] < s.relied[domain_set]
+                )
     return bool(harmless)
 
 

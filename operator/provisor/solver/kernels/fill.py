@@ -1,7 +1,7 @@
 """Fill one bin from a shortlist with the items that are worth the most together."""
 
-from provisor.solver.kernels.cargo import Cargo, Packer
 from provisor.solver.kernels.jit import inner
+from provisor.solver.kernels.packing_arrays import Packer, PackingProblem
 from provisor.solver.kernels.tables import NEVER, NONE
 
 _BITE = 0.2  # of the room left, before the best item is looked for again
@@ -9,7 +9,7 @@ _SWAPPED = 4  # how many of the last items to come may be exchanged
 
 
 @inner
-def fill(c: Cargo, w: Packer, bin: int) -> float:
+def fill(c: PackingProblem, w: Packer, bin: int) -> float:
     """Fill the bin, starting with one of the first listed item, and return the worth. `empty` must follow."""
     now, resources = w.now, len(w.space)
     for r in range(resources):
@@ -55,13 +55,13 @@ def fill(c: Cargo, w: Packer, bin: int) -> float:
 
 
 @inner
-def _room_for(c: Cargo, w: Packer, at: int) -> int:
+def _room_for(c: PackingProblem, w: Packer, at: int) -> int:
     """How many more of a listed item the bin can take."""
     item = w.listed[at]
     most = int(w.left[item] - w.held[at])
     for k in range(c.link_start[item], c.link_start[item + 1]):
         link = c.links[k]
-        slack = min(link["cap"], w.cap[link["counter"]]) - w.tally[link["counter"]]
+        slack = min(link["cap"], w.cap[link["counter"]]) - w.pod_counter[link["counter"]]
         if slack < link["adds"]:
             return 0
         if link["adds"]:
@@ -69,7 +69,7 @@ def _room_for(c: Cargo, w: Packer, at: int) -> int:
     for r in range(len(w.space)):
         space = w.space[r]
         for k in range(c.link_start[item], c.link_start[item + 1]):
-            if c.links[k]["column"] == r and w.tally[c.links[k]["counter"]] == 0:
+            if c.links[k]["column"] == r and w.pod_counter[c.links[k]["counter"]] == 0:
                 space -= c.links[k]["amount"]
         if space < c.need[item, r]:
             return 0
@@ -79,7 +79,7 @@ def _room_for(c: Cargo, w: Packer, at: int) -> int:
 
 
 @inner
-def _add(c: Cargo, w: Packer, at: int, count: int) -> None:
+def _add(c: PackingProblem, w: Packer, at: int, count: int) -> None:
     item, known = w.listed[at], w.held[at] > 0 or count < 0
     for index in range(0 if known else w.now.filled):
         known |= w.filled[index] == at
@@ -91,14 +91,14 @@ def _add(c: Cargo, w: Packer, at: int, count: int) -> None:
         w.space[r] -= count * c.need[item, r]
     for k in range(c.link_start[item], c.link_start[item + 1]):
         link = c.links[k]
-        if link["column"] != NONE and w.tally[link["counter"]] == 0:
+        if link["column"] != NONE and w.pod_counter[link["counter"]] == 0:
             w.space[link["column"]] -= link["amount"]
-        w.tally[link["counter"]] += count * link["adds"]
+        w.pod_counter[link["counter"]] += count * link["adds"]
         w.cap[link["counter"]] = min(w.cap[link["counter"]], link["cap"])
 
 
 @inner
-def _swap_up(c: Cargo, w: Packer, bin: int) -> float:
+def _swap_up(c: PackingProblem, w: Packer, bin: int) -> float:
     """Exchange some of the last items, one for one, for dearer ones that use up the gap. Returns the gain."""
     gained, end = 0.0, w.now.filled
     for index in range(end - 1, max(-1, end - 1 - _SWAPPED), -1):
@@ -122,10 +122,10 @@ def _swap_up(c: Cargo, w: Packer, bin: int) -> float:
 
 
 @inner
-def empty(c: Cargo, w: Packer) -> None:
+def empty(c: PackingProblem, w: Packer) -> None:
     for index in range(w.now.filled):
         at = w.filled[index]
         w.held[at], item = 0, w.listed[at]
         for k in range(c.link_start[item], c.link_start[item + 1]):
-            w.tally[c.links[k]["counter"]], w.cap[c.links[k]["counter"]] = 0, NEVER
+            w.pod_counter[c.links[k]["counter"]], w.cap[c.links[k]["counter"]] = 0, NEVER
     w.now.filled = 0

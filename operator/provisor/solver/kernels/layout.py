@@ -1,13 +1,13 @@
 """Move single pods between machines, and single machines between bins."""
 
-from provisor.solver.kernels.cargo import Cargo, Layout, Packer
 from provisor.solver.kernels.jit import inner
-from provisor.solver.kernels.patterns import book, copies_allowed
+from provisor.solver.kernels.packing_arrays import Layout, Packer, PackingProblem
+from provisor.solver.kernels.patterns import charge, copies_allowed
 from provisor.solver.kernels.tables import NONE
 
 
 @inner
-def lay_out(c: Cargo, w: Packer, y: Layout) -> int:
+def lay_out(c: PackingProblem, w: Packer, y: Layout) -> int:
     machine = 0
     for index in range(w.now.patterns):
         for _ in range(w.patterns[index]["times"]):
@@ -17,7 +17,7 @@ def lay_out(c: Cargo, w: Packer, y: Layout) -> int:
             while at != NONE:
                 item = w.entries[at]["item"]
                 for _ in range(w.entries[at]["count"]):
-                    _seat(c, y, y.cursor[item], machine)
+                    _assign(c, y, y.cursor[item], machine)
                     y.cursor[item] += 1
                 at = w.entries[at]["next"]
             machine += 1
@@ -25,15 +25,15 @@ def lay_out(c: Cargo, w: Packer, y: Layout) -> int:
 
 
 @inner
-def _seat(c: Cargo, y: Layout, pod: int, machine: int) -> None:
-    y.seat[pod], y.next[pod], y.first[machine] = machine, y.first[machine], pod
+def _assign(c: PackingProblem, y: Layout, pod: int, machine: int) -> None:
+    y.machine_of[pod], y.next[pod], y.first[machine] = machine, y.first[machine], pod
     for r in range(len(y.weight)):
         y.slack[machine, r] -= c.need[y.item[pod], r]
 
 
 @inner
-def move(c: Cargo, y: Layout, pod: int, machine: int) -> None:
-    old = y.seat[pod]
+def move(c: PackingProblem, y: Layout, pod: int, machine: int) -> None:
+    old = y.machine_of[pod]
     if y.first[old] == pod:
         y.first[old] = y.next[pod]
     else:
@@ -43,21 +43,21 @@ def move(c: Cargo, y: Layout, pod: int, machine: int) -> None:
         y.next[before] = y.next[pod]
     for r in range(len(y.weight)):
         y.slack[old, r] += c.need[y.item[pod], r]
-    _seat(c, y, pod, machine)
+    _assign(c, y, pod, machine)
 
 
 @inner
-def resize(c: Cargo, w: Packer, y: Layout, machine: int, bin: int) -> None:
-    book(c, w, y.bin[machine], -1)
-    book(c, w, bin, 1)
+def resize(c: PackingProblem, w: Packer, y: Layout, machine: int, bin: int) -> None:
+    charge(c, w, y.bin[machine], -1)
+    charge(c, w, bin, 1)
     for r in range(len(y.weight)):
         y.slack[machine, r] += c.free[bin, r] - c.free[y.bin[machine], r]
     y.bin[machine] = bin
 
 
 @inner
-def may_resize(c: Cargo, w: Packer, y: Layout, machine: int, bin: int) -> bool:
-    """Whether a machine that is not booked could have this bin, leaving its size aside."""
+def may_resize(c: PackingProblem, w: Packer, y: Layout, machine: int, bin: int) -> bool:
+    """Whether a machine that is not charged could have this bin, leaving its size aside."""
     pod = y.first[machine]
     while pod != NONE and c.admits[c.fits[y.item[pod]], bin]:
         pod = y.next[pod]
@@ -65,15 +65,15 @@ def may_resize(c: Cargo, w: Packer, y: Layout, machine: int, bin: int) -> bool:
 
 
 @inner
-def may_join(c: Cargo, y: Layout, pod: int, machine: int, leaving: int) -> bool:
+def may_join(c: PackingProblem, y: Layout, pod: int, machine: int, leaving: int) -> bool:
     """Whether the caps on the machine's counters hold with one more pod, and without another."""
     for k in range(c.link_start[y.item[pod]], c.link_start[y.item[pod] + 1]):
-        tally, cap, other = c.links[k]["adds"], c.links[k]["cap"], y.first[machine]
+        pod_counter, cap, other = c.links[k]["adds"], c.links[k]["cap"], y.first[machine]
         while other != NONE:
             for its in range(c.link_start[y.item[other]], c.link_start[y.item[other] + 1]):
                 if other != leaving and c.links[its]["counter"] == c.links[k]["counter"]:
-                    tally, cap = tally + c.links[its]["adds"], min(cap, c.links[its]["cap"])
+                    pod_counter, cap = pod_counter + c.links[its]["adds"], min(cap, c.links[its]["cap"])
             other = y.next[other]
-        if tally > cap:
+        if pod_counter > cap:
             return False
     return True

@@ -1,12 +1,12 @@
 """Lower the cost of a packing by taking patterns apart and building better ones from their items."""
 
-from provisor.solver.kernels.cargo import BINS_TRIED, Cargo, Packer
 from provisor.solver.kernels.jit import by_reference, inner, kernel
+from provisor.solver.kernels.packing_arrays import BINS_TRIED, Packer, PackingProblem
 from provisor.solver.kernels.patterns import (
     add_entry,
     add_pattern,
-    book,
     chance,
+    charge,
     draw,
     drop_pattern,
     same_pattern,
@@ -27,14 +27,16 @@ _MOST_WORK = 5  # times `work`
 
 
 @kernel
-def pack(cargo: Cargo, packer: Packer, start: Ints, prices: Floats, chosen: Ints, work: int) -> None:
+def pack(
+    packing: PackingProblem, packer: Packer, start: Ints, prices: Floats, chosen: Ints, work: int
+) -> None:
     """Improve on a packing for `work` steps, and for more while that pays. It ends up in `packer.patterns`.
 
     start   (any, 4)  machine, bin, item and count, by machine
     prices  (K, R)    all 0; set to the dual prices, times R
     chosen  (as long as `packer.patterns`)  scratch
     """
-    c, w = by_reference(cargo), by_reference(packer)
+    c, w = by_reference(packing), by_reference(packer)
     now = w.now
     for at in range(len(start)):
         if at == 0 or start[at, 0] != start[at - 1, 0]:
@@ -66,7 +68,7 @@ def pack(cargo: Cargo, packer: Packer, start: Ints, prices: Floats, chosen: Ints
 
 
 @inner
-def _cost(c: Cargo, w: Packer) -> int:
+def _cost(c: PackingProblem, w: Packer) -> int:
     total = 0
     for index in range(w.now.patterns):
         total += w.patterns[index]["times"] * c.cost[w.patterns[index]["bin"]]
@@ -74,7 +76,7 @@ def _cost(c: Cargo, w: Packer) -> int:
 
 
 @inner
-def _choose(c: Cargo, w: Packer, chosen: Ints) -> int:
+def _choose(c: PackingProblem, w: Packer, chosen: Ints) -> int:
     """Take copies of a wasteful pattern and of a few others that could trade items with it."""
     size, wanted = 0, 1 + draw(w, _PARTNERS)
     for _ in range(24):
@@ -100,7 +102,7 @@ def _choose(c: Cargo, w: Packer, chosen: Ints) -> int:
 
 
 @inner
-def _welcomes(c: Cargo, w: Packer, host: int, guest: int) -> bool:
+def _welcomes(c: PackingProblem, w: Packer, host: int, guest: int) -> bool:
     """Whether one pattern's bin admits all of another's items."""
     at = w.patterns[guest]["head"]
     while at != NONE and c.admits[c.fits[w.entries[at]["item"]], w.patterns[host]["bin"]]:
@@ -109,7 +111,7 @@ def _welcomes(c: Cargo, w: Packer, host: int, guest: int) -> bool:
 
 
 @inner
-def _exchange(c: Cargo, w: Packer, chosen: Ints, size: int, pace: float) -> bool:
+def _exchange(c: PackingProblem, w: Packer, chosen: Ints, size: int, pace: float) -> bool:
     """Rebuild the `taken` copies of some patterns, and keep what is no worse. Returns whether it gained."""
     now, old, cost, machines, repeats = w.now, w.now.patterns, 0, 0, NEVER
     for index in chosen[:size]:
@@ -117,7 +119,7 @@ def _exchange(c: Cargo, w: Packer, chosen: Ints, size: int, pace: float) -> bool
         cost += pattern["taken"] * c.cost[pattern["bin"]]
         machines += pattern["taken"] * (c.cost[pattern["bin"]] > 0)
         repeats = min(repeats, pattern["times"] // pattern["taken"])
-        book(c, w, pattern["bin"], -pattern["taken"])
+        charge(c, w, pattern["bin"], -pattern["taken"])
         at = pattern["head"]
         while at != NONE:
             loosen(c, w, w.entries[at]["item"], pattern["taken"] * w.entries[at]["count"])
@@ -149,11 +151,11 @@ def _exchange(c: Cargo, w: Packer, chosen: Ints, size: int, pace: float) -> bool
 
 
 @inner
-def _repeat(c: Cargo, w: Packer, chosen: Ints, size: int, old: int, times: int) -> None:
+def _repeat(c: PackingProblem, w: Packer, chosen: Ints, size: int, old: int, times: int) -> None:
     for index in chosen[:size]:
-        book(c, w, w.patterns[index]["bin"], -times * w.patterns[index]["taken"])
+        charge(c, w, w.patterns[index]["bin"], -times * w.patterns[index]["taken"])
     for index in range(old, w.now.patterns):
-        book(c, w, w.patterns[index]["bin"], times * w.patterns[index]["times"])
+        charge(c, w, w.patterns[index]["bin"], times * w.patterns[index]["times"])
 
 
 @inner

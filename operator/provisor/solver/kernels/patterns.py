@@ -1,7 +1,7 @@
 """Store patterns, and count them against limits and stock."""
 
-from provisor.solver.kernels.cargo import Cargo, Packer
 from provisor.solver.kernels.jit import inner
+from provisor.solver.kernels.packing_arrays import Packer, PackingProblem
 from provisor.solver.kernels.tables import NEVER, NONE
 
 _MODULUS = (1 << 31) - 1
@@ -20,7 +20,7 @@ def chance(w: Packer) -> float:
 
 
 @inner
-def copies_allowed(c: Cargo, w: Packer, bin: int) -> int:
+def copies_allowed(c: PackingProblem, w: Packer, bin: int) -> int:
     most = NEVER
     for at in range(c.draw_start[bin], c.draw_start[bin + 1]):
         most = min(most, w.room[c.draws[at, 0]] // c.draws[at, 1])
@@ -28,18 +28,18 @@ def copies_allowed(c: Cargo, w: Packer, bin: int) -> int:
 
 
 @inner
-def book(c: Cargo, w: Packer, bin: int, times: int) -> None:
+def charge(c: PackingProblem, w: Packer, bin: int, times: int) -> None:
     for at in range(c.draw_start[bin], c.draw_start[bin + 1]):
         w.room[c.draws[at, 0]] -= times * c.draws[at, 1]
 
 
 @inner
-def add_pattern(c: Cargo, w: Packer, bin: int, times: int) -> None:
+def add_pattern(c: PackingProblem, w: Packer, bin: int, times: int) -> None:
     pattern = w.patterns[w.now.patterns]
     pattern["bin"], pattern["times"], pattern["head"] = bin, times, NONE
     pattern["taken"], pattern["mark"] = 0, bin
     w.now.patterns += 1
-    book(c, w, bin, times)
+    charge(c, w, bin, times)
 
 
 @inner
@@ -60,7 +60,7 @@ def add_entry(w: Packer, item: int, count: int) -> None:
 
 @inner
 def drop_pattern(w: Packer, index: int) -> None:
-    """Forget a pattern that is no longer booked. The last one takes its place."""
+    """Forget a pattern that is no longer charged. The last one takes its place."""
     at = w.patterns[index]["head"]
     while at != NONE:
         following = w.entries[at]["next"]

@@ -1,7 +1,9 @@
 """Place pods one at a time under every rule. This settles who is served, in which domain and order."""
 
+from provisor.solver.kernels.best_fit import AT_A_PRICE, ON_HOSTS, place_one
 from provisor.solver.kernels.jit import by_reference, inner, kernel
-from provisor.solver.kernels.ledger import (
+from provisor.solver.kernels.rules import broken_by_opening, broken_rule, has_rules, needs_peers
+from provisor.solver.kernels.state import (
     affordable,
     has,
     has_room,
@@ -10,12 +12,10 @@ from provisor.solver.kernels.ledger import (
     start_hosts,
     undo,
 )
-from provisor.solver.kernels.options import AT_A_PRICE, ON_HOSTS, place_one
-from provisor.solver.kernels.rules import broken_by_opening, broken_rule, escorted, has_rules
 from provisor.solver.kernels.tables import (
+    AFFINITY_GROUP,
     ANY_MACHINE,
     ATTRACT,
-    CLAN,
     FENCED_GANG,
     LOCAL,
     LOOSE,
@@ -40,7 +40,7 @@ def place(tables: Tables, state: State) -> None:
             unit = t.units[u]
             if _pods_left(s, unit["first"], unit["end"]) == 0 or (again and not _any_waits(t, u)):
                 continue
-            if unit["kind"] == LOOSE or (unit["kind"] == CLAN and _pods_placed(t, s, u)):
+            if unit["kind"] == LOOSE or (unit["kind"] == AFFINITY_GROUP and _pods_placed(t, s, u)):
                 _place_groups(t, s, unit["first"], unit["end"], again, False)
             else:
                 _place_whole(t, s, u)
@@ -74,19 +74,19 @@ def place_by_levels(tables: Tables, state: State, groups: Ints, counters: Ints, 
 
 
 @kernel
-def replay(tables: Tables, state: State, groups: Ints, homes: Ints, offers: Ints, sites: Ints) -> None:
-    """Start empty books with the placements of another plan, leaving out any that breaks a rule.
+def replay(tables: Tables, state: State, groups: Ints, targets: Ints, offers: Ints, sites: Ints) -> None:
+    """Fill an empty state with the placements of another plan, leaving out any that breaks a rule.
 
     groups  (steps,)     whose pod is placed
-    homes   (steps,)     a host, or H + an index into `offers`
+    nodes   (steps,)     a host, or H + an index into `offers`
     offers  (machines,)
     sites   (machines,)  all NONE; set to the site that each machine becomes
     """
     t, s = by_reference(tables), by_reference(state)
     start_hosts(t, s)
     for at in range(len(groups)):
-        group, machine = groups[at], homes[at] - t.hosts
-        site = homes[at] if machine < 0 else sites[machine]
+        group, machine = groups[at], targets[at] - t.hosts
+        site = targets[at] if machine < 0 else sites[machine]
         shape = t.offers + site if machine < 0 else offers[machine]
         if site == NONE:
             site = s.now.sites
@@ -95,7 +95,7 @@ def replay(tables: Tables, state: State, groups: Ints, homes: Ints, offers: Ints
             valid = broken_rule(t, s, group, site) == NONE
         need_on(t, s, group, site)
         valid &= has(t.allowed, t.mask[group], shape) and has_room(t, s, site, shape)
-        if valid and (machine < 0 or escorted(t, group, shape)):
+        if valid and (machine < 0 or needs_peers(t, group, shape)):
             put(t, s, group, site, shape)
             if machine >= 0:
                 sites[machine] = site
@@ -154,8 +154,10 @@ def _place_groups(t: Tables, s: State, first: int, end: int, again: bool, whole:
 def _followed(t: Tables, group: int) -> int:
     """The counter that the group's affinity reads, a local one if it has both kinds, or NONE."""
     found = NONE
-    for q in range(t.rule_start[t.ties[group]], t.rule_start[t.ties[group] + 1]):
-        if t.rules[q]["kind"] == ATTRACT and (found == NONE or t.view_key[t.counter_view[found]] != LOCAL):
+    for q in range(t.rule_start[t.rule_set[group]], t.rule_start[t.rule_set[group] + 1]):
+        if t.rules[q]["kind"] == ATTRACT and (
+            found == NONE or t.domain_set_key[t.counter_domain_set[found]] != LOCAL
+        ):
             found = t.rules[q]["counter"]
     return found
 
@@ -163,7 +165,7 @@ def _followed(t: Tables, group: int) -> int:
 @inner
 def _place_group(t: Tables, s: State, group: int, reach: int, first: int, end: int) -> None:
     now, follows = s.now, _followed(t, group)
-    closely = follows != NONE and t.view_key[t.counter_view[follows]] == LOCAL
+    closely = follows != NONE and t.domain_set_key[t.counter_domain_set[follows]] == LOCAL
     now.host_cursor = 0
     while s.left[group]:
         # A leader is fetched for each follower, or they would all be tied to the first.
@@ -199,21 +201,21 @@ def _fetch_leader(t: Tables, s: State, group: int, counter: int, reach: int, fir
 
 @inner
 def _place_whole(t: Tables, s: State, u: int) -> None:
-    """Place a gang or a clan in the domain that serves it best. A gang is placed whole or not at all."""
+    """Place a gang or an affinity group in its best domain. A gang is placed whole or not at all."""
     unit, now, steps = t.units[u], s.now, s.now.steps
-    first, end, view = unit["first"], unit["end"], unit["view"]
-    now.fence_view, now.fence = view, unit["domain"]
-    if view != NONE and unit["domain"] == NONE:
+    first, end, domain_set = unit["first"], unit["end"], unit["domain_set"]
+    now.fence_domain_set, now.fence = domain_set, unit["domain"]
+    if domain_set != NONE and unit["domain"] == NONE:
         now.fence = _best_domain(t, s, u)
-    if view != NONE and now.fence != NONE:
-        _place_groups(t, s, first, end, False, unit["kind"] != CLAN)
-    s.settled[u], now.fence_view = now.fence, NONE
+    if domain_set != NONE and now.fence != NONE:
+        _place_groups(t, s, first, end, False, unit["kind"] != AFFINITY_GROUP)
+    s.settled[u], now.fence_domain_set = now.fence, NONE
     if _pods_left(s, first, end) and unit["kind"] != FENCED_GANG:
         s.settled[u] = NONE
-        if unit["kind"] != CLAN:
+        if unit["kind"] != AFFINITY_GROUP:
             undo(t, s, steps)
-        _place_groups(t, s, first, end, False, unit["kind"] != CLAN)
-    if _pods_left(s, first, end) and unit["kind"] != CLAN:
+        _place_groups(t, s, first, end, False, unit["kind"] != AFFINITY_GROUP)
+    if _pods_left(s, first, end) and unit["kind"] != AFFINITY_GROUP:
         s.settled[u] = NONE
         undo(t, s, steps)
 
@@ -222,13 +224,13 @@ def _place_whole(t: Tables, s: State, u: int) -> None:
 def _best_domain(t: Tables, s: State, u: int) -> int:
     """Try the unit in each domain: fewest pods left out, then cost, then fewest pods on accelerators."""
     unit, now, steps = t.units[u], s.now, s.now.steps
-    key, cost = t.view_key[unit["view"]], now.cost
+    key, cost = t.domain_set_key[unit["domain_set"]], now.cost
     best, best_score = NONE, (NEVER, NEVER, NEVER)
     for domain in range(t.hosts + 1 if key == LOCAL else t.domains[key]):
         now.fence = domain
         if key == LOCAL and domain == t.hosts:
-            now.fence = ANY_MACHINE if unit["kind"] == CLAN else now.sites
-        _place_groups(t, s, unit["first"], unit["end"], False, unit["kind"] != CLAN)
+            now.fence = ANY_MACHINE if unit["kind"] == AFFINITY_GROUP else now.sites
+        _place_groups(t, s, unit["first"], unit["end"], False, unit["kind"] != AFFINITY_GROUP)
         crowding = 0
         for step in range(steps, now.steps):
             crowding += t.plain_hosts <= s.log[step]["site"] < t.hosts

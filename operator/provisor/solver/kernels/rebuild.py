@@ -1,8 +1,8 @@
 """Put loose items into new patterns: for the hardest item left, the bin whose filling is the best buy."""
 
-from provisor.solver.kernels.cargo import SHORTLIST, Cargo, Packer
 from provisor.solver.kernels.fill import empty, fill
 from provisor.solver.kernels.jit import inner
+from provisor.solver.kernels.packing_arrays import SHORTLIST, Packer, PackingProblem
 from provisor.solver.kernels.patterns import add_entry, add_pattern, chance, copies_allowed, draw
 from provisor.solver.kernels.tables import NEVER, NONE
 
@@ -13,7 +13,7 @@ _SHARE = 1.4  # how much more than its even share a bin may cost, where their nu
 
 
 @inner
-def loosen(c: Cargo, w: Packer, item: int, count: int) -> None:
+def loosen(c: PackingProblem, w: Packer, item: int, count: int) -> None:
     """Add to the items that wait for a pattern, or take from them."""
     if w.left[item] == 0:
         w.alive[w.now.alive] = item
@@ -26,7 +26,7 @@ def loosen(c: Cargo, w: Packer, item: int, count: int) -> None:
 
 
 @inner
-def rebuild(c: Cargo, w: Packer, ceiling: int) -> int:
+def rebuild(c: PackingProblem, w: Packer, ceiling: int) -> int:
     """Pack the loose items and return the cost, or NEVER on giving up. None is left loose either way."""
     now, cost = w.now, 0
     waiting = now.alive
@@ -66,7 +66,7 @@ def _sort(w: Packer, size: int) -> None:
 
 
 @inner
-def _bins_needed(c: Cargo, w: Packer, item: int) -> float:
+def _bins_needed(c: PackingProblem, w: Packer, item: int) -> float:
     """How many bins the loose items need that may not be together with this one."""
     needed = 1.0
     for k in range(c.link_start[item], c.link_start[item + 1]):
@@ -76,7 +76,7 @@ def _bins_needed(c: Cargo, w: Packer, item: int) -> float:
 
 
 @inner
-def _pack_around(c: Cargo, w: Packer, first: int, ceiling: int) -> int:
+def _pack_around(c: PackingProblem, w: Packer, first: int, ceiling: int) -> int:
     """Add the best pattern with this item in it, as often as it can be used. Returns the cost, or NEVER."""
     now = w.now
     able, tries = _choose_bins(c, w, first, ceiling)
@@ -112,7 +112,7 @@ def _pack_around(c: Cargo, w: Packer, first: int, ceiling: int) -> int:
 
 
 @inner
-def _choose_bins(c: Cargo, w: Packer, item: int, ceiling: int) -> tuple[int, int]:
+def _choose_bins(c: PackingProblem, w: Packer, item: int, ceiling: int) -> tuple[int, int]:
     """List the bins that hold the item in `able`, and some of them in `tried`. Returns both lengths."""
     able, row = 0, c.fits[item]
     # Items that must be apart need so many bins anyway that the others are best shared out among those.
@@ -140,7 +140,7 @@ def _choose_bins(c: Cargo, w: Packer, item: int, ceiling: int) -> tuple[int, int
 
 
 @inner
-def _nearest(c: Cargo, w: Packer, bin: int, able: int) -> int:
+def _nearest(c: PackingProblem, w: Packer, bin: int, able: int) -> int:
     """The able bin that is most like this one: itself, or often the same type in another zone."""
     low, high = 0, able - 1
     while low < high:
@@ -152,7 +152,7 @@ def _nearest(c: Cargo, w: Packer, bin: int, able: int) -> int:
 
 
 @inner
-def _shortlist(c: Cargo, w: Packer, first: int, tries: int) -> None:
+def _shortlist(c: PackingProblem, w: Packer, first: int, tries: int) -> None:
     """List the first item, then a sample of the loose ones that any of the tried bins admits."""
     now = w.now
     wanted, at = SHORTLIST if now.alive < SHORTLIST else _SAMPLE, draw(w, now.alive)
@@ -183,7 +183,7 @@ def _shortlist(c: Cargo, w: Packer, first: int, tries: int) -> None:
 
 
 @inner
-def _cheapest_for_filling(c: Cargo, w: Packer, bin: int, able: int) -> int:
+def _cheapest_for_filling(c: PackingProblem, w: Packer, bin: int, able: int) -> int:
     """The cheapest able bin that holds what was just put into this one."""
     for r in range(len(w.space)):
         w.load[r] = c.free[bin, r] - w.space[r]

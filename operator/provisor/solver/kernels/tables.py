@@ -2,9 +2,9 @@
 
 A *shape* is what a node may be: one of N offers, cheapest first, or one of H hosts after them (X in all).
 A *site* is a node of the plan: the hosts, then the machines in the order in which they were opened.
-A *group* is pods that are alike. A *view* maps shapes to the domains of one topology key, and a *counter*
-counts some kind of pod in each domain of a view. *Ties* are the counters that a pod adds to, with the
-rules by which it reads them. A list per row is stored flat, with `*_start` giving where each row begins.
+A *group* is pods that are alike. A *domain set* maps shapes to the domains of one topology key. A *counter*
+counts some kind of pod in each domain of one. A *rule set* is the counters that a pod adds to,
+with the rules by which it reads them. A list per row is stored flat, and `*_start` gives each row's start.
 """
 
 from typing import Any, NamedTuple
@@ -21,7 +21,7 @@ Records = Any  # a structured array, or one record of it
 NONE = -1
 NEVER = 1 << 62
 PLENTY = 1 << 55  # amounts are cut off here, so that sums of a few cannot overflow
-LOCAL = -1  # the key of a view in which every site is a domain of its own
+LOCAL = -1  # the key of a domain set in which every site is a domain of its own
 ANY_MACHINE = -2  # a fence that keeps pods off the hosts
 
 # Kinds of rule. `amount` is the skew of a spread, and the size of a share.
@@ -36,62 +36,70 @@ RULE = np.dtype(
     ]
 )
 
-# Kinds of unit. A clan is pods that must stay near the first of them, so that one's place is chosen for all.
-LOOSE, CLAN, GANG, FENCED_GANG = range(4)
-UNIT = np.dtype([(name, np.int64) for name in ("kind", "first", "end", "view", "domain")])
+# Kinds of unit. An affinity group is pods that must stay near the first of them, whose place decides for all.
+LOOSE, AFFINITY_GROUP, GANG, FENCED_GANG = range(4)
+UNIT = np.dtype([(name, np.int64) for name in ("kind", "first", "end", "domain_set", "domain")])
 
 STEP = np.dtype([(name, np.int64) for name in ("group", "site", "offer_before", "mask_before")])
 _COUNTS = ("steps", "sites", "cost", "effort", "buyable_for", "blocked", "capped")
-_SEARCH = ("fence_view", "fence", "partner", "host_cursor", "machine_cursor", "growth_first", "next_level")
+_SEARCH = (
+    "fence_domain_set",
+    "fence",
+    "partner",
+    "host_cursor",
+    "machine_cursor",
+    "growth_first",
+    "next_level",
+)
 _BEST = ("site", "offer", "weight", "liking")
 NOW = np.dtype((np.record, [*((name, np.int64) for name in _COUNTS + _SEARCH + _BEST), ("rate", np.float64)]))
 
 
 class Tables(NamedTuple):
-    """A problem. R resources, L kinds of limit, P pools, K masks, V views, C counters, G groups."""
+    """A problem. R resources, L kinds of limit, P pools, K masks, V domain sets, C counters, G groups."""
 
     offers: int
     hosts: int
     plain_hosts: int  # the hosts from here on have accelerators
     pay: bool  # likings come before price
-    free: Ints  # (X, R) room for pods; for an offer, the least among it and its escorts
+    free: Ints  # (X, R) room for pods; for an offer, the least among it and its peers
     own_free: Ints  # (N, R)
     cost: Ints  # (N,) millionths per hour, with the Provisioner's overhead
     weight: Ints  # (N,)
     pool: Ints  # (N,)
     variant: Ints  # (N,) offers of one pool with the same chosen labels
-    usage: Ints  # (N, L) counted against limits; the most among it and its escorts
+    usage: Ints  # (N, L) counted against limits; the most among it and its peers
     own_usage: Ints  # (N, L)
     room: Ints  # (P + 1, L) the last row is the cluster's
     stock: Ints  # (N,) index into `supply`, or NONE
     supply: Ints
-    crew: Ints  # (X,) the ties of the daemons that will come
+    daemon_set: Ints  # (X,) the rule set of the daemons that will come
     cell: Ints  # (N,) offers of one variant that no counter can tell apart
-    aisle_start: Ints  # an aisle is the offers of a cell that no other beats, cheapest first
-    aisles: Ints
-    aisle: Ints  # (N,) or NONE
-    position: Ints  # (N,) in `aisles`
-    escort_start: Ints  # the choices that must be listed with an offer, for minValues
-    escorts: Ints
+    bucket_start: Ints  # a bucket is the offers of a cell that no other beats, cheapest first
+    buckets: Ints
+    bucket: Ints  # (N,) or NONE
+    position: Ints  # (N,) in `buckets`
+    peer_start: Ints  # the choices that must be listed with an offer, for minValues
+    peers: Ints
     masks: Bytes  # (K, X bits) sets of shapes
-    allowed: Bytes  # (K, X bits) the same, less the offers with an escort outside the set
+    allowed: Bytes  # (K, X bits) the same, less the offers with a peer outside the set
     domain: Ints  # (keys, X) or NONE
     domains: Ints  # (keys,) how many
-    view_key: Ints  # (V,)
-    view_mask: Ints  # (V,)
-    counter_view: Ints  # (C,)
+    domain_set_key: Ints  # (V,)
+    domain_set_mask: Ints  # (V,)
+    counter_domain_set: Ints  # (C,)
     seeds: Ints  # (any, 3) counter, host, pods that are already there
     leader_start: Ints  # by counter: the groups that add to it, if an affinity reads it
     leaders: Ints
-    add_start: Ints  # by ties
+    add_start: Ints  # by rule set
     adds: Ints
     rule_start: Ints
     rules: Records
-    pin_start: Ints  # the views in which a pod's domain matters to somebody
+    pin_start: Ints  # the domain sets in which a pod's domain matters to somebody
     pins: Ints
     need: Ints  # (G, R) of one pod that shares nothing
     mask: Ints  # (G,)
-    ties: Ints  # (G,)
+    rule_set: Ints  # (G,)
     pods: Ints  # (G,) how many
     units: Records
 
@@ -107,7 +115,7 @@ class State(NamedTuple):
     last_mask: Ints  # (sites,) the last step that brought a new mask, or NONE; `mask_before` links them
     room: Ints
     supply: Ints
-    tallies: Ints  # (power of two, 2) a hash table from counter and domain to count
+    counts: Ints  # (power of two, 2) a hash table from counter and domain to count
     totals: Ints  # (C,) over all domains
     level: Ints  # (C,) the most that a spread's pods may count in one domain for now, or NEVER
     born: Ints  # (V, domains) the step at which a node first lay in the domain, or NEVER

@@ -1,7 +1,7 @@
 """Estimate what each item adds to the bill. A bin is a good buy when its items are worth its price."""
 
-from provisor.solver.kernels.cargo import Cargo, Packer
 from provisor.solver.kernels.jit import inner
+from provisor.solver.kernels.packing_arrays import Packer, PackingProblem
 from provisor.solver.kernels.patterns import worth
 from provisor.solver.kernels.tables import NONE, PLENTY, Floats
 
@@ -12,7 +12,7 @@ _BIAS = 0.35  # toward large items, so that small ones are left for the gaps
 
 
 @inner
-def first_values(c: Cargo, w: Packer, prices: Floats) -> None:
+def first_values(c: PackingProblem, w: Packer, prices: Floats) -> None:
     """Value items at the dual prices of their resources, as if pods could be cut to fit.
 
     prices  (K, R)  all 0; scratch
@@ -31,7 +31,7 @@ def first_values(c: Cargo, w: Packer, prices: Floats) -> None:
 
 
 @inner
-def _add_dual_prices(c: Cargo, w: Packer, row: int, prices: Floats) -> None:
+def _add_dual_prices(c: PackingProblem, w: Packer, row: int, prices: Floats) -> None:
     """Cover one set's demand with fractions of its bins at the least cost, by the dual simplex method."""
     table, members, resources = w.tableau, c.sets[c.set_start[row] : c.set_start[row + 1]], c.need.shape[1]
     bins, last = len(members), len(members) + resources
@@ -74,7 +74,7 @@ def _add_dual_prices(c: Cargo, w: Packer, row: int, prices: Floats) -> None:
 
 
 @inner
-def correct_values(c: Cargo, w: Packer, first: int, end: int, pace: float) -> None:
+def correct_values(c: PackingProblem, w: Packer, first: int, end: int, pace: float) -> None:
     """Move each value toward the item's share of the price of the patterns that it is in."""
     for item in range(len(w.value)):
         w.sums[0, item] = w.sums[1, item] = 0

@@ -64,9 +64,9 @@ def _waste(problem: Problem, site: Site) -> Iterator[str]:
 
 
 def _gang_faults(problem: Problem, plan: Plan, sites: dict[str, Site]) -> Iterator[str]:
-    homes = {placement.pod.uid: sites[placement.node] for placement in plan.placements}
+    targets = {placement.pod.uid: sites[placement.node] for placement in plan.placements}
     for gang in problem.gangs:
-        used = [homes[uid] for uid in gang.pods if uid in homes]
+        used = [targets[uid] for uid in gang.pods if uid in targets]
         if 0 < len(used) < len(gang.pods):
             yield f"gang {gang.name}: only {len(used)} of its {len(gang.pods)} pods are placed"
         stated = plan.domains.get(gang.name)

@@ -29,7 +29,7 @@ def misfits(site: Site) -> Iterator[str]:
     """Why the site does not hold everything that was placed on it."""
     if site.placed:
         for shape in site.shapes:
-            yield from (f"{fault} ({shape})" for fault in _overflow(shape, site.residents, site.placed))
+            yield from (f"{fault} ({shape})" for fault in _overflow(shape, site.bound_pods, site.placed))
 
 
 def could_hold(shape: Shape, pod: Pod) -> bool:
@@ -47,9 +47,9 @@ def _label_refusals(pod: Pod, shape: Shape) -> Iterator[str]:
             yield f"volume {volume.id} is out of reach"
 
 
-def _overflow(shape: Shape, residents: Sequence[Pod], placed: Sequence[Pod]) -> Iterator[str]:
+def _overflow(shape: Shape, bound_pods: Sequence[Pod], placed: Sequence[Pod]) -> Iterator[str]:
     # Like the scheduler, look only at what the newcomers ask for: a node may be overfull in the rest.
-    before: list[Pod | Daemon] = [*shape.daemons, *residents]
+    before: list[Pod | Daemon] = [*shape.daemons, *bound_pods]
     everyone = [*before, *placed]
     used = _requests(everyone)
     for name in _requests(placed):
@@ -58,7 +58,7 @@ def _overflow(shape: Shape, residents: Sequence[Pod], placed: Sequence[Pod]) -> 
         elif bins := shape.bins.get(name):
             yield from _bin_faults(name, bins, shape.allocatable[name], everyone, placed)
     yield from _port_clashes(before, placed)
-    yield from _attach_faults(shape, residents, placed)
+    yield from _attach_faults(shape, bound_pods, placed)
 
 
 def _requests(pods: Sequence[Pod | Daemon]) -> Resources:
@@ -78,11 +78,11 @@ def _port_clashes(before: Sequence[Pod | Daemon], placed: Sequence[Pod]) -> Iter
         taken += pod.spec.host_ports
 
 
-def _attach_faults(shape: Shape, residents: Sequence[Pod], placed: Sequence[Pod]) -> Iterator[str]:
+def _attach_faults(shape: Shape, bound_pods: Sequence[Pod], placed: Sequence[Pod]) -> Iterator[str]:
     for driver, limit in shape.attach_limits.items():
         attached, wanted = (
             {volume.id for pod in pods for volume in pod.volumes if volume.driver == driver}
-            for pods in (residents, placed)
+            for pods in (bound_pods, placed)
         )
         if wanted - attached and len(wanted | attached) > limit:
             yield f"over the attach limit of {driver}"

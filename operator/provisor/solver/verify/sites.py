@@ -25,7 +25,7 @@ class Shape:
     allocatable: Resources
     attach_limits: Mapping[str, int]
     bins: Mapping[str, Bins]
-    daemons: list[Daemon]  # those that belong here and are not among the site's residents
+    daemons: list[Daemon]  # those that belong here and are not among the site's pods
     usage: Usage = field(default_factory=Usage)  # what buying it counts against limits
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ class Site:
     new: bool = True
     closed: bool = False
     cordoned: bool = False
-    residents: tuple[Pod, ...] = ()
+    bound_pods: tuple[Pod, ...] = ()
     placed: list[Pod] = field(default_factory=list)
 
 

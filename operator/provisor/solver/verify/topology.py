@@ -21,7 +21,7 @@ Terms = tuple[PodTerm, ...]
 
 
 @dataclass(eq=False)
-class Seat:
+class PlacedPod:
     """Where a pod is: on a site, if that takes one of these shapes. Only daemons have fewer than all."""
 
     site: Site
@@ -29,20 +29,20 @@ class Seat:
 
 
 @dataclass
-class Tally:
-    """How many pods match something, by seat, among the first `read` arrivals."""
+class PodCounter:
+    """How many pods match something, by node, among the first `read` arrivals."""
 
-    counts: Counter[Seat] = field(default_factory=Counter)
+    counts: Counter[PlacedPod] = field(default_factory=Counter)
     verdicts: dict[tuple[str, Labels], bool] = field(default_factory=dict)
     read: int = 0
 
 
-class View:
+class Domains:
     """The domains of one key. With a spread, only nodes that the spread takes into account have one."""
 
     def __init__(self, key: str, spec: PodSpec | None = None, spread: Spread | None = None) -> None:
         self.key, self.spec, self.spread = key, spec, spread
-        self.known: dict[Seat, Values] = {}
+        self.known: dict[PlacedPod, Values] = {}
 
     def domain(self, shape: Shape) -> str | None:
         spec, spread = self.spec, self.spread
@@ -53,32 +53,34 @@ class View:
         )
         return None if left_out else shape.labels.get(self.key)
 
-    def domains(self, seat: Seat) -> Values:
-        if seat not in self.known:
-            shapes = seat.site.shapes
-            self.known[seat] = frozenset(self.domain(s) if s in seat.shapes else None for s in shapes)
-        return self.known[seat]
+    def domains(self, placed: PlacedPod) -> Values:
+        if placed not in self.known:
+            shapes = placed.site.shapes
+            self.known[placed] = frozenset(self.domain(s) if s in placed.shapes else None for s in shapes)
+        return self.known[placed]
 
-    def maybe_with(self, seat: Seat, site: Site, shape: Shape) -> bool:
-        """Whether the seat can be in the domain of `site`, when that takes this shape."""
+    def maybe_with(self, placed: PlacedPod, site: Site, shape: Shape) -> bool:
+        """Whether the placed pod can be in the domain of `site`, when that takes this shape."""
         value = shape.labels.get(self.key)
         if value is None:
             return False
-        return shape in seat.shapes if seat.site is site else value in self.domains(seat)
+        return shape in placed.shapes if placed.site is site else value in self.domains(placed)
 
-    def surely_with(self, seat: Seat, site: Site, shape: Shape) -> bool:
-        return self.maybe_with(seat, site, shape) and (seat.site is site or len(self.domains(seat)) == 1)
+    def surely_with(self, placed: PlacedPod, site: Site, shape: Shape) -> bool:
+        return self.maybe_with(placed, site, shape) and (
+            placed.site is site or len(self.domains(placed)) == 1
+        )
 
 
 class Replay:
     def __init__(self, problem: Problem, sites: list[Site]) -> None:
         self.problem = problem
-        self.seats = {site: Seat(site, site.shapes) for site in sites}
-        self.started: dict[Site, Seat] = {}
-        self.arrivals: list[tuple[Pod | Daemon, Seat]] = []
-        self.repelling: dict[tuple[str, PodTerm], set[Seat]] = defaultdict(set)
-        self.tallies: dict[tuple[str, Spread | Terms], Tally] = defaultdict(Tally)
-        self.views: dict[object, View] = {}
+        self.placed_pods = {site: PlacedPod(site, site.shapes) for site in sites}
+        self.started: dict[Site, PlacedPod] = {}
+        self.arrivals: list[tuple[Pod | Daemon, PlacedPod]] = []
+        self.repelling: dict[tuple[str, PodTerm], set[PlacedPod]] = defaultdict(set)
+        self.pod_counters: dict[tuple[str, Spread | Terms], PodCounter] = defaultdict(PodCounter)
+        self.domain_sets: dict[object, Domains] = {}
         self.buyable: dict[object, set[str]] = {}
         for site in sites:
             if not site.new:
@@ -88,19 +90,23 @@ class Replay:
         """Bind the pod, and return the rules that this breaks."""
         self._start(site)
         repellers = [
-            (term.key, seats) for (home, term), seats in self.repelling.items() if self._hits(term, home, pod)
+            (term.key, placed_pods)
+            for (namespace, term), placed_pods in self.repelling.items()
+            if self._hits(term, namespace, pod)
         ]
         faults: list[str] = []
         for shape in self._distinct_shapes(pod, site, [key for key, _ in repellers]):
             faults += self._skews(pod, site, shape)
             faults += self._affinity_faults(pod, site, shape)
             for term in pod.spec.anti_affinity:
-                if any(self._view(term.key).maybe_with(s, site, shape) for s in self._count(pod, (term,))):
+                if any(
+                    self._domain_set(term.key).maybe_with(s, site, shape) for s in self._count(pod, (term,))
+                ):
                     faults.append(f"anti-affinity over {term.key}")
-            for key, seats in repellers:
-                if any(self._view(key).maybe_with(seat, site, shape) for seat in seats):
+            for key, placed_pods in repellers:
+                if any(self._domain_set(key).maybe_with(placed, site, shape) for placed in placed_pods):
                     faults.append(f"another pod's anti-affinity over {key}")
-        self._arrive(pod, self.seats[site])
+        self._arrive(pod, self.placed_pods[site])
         return faults
 
     @staticmethod
@@ -114,77 +120,84 @@ class Replay:
     def _start(self, site: Site) -> None:
         if site in self.started:
             return
-        self.started[site] = self.seats[site]
+        self.started[site] = self.placed_pods[site]
         for daemon in self.problem.daemons:
             if shapes := [shape for shape in site.shapes if daemon in shape.daemons]:
-                self._arrive(daemon, Seat(site, shapes))
-        for pod in site.residents:
-            self._arrive(pod, self.seats[site])
+                self._arrive(daemon, PlacedPod(site, shapes))
+        for pod in site.bound_pods:
+            self._arrive(pod, self.placed_pods[site])
 
-    def _arrive(self, pod: Pod | Daemon, seat: Seat) -> None:
-        self.arrivals.append((pod, seat))
+    def _arrive(self, pod: Pod | Daemon, placed: PlacedPod) -> None:
+        self.arrivals.append((pod, placed))
         for term in pod.spec.anti_affinity:
-            self.repelling[pod.namespace, term].add(seat)
+            self.repelling[pod.namespace, term].add(placed)
 
-    def _view(self, key: str, spec: PodSpec | None = None, spread: Spread | None = None) -> View:
+    def _domain_set(self, key: str, spec: PodSpec | None = None, spread: Spread | None = None) -> Domains:
         name = (key, spec, spread)
-        if name not in self.views:
-            self.views[name] = View(key, spec, spread)
-        return self.views[name]
+        if name not in self.domain_sets:
+            self.domain_sets[name] = Domains(key, spec, spread)
+        return self.domain_sets[name]
 
-    def _hits(self, term: PodTerm, home: str, other: Pod | Daemon) -> bool:
-        """Whether a term of a pod in the namespace `home` selects the other pod."""
+    def _hits(self, term: PodTerm, namespace: str, other: Pod | Daemon) -> bool:
+        """Whether a term of a pod in `namespace` selects the other pod."""
         if term.selector is None or not term.selector.matches(other.labels):
             return False
         if term.namespace_selector is None:
-            return other.namespace in (term.namespaces or (home,))
+            return other.namespace in (term.namespaces or (namespace,))
         labels = {"kubernetes.io/metadata.name": other.namespace}
         labels.update(self.problem.namespaces.get(other.namespace, {}))
         return other.namespace in term.namespaces or term.namespace_selector.matches(labels)
 
-    def _counted(self, rule: Spread | Terms, home: str, other: Pod | Daemon) -> bool:
+    def _counted(self, rule: Spread | Terms, namespace: str, other: Pod | Daemon) -> bool:
         if not isinstance(rule, Spread):
-            return all(self._hits(term, home, other) for term in rule)
+            return all(self._hits(term, namespace, other) for term in rule)
         # The scheduler counts nothing for an empty selector, though it matches every pod.
         selector = rule.selector
         return bool(
-            selector and selector.requirements and other.namespace == home and selector.matches(other.labels)
+            selector
+            and selector.requirements
+            and other.namespace == namespace
+            and selector.matches(other.labels)
         )
 
-    def _count(self, pod: Pod, rule: Spread | Terms) -> Counter[Seat]:
+    def _count(self, pod: Pod, rule: Spread | Terms) -> Counter[PlacedPod]:
         """The pods so far that a spread counts, or that match all of some terms."""
-        tally = self.tallies[pod.namespace, rule]
-        for other, seat in self.arrivals[tally.read :]:
+        pod_counter = self.pod_counters[pod.namespace, rule]
+        for other, placed in self.arrivals[pod_counter.read :]:
             identity = (other.namespace, other.labels)
-            if identity not in tally.verdicts:
-                tally.verdicts[identity] = self._counted(rule, pod.namespace, other)
-            if tally.verdicts[identity]:
+            if identity not in pod_counter.verdicts:
+                pod_counter.verdicts[identity] = self._counted(rule, pod.namespace, other)
+            if pod_counter.verdicts[identity]:
                 terminating = isinstance(other, Pod) and other.deleted is not None
                 if not (terminating and isinstance(rule, Spread)):
-                    tally.counts[seat] += 1
-        tally.read = len(self.arrivals)
-        return tally.counts
+                    pod_counter.counts[placed] += 1
+        pod_counter.read = len(self.arrivals)
+        return pod_counter.counts
 
     def _affinity_faults(self, pod: Pod, site: Site, shape: Shape) -> Iterator[str]:
         terms = pod.spec.affinity
         if not terms:
             return
-        matches, views = self._count(pod, terms), [self._view(term.key) for term in terms]
+        matches, domain_sets = self._count(pod, terms), [self._domain_set(term.key) for term in terms]
         first_of_its_kind = self._counted(terms, pod.namespace, pod) and all(
-            view.domains(seat) == {None} for seat in matches for view in views
+            domain_set.domains(placed) == {None} for placed in matches for domain_set in domain_sets
         )
-        for view in views:
-            company = first_of_its_kind or any(view.surely_with(seat, site, shape) for seat in matches)
-            if not company or view.key not in shape.labels:
-                yield f"affinity over {view.key}"
+        for domain_set in domain_sets:
+            company = first_of_its_kind or any(
+                domain_set.surely_with(placed, site, shape) for placed in matches
+            )
+            if not company or domain_set.key not in shape.labels:
+                yield f"affinity over {domain_set.key}"
 
     def _skews(self, pod: Pod, site: Site, shape: Shape) -> Iterator[str]:
         for spread in (each for each in pod.spec.spreads if each.hard):
             if spread.key not in shape.labels:
                 yield f"the node has no {spread.key} to spread over"
                 continue
-            view, counts = self._view(spread.key, pod.spec, spread), self._count(pod, spread)
-            here = sum(count for seat, count in counts.items() if view.maybe_with(seat, site, shape))
+            domain_set, counts = self._domain_set(spread.key, pod.spec, spread), self._count(pod, spread)
+            here = sum(
+                count for placed, count in counts.items() if domain_set.maybe_with(placed, site, shape)
+            )
             here += spread.selector is not None and spread.selector.matches(pod.labels)
             if here > spread.max_skew and here - self._least(pod, spread, site, shape) > spread.max_skew:
                 yield f"skew over {spread.key}"
@@ -193,32 +206,37 @@ class Replay:
         """The lowest count that another domain can have."""
         if site.new and spread.key == keys.HOSTNAME:
             return 0
-        view = self._view(spread.key, pod.spec, spread)
+        domain_set = self._domain_set(spread.key, pod.spec, spread)
         # A pod on a host need not wait for any machine; one that waits may find that all have come.
-        nodes = (self.seats if site.new else self.started).values()
-        others = [view.domains(seat) for seat in nodes if seat.site is not site]
+        nodes = (self.placed_pods if site.new else self.started).values()
+        others = [domain_set.domains(placed) for placed in nodes if placed.site is not site]
         possible = {value for values in others for value in values}
         certain = {value for values in others if len(values) == 1 for value in values}
         if site.new:
-            possible |= self._buyable_domains(pod, view)
-            certain |= self._buyable_domains(pod, view)
+            possible |= self._buyable_domains(pod, domain_set)
+            certain |= self._buyable_domains(pod, domain_set)
         own = shape.labels[spread.key]
         if len((certain | {own}) - {None}) < spread.min_domains:
             return 0
         sure: Counter[str | None] = Counter()
-        for seat, count in self._count(pod, spread).items():
-            if seat.site is not site and len(values := view.domains(seat)) == 1:
+        for placed, count in self._count(pod, spread).items():
+            if placed.site is not site and len(values := domain_set.domains(placed)) == 1:
                 sure[next(iter(values))] += count
         return min((sure[value] for value in possible - {None, own}), default=float("inf"))
 
-    def _buyable_domains(self, pod: Pod, view: View) -> set[str]:
+    def _buyable_domains(self, pod: Pod, domain_set: Domains) -> set[str]:
         """Every value of the key that the pod could be given."""
-        name = (view.key, pod.spec, pod.volumes)
+        name = (domain_set.key, pod.spec, pod.volumes)
         if name not in self.buyable:
             found: set[str] = set()
             for shape in self._for_sale:
-                value = shape.labels.get(view.key)
-                if value is not None and value not in found and view.domain(shape) and could_hold(shape, pod):
+                value = shape.labels.get(domain_set.key)
+                if (
+                    value is not None
+                    and value not in found
+                    and domain_set.domain(shape)
+                    and could_hold(shape, pod)
+                ):
                     found.add(value)
             self.buyable[name] = found
         return self.buyable[name]

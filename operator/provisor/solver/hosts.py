@@ -23,7 +23,7 @@ class Identity(NamedTuple):
     terminating: bool = False
 
 
-class Resident:
+class HostSummary:
     """One host with what its pods take and what they mean to newcomers."""
 
     def __init__(self, host: Host) -> None:
@@ -80,35 +80,35 @@ class Resident:
         return self._by_label
 
 
-class _Memory:
+class _Summaries:
     """The sums of recently seen hosts. It holds two generations, each a little larger than the cluster."""
 
     def __init__(self) -> None:
-        self.young: dict[Host, Resident] = {}
-        self.old: dict[Host, Resident] = {}
+        self.young: dict[Host, HostSummary] = {}
+        self.old: dict[Host, HostSummary] = {}
 
-    def recall(self, hosts: tuple[Host, ...]) -> list[Resident]:
+    def recall(self, hosts: tuple[Host, ...]) -> list[HostSummary]:
         if hosts and len(self.young) > 2 * len(hosts) + 256:
             self.young, self.old = {}, self.young
         known = self.young.get
         return [known(host) or self._learn(host) for host in hosts]
 
-    def _learn(self, host: Host) -> Resident:
-        resident = self.young[host] = self.old.get(host) or Resident(host)
-        return resident
+    def _learn(self, host: Host) -> HostSummary:
+        summary = self.young[host] = self.old.get(host) or HostSummary(host)
+        return summary
 
 
-_MEMORY = _Memory()
+_SUMMARIES = _Summaries()
 
 
-class Fleet:
+class HostTable:
     """The hosts in the order in which they are filled."""
 
     def __init__(self, hosts: tuple[Host, ...]) -> None:
-        self.residents = sorted(_MEMORY.recall(hosts), key=lambda each: each.rank)
-        self.nodes = [each.host.node for each in self.residents]
+        self.summaries = sorted(_SUMMARIES.recall(hosts), key=lambda each: each.rank)
+        self.nodes = [each.host.node for each in self.summaries]
         self.size = len(hosts)
-        self.plain = sum(not each.rank[0] for each in self.residents)
+        self.plain = sum(not each.rank[0] for each in self.summaries)
         self.index = Index(self.size, self._label)
 
     def _label(self, key: str) -> Column:

@@ -11,7 +11,7 @@ from provisor.model.pods import Pod, PodSpec
 from provisor.model.resources import Resources
 from provisor.solver.arrays import Numbering
 from provisor.solver.kernels.tables import NONE
-from provisor.solver.shapes import devices
+from provisor.solver.node_filters import devices
 
 _LOOKS = attrgetter("spec", "labels", "namespace", "volumes", "problem", "deleted")
 
@@ -20,11 +20,11 @@ class Profile(NamedTuple):
     """Pods that differ at most in how much they request."""
 
     pod: Pod  # one of them
-    stance: int  # equal for specs that differ only in requests
+    constraint: int  # equal for specs that differ only in requests
     gang: int  # index into Problem.gangs, or NONE
 
 
-class Demand:
+class PodClasses:
     """Everything is numbered in the order of names, so neither the order of the input nor uids have a say."""
 
     def __init__(self, problem: Problem) -> None:
@@ -38,26 +38,26 @@ class Demand:
         else:
             for pod, looks in zip(pods, map(_LOOKS, pods), strict=True):
                 alike[looks].append(pod)
-        self.lots = list(alike.values())  # pods that are alike in every way
-        self.sizes: list[int] = []  # by lot, an index into `requests`
-        self.profile_of: list[int] = []  # by lot
+        self.replicas = list(alike.values())  # pods that are alike in every way
+        self.sizes: list[int] = []  # by set of replicas, an index into `requests`
+        self.profile_of: list[int] = []  # by set of replicas
         self.profiles: list[Profile] = []
-        self.stances: list[PodSpec] = []  # one spec of each
-        sizes, stances = Numbering[Resources](), Numbering[tuple[object, ...]]()
+        self.constraints: list[PodSpec] = []  # one spec of each
+        sizes, constraints = Numbering[Resources](), Numbering[tuple[object, ...]]()
         profiles = Numbering[tuple[object, ...]]()
         by_spec: dict[PodSpec, tuple[int, int]] = {}
         wanted: list[tuple[tuple[str, int], ...]] = []
-        for looks, lot in alike.items():
-            pod = lot[0]
+        for looks, alike_pods in alike.items():
+            pod = alike_pods[0]
             known = by_spec.get(pod.spec)
             if known is None:
                 spec = pod.spec
                 size = sizes[spec.requests]
                 if size == len(wanted):
                     wanted.append(devices(spec))
-                known = by_spec[spec] = size, stances[astuple(spec)[1:], wanted[size]]
-                if known[1] == len(self.stances):
-                    self.stances.append(spec)
+                known = by_spec[spec] = size, constraints[astuple(spec)[1:], wanted[size]]
+                if known[1] == len(self.constraints):
+                    self.constraints.append(spec)
             profile = profiles[known[1], looks[1:]]
             if profile == len(self.profiles):
                 self.profiles.append(Profile(pod, known[1], gangs.get(pod.uid, NONE)))

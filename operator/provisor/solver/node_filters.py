@@ -14,7 +14,7 @@ from provisor.model.resources import is_extended
 from provisor.model.values import FrozenMap
 from provisor.solver.arrays import classes, representatives, unpacked
 from provisor.solver.columns import Column
-from provisor.solver.fleet import CORDON, Fleet, members
+from provisor.solver.hosts import CORDON, HostTable, members
 from provisor.solver.kernels.tables import Ints
 from provisor.solver.market import market_of
 
@@ -27,16 +27,16 @@ class Shapes:
     def __init__(self, problem: Problem, specs: Sequence[PodSpec]) -> None:
         self.pools = sorted(problem.pools, key=lambda pool: pool.provisioner.name)
         self.market = market_of(self.pools, lambda: _keys_in_use(problem, specs))
-        self.fleet = Fleet(problem.hosts)
-        self.offers, self.size = self.market.size, self.market.size + self.fleet.size
+        self.host_table = HostTable(problem.hosts)
+        self.offers, self.size = self.market.size, self.market.size + self.host_table.size
         self.all, self.all_offers = (1 << self.size) - 1, self.market.index.all
-        self.closed = self.hosts(at for at, each in enumerate(self.fleet.residents) if each.host.closed)
-        self.cordoned = self.hosts(at for at, node in enumerate(self.fleet.nodes) if node.unschedulable)
+        self.closed = self.hosts(at for at, each in enumerate(self.host_table.summaries) if each.host.closed)
+        self.cordoned = self.hosts(at for at, node in enumerate(self.host_table.nodes) if node.unschedulable)
         self.tainted: dict[Taint, int] = defaultdict(int)
-        for seller, offers in zip(self.market.sellers, self.market.of_pool, strict=True):
-            for taint in seller.taints:
+        for pool, offers in zip(self.market.pool_terms, self.market.of_pool, strict=True):
+            for taint in pool.taints:
                 self.tainted[taint] |= offers
-        for at, node in enumerate(self.fleet.nodes, self.offers):
+        for at, node in enumerate(self.host_table.nodes, self.offers):
             for taint in node.taints:
                 self.tainted[taint] |= 1 << at
         self.soft_taints = [taint for taint in self.tainted if taint.effect == PREFER_NO_SCHEDULE]
@@ -48,10 +48,10 @@ class Shapes:
         self.daemons = sorted(problem.daemons, key=lambda each: (each.namespace, each.name))
         self.awaiting = self._awaiting()
         coming = unpacked(self.awaiting, self.size)
-        self.crew = classes(coming, self.size)  # by shape, an index into `crews`
-        self.crews: list[list[Daemon]] = [
+        self.daemon_set = classes(coming, self.size)  # by shape, an index into `daemon_sets`
+        self.daemon_sets: list[list[Daemon]] = [
             [self.daemons[at] for at in np.flatnonzero(coming[:, shape])]
-            for shape in representatives(self.crew)
+            for shape in representatives(self.daemon_set)
         ]
 
     def hosts(self, indexes: Iterator[int]) -> int:
@@ -60,8 +60,8 @@ class Shapes:
     def _awaiting(self) -> list[int]:
         """For each daemon, the shapes where it belongs and has no pod yet."""
         running: dict[frozenset[tuple[str, str]], int] = defaultdict(int)
-        for at, resident in enumerate(self.fleet.residents if self.daemons else (), self.offers):
-            running[resident.daemons] |= 1 << at
+        for at, summary in enumerate(self.host_table.summaries if self.daemons else (), self.offers):
+            running[summary.daemons] |= 1 << at
         return [
             self.selected(daemon.spec)
             & self.tolerated(daemon.spec.tolerations)
@@ -72,24 +72,26 @@ class Shapes:
     def selected(self, spec: PodSpec) -> int:
         if not (spec.node_selector or spec.node_terms):
             return self.all
-        return self.market.index.selected(spec) | self.fleet.index.selected(spec) << self.offers
+        return self.market.index.selected(spec) | self.host_table.index.selected(spec) << self.offers
 
     def matching(self, terms: Sequence[NodeTerm]) -> int:
-        return self.market.index.matching(terms) | self.fleet.index.matching(terms) << self.offers
+        return self.market.index.matching(terms) | self.host_table.index.matching(terms) << self.offers
 
     def having(self, key: str) -> int:
         if key not in self._having:
-            self._having[key] = self.market.index.having(key) | self.fleet.index.having(key) << self.offers
+            self._having[key] = (
+                self.market.index.having(key) | self.host_table.index.having(key) << self.offers
+            )
         return self._having[key]
 
     def ranked(self, key: str) -> tuple[Ints, list[str]]:
         """Each shape's domain, and the domains' names."""
-        if not self.fleet.size:
+        if not self.host_table.size:
             return self.market.index.ranked(key)
         if key not in self._ranked:
             offered, names = self.market.index.ranked(key)
             self._ranked[key] = Column.joined(
-                [Column(offered + 1, [None, *names]), self.fleet.index.column(key)]
+                [Column(offered + 1, [None, *names]), self.host_table.index.column(key)]
             ).ranked()
         return self._ranked[key]
 
@@ -106,9 +108,9 @@ class Shapes:
         """The shapes on which a device comes in bins, by the kind of bin."""
         if name not in self._bins:
             found = defaultdict(int, self.market.bins(name))
-            for at, resident in enumerate(self.fleet.residents, self.offers):
-                if resident.host.node.allocatable[name]:
-                    found[resident.host.bins.get(name, KNOWN_BINS.get(name))] |= 1 << at
+            for at, summary in enumerate(self.host_table.summaries, self.offers):
+                if summary.host.node.allocatable[name]:
+                    found[summary.host.bins.get(name, KNOWN_BINS.get(name))] |= 1 << at
             self._bins[name] = {bins: shapes for bins, shapes in found.items() if bins and shapes}
         return self._bins[name]
 
@@ -119,8 +121,8 @@ class Shapes:
         for daemon, shapes in zip(self.daemons, self.awaiting, strict=True):
             for port in daemon.spec.host_ports:
                 taken[port.port][port, f"DaemonSet {daemon.namespace}/{daemon.name}"] |= shapes
-        for at, resident in enumerate(self.fleet.residents, self.offers):
-            for port in resident.ports:
+        for at, summary in enumerate(self.host_table.summaries, self.offers):
+            for port in summary.ports:
                 taken[port.port][port, "another pod"] |= 1 << at
         return taken
 

@@ -1,4 +1,4 @@
-"""Narrow the offers to those worth buying for this demand. Like demands get the same shelf, so it is kept."""
+"""Narrow the offers to those worth buying for this demand. Like demands share the result."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -10,7 +10,7 @@ from provisor.solver.arrays import Numbering, classes, flattened, ints, starts, 
 from provisor.solver.kernels.choices import unbeaten
 from provisor.solver.kernels.tables import NONE, Bools, Ints
 from provisor.solver.market import Market
-from provisor.solver.ties import View
+from provisor.solver.topology import Domains
 
 
 class Frozen(NamedTuple):
@@ -27,43 +27,49 @@ class Frozen(NamedTuple):
         return np.frombuffer(self.data, np.int64).reshape(self.shape).copy()
 
 
-class Question(NamedTuple):
-    """All that decides a shelf. Its sets hold offers only."""
+class PruningKey(NamedTuple):
+    """All that decides which offers are kept. Its sets hold offers only."""
 
     market: Market
     free: Frozen
     usage: Frozen
-    crew: Frozen
+    daemon_set: Frozen
     masks: frozenset[int]  # where pods may go
     likes: frozenset[int]
-    views: frozenset[View]
+    domain_sets: frozenset[Domains]
 
 
-class Shelf:
+class PrunedOffers:
     """The fields are those of `Tables` with the same names."""
 
-    def __init__(self, question: Question) -> None:
+    def __init__(self, question: PruningKey) -> None:
         market = self._market = question.market
         self.own_free, self.own_usage = question.free.thawed(), question.usage.thawed()
-        self.free, self.usage, self._crew = self.own_free, self.own_usage, question.crew.thawed()
-        self.cell = classes([market.variant, self._crew, *map(self._domains, question.views)], market.size)
+        self.free, self.usage, self._daemon_set = self.own_free, self.own_usage, question.daemon_set.thawed()
+        self.cell = classes(
+            [market.variant, self._daemon_set, *map(self._domains, question.domain_sets)], market.size
+        )
         self._masks = unpacked(sorted(question.masks), market.size)
         self._wanted = np.asarray(self._masks.any(axis=0))
         kept = self._unbeaten(np.vstack([self._masks, unpacked(sorted(question.likes), market.size)]))
-        escorts: list[list[int]] = []
-        self.lonely = 0  # offers that cannot be listed with enough others
-        self.escorted = any(rule.min_values > 1 for seller in market.sellers for rule in seller.requirements)
-        if self.escorted:
-            escorts = self._escort(kept)
-            self.escort_start, self.escorts = flattened(escorts)
+        peers: list[list[int]] = []
+        self.lacks_peers = 0  # offers that cannot be listed with enough others
+        self.needs_peers = any(
+            rule.min_values > 1 for terms in market.pool_terms for rule in terms.requirements
+        )
+        if self.needs_peers:
+            peers = self._add_peers(kept)
+            self.peer_start, self.peers = flattened(peers)
         else:
-            self.escort_start, self.escorts = np.zeros(market.size + 1, np.int64), ints([])
-        self._arrange(np.sort(kept), escorts)
+            self.peer_start, self.peers = np.zeros(market.size + 1, np.int64), ints([])
+        self._arrange(np.sort(kept), peers)
 
-    def _domains(self, view: View) -> Ints:
-        inside = unpacked([view.shapes], self._market.size)[0]
+    def _domains(self, domain_set: Domains) -> Ints:
+        inside = unpacked([domain_set.shapes], self._market.size)[0]
         return np.where(
-            inside, 0 if view.key == keys.HOSTNAME else self._market.index.ranked(view.key)[0], NONE
+            inside,
+            0 if domain_set.key == keys.HOSTNAME else self._market.index.ranked(domain_set.key)[0],
+            NONE,
         )
 
     def _unbeaten(self, sets: Bools) -> Ints:
@@ -73,41 +79,45 @@ class Shelf:
         kept = np.empty_like(order)
         return kept[: unbeaten(order, self.cell, merits, self._market.stock[0] != NONE, kept)]
 
-    def _arrange(self, kept: Ints, escorts: list[list[int]]) -> None:
-        """Aisles are numbered by their cheapest offer, which nothing but names and prices decides."""
+    def _arrange(self, kept: Ints, peers: list[list[int]]) -> None:
+        """Buckets are numbered by their cheapest offer, which nothing but names and prices decides."""
         numbers, cells = Numbering[object](), self.cell[kept].tolist()
-        if escorts:
-            cells = [(self.cell[offer], frozenset(self.cell[escorts[offer]].tolist())) for offer in kept]
-        aisle = ints([numbers[cell] for cell in cells])
-        self.aisles = kept[np.argsort(aisle, kind="stable")]
-        self.aisle_start = starts(np.bincount(aisle).tolist())
-        self.aisle, self.position = np.full((2, self._market.size), NONE)
-        self.aisle[kept], self.position[self.aisles] = aisle, np.arange(len(kept))
+        if peers:
+            cells = [(self.cell[offer], frozenset(self.cell[peers[offer]].tolist())) for offer in kept]
+        bucket = ints([numbers[cell] for cell in cells])
+        self.buckets = kept[np.argsort(bucket, kind="stable")]
+        self.bucket_start = starts(np.bincount(bucket).tolist())
+        self.bucket, self.position = np.full((2, self._market.size), NONE)
+        self.bucket[kept], self.position[self.buckets] = bucket, np.arange(len(kept))
 
-    def _escort(self, kept: Ints) -> list[list[int]]:
+    def _add_peers(self, kept: Ints) -> list[list[int]]:
         """Give each offer others that cover its pool's minValues, and shrink it to what they all hold."""
-        escorts: list[list[int]] = [[] for _ in range(self._market.size)]
+        peers: list[list[int]] = [[] for _ in range(self._market.size)]
         self.free, self.usage = self.own_free.copy(), self.own_usage.copy()
         for offer in kept.tolist():
-            found = self._escorts_of(offer)
+            found = self._peers_of(offer)
             if found is None:
-                self.lonely |= 1 << offer
+                self.lacks_peers |= 1 << offer
             elif found:
-                escorts[offer] = found
+                peers[offer] = found
                 self.free[offer] = self.own_free[[offer, *found]].min(axis=0)
                 self.usage[offer] = self.own_usage[[offer, *found]].max(axis=0)
-        return escorts
+        return peers
 
-    def _escorts_of(self, offer: int) -> list[int] | None:
+    def _peers_of(self, offer: int) -> list[int] | None:
         market = self._market
-        rules = [rule for rule in market.sellers[market.pool[offer]].requirements if rule.min_values > 1]
+        rules = [rule for rule in market.pool_terms[market.pool[offer]].requirements if rule.min_values > 1]
         if not rules:
             return []
         same_cell = self.cell == self.cell[offer]
-        # A cheaper escort would come first in the list, and only the planned offer's stock is counted.
-        able = self._wanted & (market.variant == market.variant[offer]) & (self._crew == self._crew[offer])
+        # A cheaper peer would come first in the list, and only the planned offer's stock is counted.
+        able = (
+            self._wanted
+            & (market.variant == market.variant[offer])
+            & (self._daemon_set == self._daemon_set[offer])
+        )
         able &= ((market.stock[0] == NONE) | (market.cost > market.cost[offer])) & (
-            same_cell | (self._crew == 0)
+            same_cell | (self._daemon_set == 0)
         )
         others = np.flatnonzero(able)
         lost = (~self._masks[self._masks[:, offer]][:, others]).sum(axis=0)
@@ -128,12 +138,12 @@ class Shelf:
         return chosen[1:]
 
     def allowed(self, shapes: int) -> int:
-        """A set of shapes, less the offers that cannot be escorted within it."""
-        if not self.escorted:
+        """A set of shapes, less the offers that cannot have their peers within it."""
+        if not self.needs_peers:
             return shapes
         inside = unpacked([shapes & self._market.index.all], self._market.size)[0]
-        outside = np.concatenate([[0], np.cumsum(~inside[self.escorts])])
-        return shapes & ~self.lonely & ~to_bits(np.diff(outside[self.escort_start]) > 0)
+        outside = np.concatenate([[0], np.cumsum(~inside[self.peers])])
+        return shapes & ~self.lacks_peers & ~to_bits(np.diff(outside[self.peer_start]) > 0)
 
 
-shelf_for = lru_cache(maxsize=64)(Shelf)
+prune = lru_cache(maxsize=64)(PrunedOffers)

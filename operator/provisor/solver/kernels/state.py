@@ -1,4 +1,4 @@
-"""Keep the books of a plan: what is on each site, what it counts toward, and what it uses up."""
+"""Keep the state of a plan: what is on each site, what it counts toward, and what it uses up."""
 
 from provisor.solver.kernels.jit import inner
 from provisor.solver.kernels.tables import LOCAL, NEVER, NONE, SHARE, SPREAD, Bytes, State, Tables
@@ -10,57 +10,63 @@ def has(masks: Bytes, mask: int, shape: int) -> bool:
 
 
 @inner
-def domain_of(t: Tables, view: int, shape: int, site: int) -> int:
-    if not has(t.masks, t.view_mask[view], shape):
+def domain_of(t: Tables, domain_set: int, shape: int, site: int) -> int:
+    if not has(t.masks, t.domain_set_mask[domain_set], shape):
         return NONE
-    return site if t.view_key[view] == LOCAL else int(t.domain[t.view_key[view], shape])
+    return (
+        site if t.domain_set_key[domain_set] == LOCAL else int(t.domain[t.domain_set_key[domain_set], shape])
+    )
 
 
 @inner
-def _home(s: State, key: int) -> int:
-    return ((key >> 24) * 40503 + (key & 0xFFFFFF) * 2654435761) & (len(s.tallies) - 1)
+def _first_slot(s: State, key: int) -> int:
+    return ((key >> 24) * 40503 + (key & 0xFFFFFF) * 2654435761) & (len(s.counts) - 1)
 
 
 @inner
 def _slot(s: State, key: int) -> int:
-    slot = _home(s, key)
-    while s.tallies[slot, 0] != key and s.tallies[slot, 0] != 0:
-        slot = (slot + 1) & (len(s.tallies) - 1)
+    slot = _first_slot(s, key)
+    while s.counts[slot, 0] != key and s.counts[slot, 0] != 0:
+        slot = (slot + 1) & (len(s.counts) - 1)
     return slot
 
 
 @inner
 def _vacate(s: State, gap: int) -> None:
     """Empty a slot, and move up the entries that could no longer be found beyond it."""
-    last = len(s.tallies) - 1
+    last = len(s.counts) - 1
     slot = (gap + 1) & last
-    while s.tallies[slot, 0]:
-        if (slot - _home(s, s.tallies[slot, 0])) & last >= (slot - gap) & last:
-            s.tallies[gap, 0], s.tallies[gap, 1], gap = s.tallies[slot, 0], s.tallies[slot, 1], slot
+    while s.counts[slot, 0]:
+        if (slot - _first_slot(s, s.counts[slot, 0])) & last >= (slot - gap) & last:
+            s.counts[gap, 0], s.counts[gap, 1], gap = (
+                s.counts[slot, 0],
+                s.counts[slot, 1],
+                slot,
+            )
         slot = (slot + 1) & last
-    s.tallies[gap, 0] = s.tallies[gap, 1] = 0
+    s.counts[gap, 0] = s.counts[gap, 1] = 0
 
 
 @inner
-def tally(s: State, counter: int, domain: int) -> int:
-    return 0 if domain == NONE else int(s.tallies[_slot(s, ((counter + 1) << 24) + domain), 1])
+def pod_counter(s: State, counter: int, domain: int) -> int:
+    return 0 if domain == NONE else int(s.counts[_slot(s, ((counter + 1) << 24) + domain), 1])
 
 
 @inner
 def bump(t: Tables, s: State, counter: int, site: int, by: int) -> None:
-    domain = domain_of(t, t.counter_view[counter], s.shape[site], site)
+    domain = domain_of(t, t.counter_domain_set[counter], s.shape[site], site)
     if domain != NONE:
         key = ((counter + 1) << 24) + domain
         slot = _slot(s, key)
         s.totals[counter] += by
-        s.tallies[slot, 0], s.tallies[slot, 1] = key, s.tallies[slot, 1] + by
-        if s.tallies[slot, 1] == 0:
+        s.counts[slot, 0], s.counts[slot, 1] = key, s.counts[slot, 1] + by
+        if s.counts[slot, 1] == 0:
             _vacate(s, slot)
 
 
 @inner
-def count_in(t: Tables, s: State, ties: int, site: int, by: int) -> None:
-    for at in range(t.add_start[ties], t.add_start[ties + 1]):
+def count_in(t: Tables, s: State, rule_set: int, site: int, by: int) -> None:
+    for at in range(t.add_start[rule_set], t.add_start[rule_set + 1]):
         bump(t, s, t.adds[at], site, by)
 
 
@@ -69,9 +75,9 @@ def need_on(t: Tables, s: State, group: int, site: int) -> None:
     """Set `s.need` to what one more pod would take of a site, less what it shares with those there."""
     for r in range(len(s.need)):
         s.need[r] = t.need[group, r]
-    for q in range(t.rule_start[t.ties[group]], t.rule_start[t.ties[group] + 1]):
+    for q in range(t.rule_start[t.rule_set[group]], t.rule_start[t.rule_set[group] + 1]):
         rule = t.rules[q]
-        if rule["kind"] == SHARE and tally(s, rule["counter"], site):
+        if rule["kind"] == SHARE and pod_counter(s, rule["counter"], site):
             s.need[rule["detail"]] -= rule["amount"]
 
 
@@ -109,18 +115,18 @@ def _charge(t: Tables, s: State, offer: int, times: int) -> None:
 @inner
 def mark_domains(t: Tables, s: State, shape: int, before: int, after: int) -> None:
     """Change the birth of the domains that a shape lies in, where it is `before`."""
-    for view in range(len(t.view_key)):
-        if t.view_key[view] != LOCAL:
-            domain = domain_of(t, view, shape, 0)
-            if domain != NONE and s.born[view, domain] == before:
-                s.born[view, domain] = after
+    for domain_set in range(len(t.domain_set_key)):
+        if t.domain_set_key[domain_set] != LOCAL:
+            domain = domain_of(t, domain_set, shape, 0)
+            if domain != NONE and s.born[domain_set, domain] == before:
+                s.born[domain_set, domain] = after
 
 
 @inner
 def _mark_machine(t: Tables, s: State, offer: int, before: int, after: int) -> None:
     mark_domains(t, s, offer, before, after)
-    for at in range(t.escort_start[offer], t.escort_start[offer + 1]):
-        mark_domains(t, s, t.escorts[at], before, after)
+    for at in range(t.peer_start[offer], t.peer_start[offer + 1]):
+        mark_domains(t, s, t.peers[at], before, after)
 
 
 @inner
@@ -133,7 +139,7 @@ def put(t: Tables, s: State, group: int, site: int, shape: int) -> None:
         now.sites += 1
         _charge(t, s, shape, 1)
         _mark_machine(t, s, shape, NEVER, now.steps)
-        count_in(t, s, t.crew[shape], site, 1)
+        count_in(t, s, t.daemon_set[shape], site, 1)
     elif shape != s.shape[site]:
         _charge(t, s, s.shape[site], -1)
         _charge(t, s, shape, 1)
@@ -147,22 +153,22 @@ def put(t: Tables, s: State, group: int, site: int, shape: int) -> None:
     need_on(t, s, group, site)
     for r in range(len(s.need)):
         s.load[site, r] += s.need[r]
-    count_in(t, s, t.ties[group], site, 1)
+    count_in(t, s, t.rule_set[group], site, 1)
     s.left[group] -= 1
     now.steps += 1
 
 
 @inner
 def _rely(t: Tables, s: State, group: int, site: int) -> None:
-    for q in range(t.rule_start[t.ties[group]], t.rule_start[t.ties[group] + 1]):
+    for q in range(t.rule_start[t.rule_set[group]], t.rule_start[t.rule_set[group] + 1]):
         rule = t.rules[q]
         if rule["kind"] == SPREAD:
-            view = t.counter_view[rule["counter"]]
-            here = tally(s, rule["counter"], domain_of(t, view, s.shape[site], site))
+            domain_set = t.counter_domain_set[rule["counter"]]
+            here = pod_counter(s, rule["counter"], domain_of(t, domain_set, s.shape[site], site))
             if here + rule["own"] > rule["amount"]:
-                s.relied[view] = min(s.relied[view], s.now.steps)
+                s.relied[domain_set] = min(s.relied[domain_set], s.now.steps)
                 if site >= t.hosts:
-                    s.sealed[view] = min(s.sealed[view], s.now.steps)
+                    s.sealed[domain_set] = min(s.sealed[domain_set], s.now.steps)
 
 
 @inner
@@ -174,13 +180,13 @@ def undo(t: Tables, s: State, steps: int) -> None:
         step = s.log[now.steps]
         group, site, shape = step["group"], step["site"], s.shape[step["site"]]
         s.left[group] += 1
-        count_in(t, s, t.ties[group], site, -1)
+        count_in(t, s, t.rule_set[group], site, -1)
         need_on(t, s, group, site)
         for r in range(len(s.need)):
             s.load[site, r] -= s.need[r]
         s.last_mask[site] = step["mask_before"]
         if step["offer_before"] == NONE:
-            count_in(t, s, t.crew[shape], site, -1)
+            count_in(t, s, t.daemon_set[shape], site, -1)
             _mark_machine(t, s, shape, now.steps, NEVER)
             _charge(t, s, shape, -1)
             now.sites -= 1
@@ -188,18 +194,18 @@ def undo(t: Tables, s: State, steps: int) -> None:
             _charge(t, s, shape, -1)
             _charge(t, s, step["offer_before"], 1)
             s.shape[site] = step["offer_before"]
-    for view in range(len(s.relied)):
-        s.relied[view] = s.relied[view] if s.relied[view] < steps else NEVER
-        s.sealed[view] = s.sealed[view] if s.sealed[view] < steps else NEVER
+    for domain_set in range(len(s.relied)):
+        s.relied[domain_set] = s.relied[domain_set] if s.relied[domain_set] < steps else NEVER
+        s.sealed[domain_set] = s.sealed[domain_set] if s.sealed[domain_set] < steps else NEVER
 
 
 @inner
 def start_hosts(t: Tables, s: State) -> None:
-    """Enter the hosts, their pods and their coming daemons in empty books."""
+    """Enter the hosts, their pods and their coming daemons in an empty state."""
     for host in range(t.hosts):
         s.shape[host], s.last_mask[host] = t.offers + host, NONE
         mark_domains(t, s, t.offers + host, NEVER, -1)
-        count_in(t, s, t.crew[t.offers + host], host, 1)
+        count_in(t, s, t.daemon_set[t.offers + host], host, 1)
     for at in range(len(t.seeds)):
         bump(t, s, t.seeds[at, 0], t.seeds[at, 1], t.seeds[at, 2])
     s.now.sites = t.hosts

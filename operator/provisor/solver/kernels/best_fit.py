@@ -1,8 +1,8 @@
 """Find the best place for one pod: on a host, on a machine as it is or grown, or on a new machine."""
 
 from provisor.solver.kernels.jit import inner
-from provisor.solver.kernels.ledger import affordable, domain_of, has, has_room, need_on, put
-from provisor.solver.kernels.rules import broken_by_opening, broken_rule, escorted, has_rules, liking
+from provisor.solver.kernels.rules import broken_by_opening, broken_rule, has_rules, liking, needs_peers
+from provisor.solver.kernels.state import affordable, domain_of, has, has_room, need_on, put
 from provisor.solver.kernels.tables import (
     ANY_MACHINE,
     LOCAL,
@@ -59,11 +59,11 @@ def _consider(t: Tables, s: State, site: int, shape: int, liked: int, rate: floa
 
 @inner
 def _fenced_in(t: Tables, s: State, site: int, shape: int) -> bool:
-    if s.now.fence_view == NONE:
+    if s.now.fence_domain_set == NONE:
         return True
     if s.now.fence == ANY_MACHINE:
         return site >= t.hosts
-    return bool(domain_of(t, s.now.fence_view, shape, site) == s.now.fence)
+    return bool(domain_of(t, s.now.fence_domain_set, shape, site) == s.now.fence)
 
 
 @inner
@@ -86,7 +86,7 @@ def _set_need(t: Tables, s: State, group: int, site: int) -> None:
 def _try_hosts(t: Tables, s: State, group: int) -> None:
     now = s.now
     first, end = now.host_cursor, t.hosts
-    if now.fence_view != NONE and t.view_key[now.fence_view] == LOCAL:
+    if now.fence_domain_set != NONE and t.domain_set_key[now.fence_domain_set] == LOCAL:
         first, end = (now.fence, now.fence + 1) if 0 <= now.fence < t.hosts else (0, 0)
     may_share = has_rules(t, group)
     _set_need(t, s, group, now.sites)
@@ -118,8 +118,8 @@ def _try_machines(t: Tables, s: State, group: int) -> None:
         for site in range(now.sites - 1, recent - 1, -1):
             _try_machine(t, s, group, site, together)
     opened = False
-    for aisle in range(len(t.aisle_start) - 1):
-        opened |= _try_opening(t, s, group, aisle, together)
+    for bucket in range(len(t.bucket_start) - 1):
+        opened |= _try_opening(t, s, group, bucket, together)
     if opened or (now.site != NONE and now.capped == NONE):
         return
     if now.capped == NONE and now.blocked == NONE and not has_rules(t, group):
@@ -144,12 +144,12 @@ def _try_machines(t: Tables, s: State, group: int) -> None:
 def _together(t: Tables, s: State, group: int) -> int:
     """About how many of the group's remaining pods could share a machine."""
     most = int(s.left[group]) if s.now.partner == NONE else 1
-    for q in range(t.rule_start[t.ties[group]], t.rule_start[t.ties[group] + 1]):
+    for q in range(t.rule_start[t.rule_set[group]], t.rule_start[t.rule_set[group] + 1]):
         rule = t.rules[q]
         if (rule["kind"] == REPEL or rule["kind"] == SHARE) and rule["own"]:
             most = 1
         elif rule["kind"] == SPREAD and rule["own"]:
-            local = t.view_key[t.counter_view[rule["counter"]]] == LOCAL
+            local = t.domain_set_key[t.counter_domain_set[rule["counter"]]] == LOCAL
             most = min(most, rule["amount"] + (0 if local else s.left[group] // _USUAL_ZONES))
     return most
 
@@ -161,25 +161,25 @@ def _try_machine(t: Tables, s: State, group: int, site: int, together: int) -> N
     _set_need(t, s, group, site)
     if (has_room(t, s, site, offer) and _admits(t, s, group, offer)) == (together > 0):
         return
-    if not _fenced_in(t, s, site, offer) or not escorted(t, group, offer):
+    if not _fenced_in(t, s, site, offer) or not needs_peers(t, group, offer):
         return
     if broken_rule(t, s, group, site) != NONE:
         return
     if together:
-        _try_offers(t, s, group, site, t.aisle[offer], together)
+        _try_offers(t, s, group, site, t.bucket[offer], together)
     else:
         _consider(t, s, site, offer, liking(t, s, group, site, offer), 0.0)
 
 
 @inner
-def _try_opening(t: Tables, s: State, group: int, aisle: int, together: int) -> bool:
-    """Consider the new machines of one aisle. Returns whether one is now the best option."""
-    now, site, sample = s.now, s.now.sites, t.aisles[t.aisle_start[aisle]]
+def _try_opening(t: Tables, s: State, group: int, bucket: int, together: int) -> bool:
+    """Consider the new machines of one bucket. Returns whether one is now the best option."""
+    now, site, sample = s.now, s.now.sites, t.buckets[t.bucket_start[bucket]]
     if now.site != NONE and now.liking == 0:
         settled = now.rate == 0 or (now.growth_first and now.site != site)
         if now.weight > t.weight[sample] or (now.weight == t.weight[sample] and settled):
             return False
-    if not _fenced_in(t, s, site, sample) or not escorted(t, group, sample):
+    if not _fenced_in(t, s, site, sample) or not needs_peers(t, group, sample):
         return False
     broken = broken_by_opening(t, s, group, sample)
     if broken != NONE:
@@ -187,22 +187,22 @@ def _try_opening(t: Tables, s: State, group: int, aisle: int, together: int) -> 
             now.blocked = broken
         return False
     _set_need(t, s, group, site)
-    _try_offers(t, s, group, site, aisle, together)
+    _try_offers(t, s, group, site, bucket, together)
     return bool(now.site == site) and bool(now.capped == NONE or t.weight[now.capped] <= now.weight)
 
 
 @inner
-def _try_offers(t: Tables, s: State, group: int, site: int, aisle: int, together: int) -> None:
-    """Consider each offer of an aisle for a site, by its added cost per pod that it makes room for."""
+def _try_offers(t: Tables, s: State, group: int, site: int, bucket: int, together: int) -> None:
+    """Consider each offer of a bucket for a site, by its added cost per pod that it makes room for."""
     now = s.now
     before = NONE if site == now.sites else s.shape[site]
-    paid, first = 0, t.aisle_start[aisle]
+    paid, first = 0, t.bucket_start[bucket]
     if before != NONE:
         paid, first = t.cost[before], t.position[before]
-        while first > t.aisle_start[aisle] and t.cost[t.aisles[first - 1]] == paid:
+        while first > t.bucket_start[bucket] and t.cost[t.buckets[first - 1]] == paid:
             first -= 1
-    for at in range(first, t.aisle_start[aisle + 1]):
-        offer = t.aisles[at]
+    for at in range(first, t.bucket_start[bucket + 1]):
+        offer = t.buckets[at]
         more = t.cost[offer] - paid
         rival = now.site != NONE and now.weight >= t.weight[offer] and (now.liking == 0 or not t.pay)
         if rival and more > now.rate * together * (1 + 1e-6):

@@ -3,10 +3,10 @@
 Rebuilding patterns looks at a few machines at a time. This finds the slack that is scattered over many.
 """
 
-from provisor.solver.kernels.cargo import OWN_PODS, Cargo, Layout, Packer
 from provisor.solver.kernels.jit import by_reference, inner, kernel
 from provisor.solver.kernels.layout import lay_out, may_join, may_resize, move, resize
-from provisor.solver.kernels.patterns import book, draw
+from provisor.solver.kernels.packing_arrays import OWN_PODS, Layout, Packer, PackingProblem
+from provisor.solver.kernels.patterns import charge, draw
 from provisor.solver.kernels.tables import NONE
 
 _IDLE_PER_MACHINE, _IDLE = 3, 300  # failures in a row
@@ -17,9 +17,9 @@ _ELSEWHERE = 0.9  # for the same reason, overflow counts less there
 
 
 @kernel
-def squeeze(cargo: Cargo, packer: Packer, layout: Layout, work: int) -> None:
+def downsize(packing: PackingProblem, packer: Packer, layout: Layout, work: int) -> None:
     """Lay the patterns out as machines and shrink those for at most `work` steps."""
-    c, w, y = by_reference(cargo), by_reference(packer), by_reference(layout)
+    c, w, y = by_reference(packing), by_reference(packer), by_reference(layout)
     machines = lay_out(c, w, y)
     w.now.work = idle = 0
     while w.now.work < work and idle < min(_IDLE_PER_MACHINE * machines, _IDLE):
@@ -34,7 +34,7 @@ def squeeze(cargo: Cargo, packer: Packer, layout: Layout, work: int) -> None:
 
 
 @inner
-def _shrink(c: Cargo, w: Packer, y: Layout, machine: int) -> bool:
+def _shrink(c: PackingProblem, w: Packer, y: Layout, machine: int) -> bool:
     """Try one cheaper bin for the machine, and put everything back unless the overflow goes away."""
     old, smaller = y.bin[machine], _smaller_bin(c, w, y, machine)
     if smaller == NONE:
@@ -45,7 +45,7 @@ def _shrink(c: Cargo, w: Packer, y: Layout, machine: int) -> bool:
         # Only a machine that took part in a move can overflow.
         crowded = machine if _overflow(y, machine) else NONE
         for at in range(moves):
-            crowded = y.seat[y.moves[at, 0]] if _overflow(y, y.seat[y.moves[at, 0]]) else crowded
+            crowded = y.machine_of[y.moves[at, 0]] if _overflow(y, y.machine_of[y.moves[at, 0]]) else crowded
         if crowded == NONE:
             return True
         pod, other, target = (
@@ -55,7 +55,7 @@ def _shrink(c: Cargo, w: Packer, y: Layout, machine: int) -> bool:
             break
         for mover, to in ((pod, target), (other, crowded)):
             if mover != NONE:
-                y.moves[moves, 0], y.moves[moves, 1] = mover, y.seat[mover]
+                y.moves[moves, 0], y.moves[moves, 1] = mover, y.machine_of[mover]
                 moves += 1
                 move(c, y, mover, to)
     for at in range(moves - 1, -1, -1):
@@ -73,10 +73,10 @@ def _overflow(y: Layout, machine: int) -> float:
 
 
 @inner
-def _smaller_bin(c: Cargo, w: Packer, y: Layout, machine: int) -> int:
+def _smaller_bin(c: PackingProblem, w: Packer, y: Layout, machine: int) -> int:
     """Roughly, the cheaper bin that would overflow least."""
     old, best, least = y.bin[machine], NONE, _MOST_OVERFLOW
-    book(c, w, old, -1)
+    charge(c, w, old, -1)
     row = c.fits[y.item[y.first[machine]]]
     for bin in c.sets[c.set_start[row] : c.set_start[row + 1]][::-1]:
         if 2.5 * c.cost[bin] < c.cost[old]:
@@ -89,13 +89,13 @@ def _smaller_bin(c: Cargo, w: Packer, y: Layout, machine: int) -> int:
             overflow += max(0, c.free[old, r] - y.slack[machine, r] - c.free[bin, r]) * y.weight[r]
         if overflow < least and c.cost[bin] < c.cost[old] and may_resize(c, w, y, machine, bin):
             best, least = bin, overflow * (1 + draw(w, 2))
-    book(c, w, old, 1)
+    charge(c, w, old, 1)
     w.now.work += 50
     return best
 
 
 @inner
-def _best_trade(c: Cargo, w: Packer, y: Layout, machine: int, moves: int) -> tuple[int, int, int]:
+def _best_trade(c: PackingProblem, w: Packer, y: Layout, machine: int, moves: int) -> tuple[int, int, int]:
     """A pod to move out, one to take in or NONE, and the other machine; all NONE if no trade helps."""
     own, pod, seen = 0, y.first[machine], 0
     while pod != NONE:
@@ -106,9 +106,9 @@ def _best_trade(c: Cargo, w: Packer, y: Layout, machine: int, moves: int) -> tup
     w.now.work += 10 * seen
     here = _overflow(y, machine)
     best, least = (NONE, NONE, NONE), here * _UPHILL
-    for _ in range(min(_SAMPLE, 2 * len(y.seat))):
-        other = draw(w, len(y.seat))
-        target, bin = y.seat[other], y.bin[y.seat[other]]
+    for _ in range(min(_SAMPLE, 2 * len(y.machine_of))):
+        other = draw(w, len(y.machine_of))
+        target, bin = y.machine_of[other], y.bin[y.machine_of[other]]
         fresh = target != machine and c.admits[c.fits[y.item[other]], y.bin[machine]]
         for at in range(moves):
             fresh &= y.moves[at, 0] != other

@@ -25,7 +25,7 @@ OWN_PODS = 8  # of an overflowing machine, tried against each sampled pod
 MOVES = 16  # to be rid of one overflow
 
 
-class Cargo(NamedTuple):
+class PackingProblem(NamedTuple):
     """I items, B bins, R resources, K sets of bins, and L things that can run out."""
 
     need: Ints  # (I, R) without what it can share
@@ -55,7 +55,7 @@ class Packer(NamedTuple):
     queue: Ints  # (I,) the same items, hardest first
     keys: Floats  # (I,) scratch for sorting
     loners: Ints  # (counters,) how much the items left add to a counter that they cap themselves
-    tally: Ints  # (counters,) in the bin being filled
+    pod_counter: Ints  # (counters,) in the bin being filled
     cap: Ints  # (counters,)
     space: Ints  # (R,) left in that bin
     inverse: Floats  # (R,)
@@ -77,8 +77,8 @@ class Layout(NamedTuple):
     """A packing pod by pod. Pods are numbered by item."""
 
     item: Ints  # (pods,)
-    cursor: Ints  # (I,) each item's first pod without a seat
-    seat: Ints  # (pods,) its machine
+    cursor: Ints  # (I,) each item's first pod without a machine
+    machine_of: Ints  # (pods,)
     next: Ints  # (pods,) on the same machine
     first: Ints  # (machines,)
     bin: Ints  # (machines,)
@@ -89,8 +89,8 @@ class Layout(NamedTuple):
     own: Ints  # (OWN_PODS,)
 
 
-class Seating(NamedTuple):
-    """What a layout's pods, machines and bins are in the books."""
+class LayoutMap(NamedTuple):
+    """What a layout's pods, machines and bins are in the state."""
 
     group: Ints
     site: Ints

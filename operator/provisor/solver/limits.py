@@ -8,7 +8,7 @@ from provisor.model.plan import Problem
 from provisor.model.resources import MICROS, Limits, micros, show
 from provisor.solver.arrays import amounts, to_bits
 from provisor.solver.kernels.tables import PLENTY, Ints
-from provisor.solver.shapes import Filter, Shapes
+from provisor.solver.node_filters import Filter, Shapes
 
 NODES, COST = "nodes", "costPerHour"
 
@@ -22,7 +22,7 @@ def _caps(limits: Limits) -> dict[str, int]:
     return caps
 
 
-class Budget:
+class LimitTable:
     def __init__(self, problem: Problem, shapes: Shapes) -> None:
         self._market = market = shapes.market
         caps = [*(_caps(pool.room) for pool in shapes.pools), _caps(problem.room)]
@@ -43,7 +43,7 @@ class Budget:
                 if self.room[row, column] < PLENTY:
                     over = to_bits(usage[:, column] > left)
                     whose = "the cluster's"
-                    if row < len(self._market.sellers):
+                    if row < len(self._market.pool_terms):
                         whose, over = "its", over & self._market.of_pool[row]
                     amount = f"{left / MICROS:g}" if name == COST else show(name, left)
                     yield f"{whose} limit on {name} ({amount} left)", ~over
