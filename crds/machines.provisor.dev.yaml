@@ -328,6 +328,11 @@ spec:
                 items:
                   type: string
                 type: array
+              workloads:
+                description: The workloads of the planned pods, as `status.backoffs` of a Provisioner names them.
+                items:
+                  type: string
+                type: array
             required:
             - provisioner
             - offerings
@@ -417,6 +422,10 @@ spec:
                 format: date-time
                 type: string
                 description: When a pod last came or went.
+              overdueAt:
+                format: date-time
+                type: string
+                description: When a write of its Node was found to be past its deadline.
               disruption:
                 description: Its part in a move that is under way.
                 properties:
@@ -433,10 +442,11 @@ spec:
                     - Planned
                     - Draining
                     - Abandoned
+                    - Cancelled
                     - Replacement
                     type: string
-                    description: Planned and Draining are leaving, Abandoned stays, and a Replacement was bought
-                      by the move.
+                    description: Planned and Draining leave, Abandoned and Cancelled stay, and a Replacement was
+                      bought by a move.
                   since:
                     description: When it came to this step, or the move last made progress.
                     format: date-time
@@ -455,11 +465,87 @@ spec:
                       type: string
                     type: array
                     description: The instance type and capacity type of each node that this Machine took over from.
+                  mismatch:
+                    type: string
+                    description: The requirement or image that a drifted node does not match.
+                  cures:
+                    items:
+                      type: string
+                    type: array
+                    description: The mismatches of the nodes that it took over from. Having one of them itself is
+                      not drift.
                 required:
                 - reason
                 - step
                 - since
                 type: object
+              podsDigest:
+                description: Of the pods that it had at `podsChangedAt`.
+                type: string
+              evictions:
+                description: The pods that a move evicts from it, until their successors run.
+                items:
+                  properties:
+                    uid:
+                      type: string
+                    name:
+                      type: string
+                    workload:
+                      description: The `namespace/Kind/name` of the pod's controller.
+                      type: string
+                    shape:
+                      description: The workload, with a digest of what the pod asked of a node.
+                      type: string
+                    at:
+                      format: date-time
+                      type: string
+                    deadline:
+                      description: When its successor must have a node.
+                      format: date-time
+                      type: string
+                    reserved:
+                      description: The Machine that keeps room for the successor.
+                      type: string
+                    replicas:
+                      description: How many pods the workload had, if its controller is neither a ReplicaSet nor
+                        a StatefulSet.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                  required:
+                  - uid
+                  - name
+                  - workload
+                  - shape
+                  - at
+                  - deadline
+                  type: object
+                type: array
+              setbacks:
+                description: The workloads that its purchase, or an eviction from it, did not help.
+                items:
+                  properties:
+                    tried:
+                      description: What provisor did for a workload. Each has its own record, and holds back only
+                        its own kind.
+                      enum:
+                      - Purchase
+                      - Replacement
+                      - Eviction
+                      type: string
+                    workload:
+                      type: string
+                    at:
+                      format: date-time
+                      type: string
+                    reason:
+                      type: string
+                  required:
+                  - tried
+                  - workload
+                  - at
+                  type: object
+                type: array
               conditions:
                 description: '`Launched`, `Registered`, `Initialized` and `Ready`.'
                 items:

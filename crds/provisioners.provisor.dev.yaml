@@ -461,6 +461,9 @@ spec:
                     shared:
                       description: Whether it holds for every Provisioner.
                       type: boolean
+                    soft:
+                      description: Whether it is only avoided, and still bought for pods that nothing else can serve.
+                      type: boolean
                   required:
                   - until
                   type: object
@@ -472,10 +475,72 @@ spec:
                     pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
                     x-kubernetes-preserve-unknown-fields: true
                   type: object
-                description: By instance type, what nodes really had where that was less than the catalog said.
+                description: By instance type, what nodes really had where the catalog said otherwise.
                 type: object
+              measured:
+                additionalProperties:
+                  properties:
+                    at:
+                      description: When it last changed.
+                      format: date-time
+                      type: string
+                    overhead:
+                      additionalProperties:
+                        minimum: 0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: What static pods and unforeseen daemons request on a new node.
+                      type: object
+                    devices:
+                      additionalProperties:
+                        minimum: 0
+                        pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                        x-kubernetes-preserve-unknown-fields: true
+                      description: How many devices a new node advertised, where that was fewer than declared.
+                      type: object
+                  required:
+                  - at
+                  type: object
+                description: By instance type, what else new nodes lacked.
+                type: object
+              backoffs:
+                description: Workloads that a purchase or an eviction did not help. Each holds for every Provisioner.
+                items:
+                  properties:
+                    tried:
+                      description: What did not help, and now waits.
+                      enum:
+                      - Purchase
+                      - Replacement
+                      - Eviction
+                      type: string
+                    workload:
+                      description: '`namespace/Kind/name`; for a purchase, then `#` and a digest of what its pods
+                        ask of a node.'
+                      type: string
+                    failures:
+                      description: The wait grows with them. Each success halves them.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    since:
+                      format: date-time
+                      type: string
+                    until:
+                      format: date-time
+                      type: string
+                    reason:
+                      type: string
+                  required:
+                  - tried
+                  - workload
+                  - failures
+                  - since
+                  - until
+                  type: object
+                type: array
               learnedGeneration:
-                description: The generation of the spec under which the two fields above were learned.
+                description: The generation of the spec under which the four fields above were learned.
                 type: integer
               conditions:
                 description: '`Ready` says whether it can buy, and if not, why. `InStock` is false while offerings

@@ -36,11 +36,15 @@ def test_stored_objects_open_whole():
     assert read.limits == builders.Limits(FrozenMap({"cpu": 1_000_000, builders.GPU: 0}), 200, 150.5)
     assert (read.expire_after, read.termination_grace, read.machine_overhead) == (720 * 3600, 3600, 0.02)
     assert write_provisioner(read)["spec"] == PROVISIONER["spec"]
-    assert write_provisioner_status(read.status) == PROVISIONER["status"]
+    outages = [{**outage, "soft": False} for outage in PROVISIONER["status"]["outages"]]
+    added = {"outages": outages, "measured": {}, "backoffs": []}
+    assert write_provisioner_status(read.status) == PROVISIONER["status"] | added
+    assert write_provisioner_status(read_provisioner(STORED[-2]).status) == STORED[-2]["status"]
 
-    written = write_machine(read_machine(MACHINE))
-    del written["status"]["conditions"]
-    assert written == MACHINE
+    for stored in (MACHINE, STORED[-1]):
+        written = write_machine(read_machine(stored))
+        del written["status"]["conditions"]
+        assert written == stored
 
     store = Store()
     for body in STORED:

@@ -1,4 +1,4 @@
-"""The design's six invariants, judged against what is really so and not against what the operator sees."""
+"""The design's invariants, judged against what is really so and not against what the operator sees."""
 
 import math
 from collections import Counter
@@ -19,15 +19,17 @@ from provisor.model.groups import GroupPhase
 from provisor.model.instances import InstanceState
 from provisor.model.machines import Phase
 from provisor.model.resources import Resources, Usage
+from tests.invariants.outcomes import Outcomes
 from tests.invariants.story import FOREIGN
 
 CHOSEN = {cause.value for cause in Cause}
-MOST_PURCHASES = 60
+MOST_PURCHASES = 150
 
 
 class Judge:
     def __init__(self, world):
         self.world = world
+        self.outcomes = Outcomes(world)
         self.seen = Counter()  # what the stories exercised
         self._snapshot = self._decision = None
         self._instances = {}  # Machine -> the instance that it has had
@@ -40,6 +42,7 @@ class Judge:
         self._snapshot, self._decision = snapshot, decision
         self._dead.update(name for name, node in self.world.nodes.items() if not node.ready)
         self._one_instance_each()
+        self.outcomes.check_purchases()
         if self._calls != self.world.cloud.launch_calls:
             self._calls = self.world.cloud.launch_calls
             self._launches_as_asked()
@@ -85,6 +88,7 @@ class Judge:
                 assert self._asked.setdefault(request.id, request.count) == request.count, "1: a launch grew"
             case CreateMachine(machine):
                 self._admitted(machine)
+                self.outcomes.bought(machine)
             case UpdateNode(before, _):
                 assert before.name != FOREIGN, "2: another's node is changed"
             case UpdateMachine(before, after) if self._takes_effect(before):
@@ -132,6 +136,8 @@ class Judge:
             )
         if before.deleted is None and after.deleted is not None:
             self.seen[after.status.reason.code] += 1
+            if after.status.reason.code == Cause.EXPIRED:
+                self.outcomes.node_expired()
             if after.status.reason.code in CHOSEN:
                 self._chosen(before, self._residents(before.status.node))
 
@@ -141,6 +147,14 @@ class Judge:
         machine = self._machine_of(pod.node)
         if machine and machine.deleted is None:
             self._chosen(machine, [pod])
+        record = machine and machine.status.disruption
+        if record and record.leaving and record.cause == Cause.UNDERUTILIZED and self._would_go(pod):
+            self.outcomes.evicted_for_saving(pod)
+
+    def _would_go(self, pod):
+        budgets = [each for each in self.world.objects.budgets() if each.selector.matches(pod.labels)]
+        refused = self.world.hooks.refuse(EvictPod(pod))
+        return pod.deleted is None and not refused and all(each.allowed for each in budgets)
 
     def _chosen(self, machine, pods):
         """Judge a disruption that nothing forced on the operator."""

@@ -3,14 +3,22 @@
 import math
 import random
 
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from provisor.cloud.fake import Faults, Stock
 from provisor.cloud.provider import Pace
 from provisor.model import keys
+from provisor.model.actions import (
+    CreateMachine,
+    EvictPod,
+    SteerPod,
+    UpdateGroup,
+    UpdateNode,
+    UpdateProvisioner,
+)
 from provisor.model.catalog import Catalog, Offering
 from provisor.model.disruption import Budget, Share
-from provisor.model.groups import PodGroup
+from provisor.model.groups import PodGroup, Queue
 from provisor.model.machines import Phase
 from provisor.model.pods import Owner
 from provisor.model.settings import Settings, Timeouts
@@ -18,7 +26,8 @@ from provisor.model.values import FrozenMap
 from provisor.policy.state import taints
 from provisor.simulate import Crash, World
 from provisor.simulate.driver import KINDS
-from tests.builders import daemon, instance_type, limits, node, pod, pods, selector, spread, term
+from provisor.simulate.faults import ClusterFaults
+from tests.builders import daemon, instance_type, limits, node, pod, pods, resources, selector, spread, term
 from tests.policy.disruption.scenes import owner
 
 _M = instance_type("m", 4, 8, 1.8, zones="ab", image="v1")
@@ -28,6 +37,8 @@ CATALOG = Catalog(
         instance_type("s", 2, 4, 1, zones="ab", image="v1"),
         replace(_M, offerings=(*_M.offerings, Offering("a", keys.SPOT, 1.2))),
         instance_type("l", 8, 16, 3.3, zones="ab", image="v1"),
+        instance_type("g2", 4, 8, 4, gpu=2, zones="ab", image="v1"),
+        instance_type("g4", 8, 16, 7, gpu=4, zones="ab", image="v1"),
     ),
 )
 TIMEOUTS = Timeouts(
@@ -53,6 +64,7 @@ class Story:
         )
         world.workloads.gate_gangs = settings.steering
         world.objects.timing.stop = draw.choice([0, 1, 15])
+        world.add(Queue("team", capability=FrozenMap({"cpu": draw.choice([7_000, 24_000])})))
         if draw.random() < 0.3:
             world.add(daemon())
         if draw.random() < 0.3:
@@ -71,15 +83,19 @@ class Story:
             expire_after=choice([None] * 7 + [100]),
         )
 
-    def tell(self):
+    def tell(self, before_event):
         draw = self.draw
         self.deploy()
         for _ in range(draw.randint(2, 5)):
             self.world.run(draw.choice([0, 1, 1, 3, 12, 35, 45]))
             (event,) = draw.choices(list(EVENTS), list(EVENTS.values()))
             self.log.append((self.world.now, event.__name__))
+            before_event()
             event(self)
+            if event in LASTING:
+                self.world.run(draw.choice([0, 60, 400, 1500]))
         self.world.run(draw.choice([2, 15, 50]))
+        before_event()
 
     def mistreat(self, action):
         """Called before each action. It may be lost, the operator may die, or the cluster may move on."""
@@ -99,6 +115,8 @@ class Story:
         """Input stops and the faults end."""
         world, self.roughness = self.world, 0
         world.thaw()
+        world.hooks.refuse = lambda request: None
+        world.set_faults(**asdict(ClusterFaults()))
         faults = Faults(boot_seconds=10, image=world.cloud.faults.image)
         world.cloud.set_faults(**{name: getattr(faults, name) for name in faults.__struct_fields__})
         for record in world.kubelets.live.values():
@@ -150,6 +168,8 @@ class Story:
             + [
                 {"do_not_disrupt": True},
                 {"owner": Owner("StatefulSet", name)},
+                {"owner": Owner("StatefulSet", name), "claims": ["data"]},
+                {"gpu": draw.choice([1, 2])},
                 {"spreads": [spread(keys.ZONE, app)]},
                 {"spreads": [spread(keys.HOSTNAME, app, honor_taints=draw.random() < 0.5)]},
                 {"anti_affinity": [term(keys.HOSTNAME, app)]},
@@ -166,7 +186,8 @@ class Story:
 
     def submit_gang(self):
         name, size = f"gang{len(self.gangs)}", self.draw.randint(2, 3)
-        self.gangs.append(PodGroup("default", name, size, uid=name, created=self.world.now))
+        queue = self.draw.choice(["default", "team"])
+        self.gangs.append(PodGroup("default", name, size, queue=queue, uid=name, created=self.world.now))
         members = pods(size, name, cpu=self.draw.choice([1.5, 3, 7]), group=name, owner=Owner("Job", name))
         self.members += members
         self.world.add(self.gangs[-1], members[self.draw.random() < 0.15 :])
@@ -199,6 +220,54 @@ class Story:
             **{fault: self.draw.randint(1, 3)}, visibility_seconds=self._pick([0, 25])
         )
         self.deploy()
+
+    def take_room_on_new_nodes(self):
+        """What no catalog or DaemonSet foretells: a static pod, a late daemon, or a smaller node."""
+        world, cpu = self.world, self._pick([0.2, 0.6, 1])
+        match self._pick(["static", "daemon", "size", "devices"]):
+            case "static":
+                world.set_faults(static_pods=[pod("proxy", cpu)])
+            case "daemon":
+                world.add(daemon("agent", cpu, node_selector={"agent": "wanted"}, priority=1000))
+                world.set_faults(late_labels={"agent": "wanted"}, label_seconds=self._pick([0, 5]))
+            case "size":
+                world.set_faults(shortfall={self._pick(["", "s", "m"]): resources(cpu)})
+            case "devices":
+                world.set_faults(shortfall={self._pick(["", "g2"]): resources(gpu=1)})
+        self.deploy()
+
+    def slow_down_nodes(self):
+        match self._pick(["ready", "join", "devices"]):
+            case "ready":
+                self.world.set_faults(ready_seconds=self._pick([40, 120]))
+            case "join":
+                self.world.set_faults(never_join=self.draw.sample(["s", "m", "l"], self.draw.randint(1, 3)))
+            case "devices":
+                self.world.cloud.set_faults(never_devices=True)
+        self.deploy()
+
+    def change_successors(self):
+        """A workload's next pods differ from those that run, or never come, or never become Ready."""
+        name = self._pick(self.workloads).name
+        match self._pick(["resized", "resized", "over_quota", "unready"]):
+            case "resized":
+                self.world.set_faults(resized={name: pod(cpu=0.2).spec.requests})
+            case fault:
+                self.world.set_faults(**{fault: [name]})
+        self._pick([self.resize, self.drift])()
+
+    def refuse_writes(self):
+        kind = self._pick(
+            [UpdateNode, UpdateNode, SteerPod, EvictPod, CreateMachine, UpdateProvisioner, UpdateGroup]
+        )
+        self.world.hooks.refuse = lambda request: "denied by a policy" if isinstance(request, kind) else None
+        self._pick([self.deploy, self.resize, self.submit_gang])()
+
+    def stop_scheduling(self):
+        """The scheduler, or the making of volumes, is down once pods have been found unschedulable."""
+        self.deploy()
+        self.world.run(0)
+        self.world.set_faults(**self._pick([{"scheduler_down": True}, {"volume_seconds": 10**6}]))
 
     def interrupt(self):
         if name := self._pick(self.world.kubelets.live):
@@ -262,7 +331,15 @@ class Story:
                     world.objects.edit_pod(each.uid, gates=(), nominated="")
 
 
+LASTING = {
+    Story.take_room_on_new_nodes: 1.5,
+    Story.slow_down_nodes: 1,
+    Story.change_successors: 1.5,
+    Story.refuse_writes: 1.2,
+    Story.stop_scheduling: 1,
+}
 EVENTS = {
+    **LASTING,
     Story.deploy: 3,
     Story.resize: 6,
     Story.submit_gang: 2,

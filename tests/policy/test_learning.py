@@ -30,7 +30,7 @@ def is_running(world, name):
     return any(each.name == name and each.phase == "Running" for each in world.pods.values())
 
 
-def test_p4_a_type_that_is_smaller_than_listed_is_bought_once():
+def test_a_type_that_is_smaller_than_listed_is_bought_once():
     catalog = Catalog("test", TYPES[:2])
     world = World(catalog, provisioner(), pod(gib=4000 / 1024))
     started = launches(world)
@@ -41,7 +41,7 @@ def test_p4_a_type_that_is_smaller_than_listed_is_bought_once():
     assert world.cost_per_hour == 2
 
 
-def test_p11_a_node_that_never_shows_its_device_is_replaced_with_back_off():
+def test_a_node_that_never_shows_its_device_is_replaced_with_back_off():
     world = World(Catalog("test", (*TYPES, instance_type("g", 8, 32, 9, gpu=1))), provisioner(), pod(gpu=1))
     started = launches(world)
     world.cloud.set_faults(never_devices=True)
@@ -57,18 +57,19 @@ def test_p11_a_node_that_never_shows_its_device_is_replaced_with_back_off():
     assert (list(started), len(world.machines)) == (["g", "g"], 1)
 
 
-def test_a_provisioner_whose_nodes_never_join_all_but_stops_buying():
+def test_a_provisioner_whose_nodes_never_join_buys_once_an_hour_and_recovers():
     world = World(CATALOG, provisioner(), pod())
     world.cloud.set_faults(never_register=10**6)
-    world.run(86_400)
-    first_day = world.kubelets.started
-    world.run(86_400)
-    assert 2 <= first_day <= 12
-    assert world.kubelets.started - first_day <= 2
+    world.run(6 * 3600)
+    early = world.kubelets.started
+    world.run(6 * 3600)
+    assert 4 <= early <= 9 and 4 <= world.kubelets.started - early <= 6
     assert len(world.kubelets.live) <= 1
+    world.cloud.set_faults(never_register=0)
+    assert world.run(900 + 3600 + 60, until=lambda: is_running(world, "pod"))
 
 
-def test_p12_a_provisioner_that_cannot_launch_delays_no_other_pod_and_is_passed_over():
+def test_a_provisioner_that_cannot_launch_delays_no_other_pod_and_is_passed_over():
     preferred = provisioner("a", weight=100, requirements=[require(keys.ZONE, "In", "a")])
     fallback = provisioner("b", weight=10, requirements=[require(keys.ZONE, "In", "b")])
     world = World(CATALOG, preferred, fallback, pod("first"))

@@ -71,12 +71,6 @@ def test_a_preempting_pod_keeps_its_room_and_is_demand_only_if_it_never_binds():
     assert len(bought(decide(snapshot(things, now=NOW + 120)))) == 1
 
 
-def test_a_pod_that_the_scheduler_keeps_refusing_is_not_bought_for_without_end():
-    decision = decide(snapshot(pod(reserved_for=["m1", "m2", "m3", "m4"])))
-    assert not bought(decision)
-    assert events(decision) == [("pod", "GaveUp")]
-
-
 def test_spare_room_on_a_machine_in_flight_is_filled_first():
     first = pod("first", 3)
     assert not bought(decide(snapshot(first, machine(planned=[first]), pod("second", 1))))
@@ -94,7 +88,7 @@ def test_a_provisioner_that_is_not_ready_buys_nothing():
     assert new.provisioner == "default"
 
 
-def test_p9_pod_affinity_remembers_machines_that_are_still_booting():
+def test_pod_affinity_remembers_machines_that_are_still_booting():
     pair = pods(2, cpu=1.5, labels={"app": "a"}, affinity=[term(keys.ZONE, {"app": "a"})])
     new = bought(decide(snapshot(pair, S)))
     assert len(new) == 2
@@ -106,7 +100,7 @@ def test_p9_pod_affinity_remembers_machines_that_are_still_booting():
 
 
 @pytest.mark.parametrize("registered", [True, False])
-def test_p10_a_node_limit_holds_within_one_batch(registered):
+def test_a_node_limit_holds_within_one_batch(registered):
     earlier = [
         [running(name, S), pod(name, 2, node=name)]
         if registered

@@ -19,7 +19,7 @@ def sized(megabytes, gpus=0):
     return {"memory": megabytes * MEGA, GENERIC: gpus}
 
 
-def test_d1_memory_that_pods_share_is_charged_once_per_node():
+def test_memory_that_pods_share_is_charged_once_per_node():
     kind = instance_type("worker", 5, 0, 1, other=sized(2000, 1))
     spouts = pods(2, "spout", cpu=0.1, other=sized(20, 1))
     bolts = [
@@ -41,19 +41,19 @@ def storm_topology():
     return [pods(count, name, cpu=0.5, other=sized(500, gpus)) for name, count, gpus in counts]
 
 
-def test_d2_generic_resources_are_packed_without_fragments():
+def test_generic_resources_are_packed_without_fragments():
     outcome = solved(instance_type("worker", 1.5, 0, 1, other=sized(1500, 2)), storm_topology())
     assert len(outcome.machines) == 3
     assert outcome.homes["b2-0"] == outcome.homes["b2-1"]
 
 
-def test_d2_the_same_pods_fit_exactly_three_existing_nodes():
+def test_the_same_pods_fit_exactly_three_existing_nodes():
     hosts = [node(name, 1.5, 0, other=sized(1500, 2)) for name in "xyz"]
     outcome = solved(NOTHING_FOR_SALE, hosts, storm_topology())
     assert outcome.homes["b2-0"] == outcome.homes["b2-1"]
 
 
-def test_d3_a_gang_keeps_to_the_plain_rack_and_a_later_one_spills_onto_the_gpu_rack():
+def test_a_gang_keeps_to_the_plain_rack_and_a_later_one_spills_onto_the_gpu_rack():
     racks = [
         node(f"{rack}-{n}", 47, 0, other=sized(226_200, gpus), labels={"rack": rack})
         for rack, gpus in [("r001", 1), ("r000", 0)]
@@ -81,30 +81,30 @@ def asking(resource, *sizes, **fields):
     return [pod(f"p{index}", other={resource: size}, **fields) for index, size in enumerate(sizes)]
 
 
-def test_e6_cards_in_rings_fill_two_nodes():
+def test_cards_in_rings_fill_two_nodes():
     assert solved(EIGHT_CARDS, asking(CARD, 4, 4, 2, 2, 2, 1, 1)).types == ["npu", "npu"]
 
 
 @pytest.mark.parametrize(("taken", "size"), [((2, 1), 1), ((1,), 2)])
-def test_e1_e2_a_ring_with_room_takes_the_pod(taken, size):
+def test_a_ring_with_room_takes_the_pod(taken, size):
     running = [pod(f"old-{n}", other={CARD: cards}, node="node") for n, cards in enumerate(taken)]
     assert solved(EIGHT_CARDS, node(other={CARD: 8}), running, asking(CARD, size)).homes == {"p0": "node"}
 
 
-def test_e3_two_free_cards_in_different_rings_do_not_hold_a_pair():
+def test_two_free_cards_in_different_rings_do_not_hold_a_pair():
     rings = instance_type("rings", 8, 16, 1, other={GENERIC: 8}, bins={GENERIC: Bins(4)})
     running = pods(2, "old", other={GENERIC: 3}, node="node")
     question = problem(rings, node(other={GENERIC: 8}), running, asking(GENERIC, 2))
     assert solved(replace(question, hosts=(replace(question.hosts[0], bins=rings.bins),))).types == ["rings"]
 
 
-def test_e5_requests_that_fit_only_largest_first_are_bound_in_that_order():
+def test_requests_that_fit_only_largest_first_are_bound_in_that_order():
     outcome = solved(node(other={CARD: 8}), asking(CARD, 1, 2, 4))
     assert [each.pod.spec.requests[CARD] for each in outcome.plan.placements] == [4, 2, 1]
 
 
 @pytest.mark.parametrize("size", [3, 5, 6, 7])
-def test_e4_a_size_that_no_ring_gives_is_refused(size):
+def test_a_size_that_no_ring_gives_is_refused(size):
     outcome = attempt(EIGHT_CARDS, node(other={CARD: 8}), asking(CARD, size))
     assert outcome.machines == ()
     assert CARD in outcome.unplaced["p0"]
@@ -122,6 +122,6 @@ def test_a_count_that_suffices_is_not_enough_when_no_bin_has_room():
 
 
 @pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (4,)])
-def test_g13_a_time_sliced_gpu_counts_as_its_slices(sizes):
+def test_a_time_sliced_gpu_counts_as_its_slices(sizes):
     sliced = as_launched(instance_type("g", 8, 16, 5, gpu=1), Template(devices=(Device(GPU, GPU, 4),)))
     assert solved(sliced, asking(GPU, *sizes)).types == ["g"]

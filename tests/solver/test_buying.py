@@ -37,11 +37,11 @@ def test_among_plans_of_equal_cost_fewer_machines_win():
     assert solved(pods(16)).types == ["l", "l"]
 
 
-def test_d11_several_small_machines_win_when_the_large_one_is_dear():
+def test_several_small_machines_win_when_the_large_one_is_dear():
     assert solved(S, instance_type("l", 8, 16, 5), pods(8)).types == ["s"] * 4
 
 
-def test_d11_a_machine_does_not_grow_out_of_its_spot_offering():
+def test_a_machine_does_not_grow_out_of_its_spot_offering():
     spot = replace(S, offerings=(*S.offerings, Offering("b", "spot", 0.3)))
     assert solved(spot, M, L, pods(8)).cost == pytest.approx(1.2)
 
@@ -93,7 +93,7 @@ def test_no_more_is_planned_of_an_offering_than_remains():
 
 
 @pytest.mark.parametrize("cap", [limits(cpu=6), limits(gib=12), limits(cost=3), limits(nodes=3)])
-def test_d15_a_limit_is_used_to_the_full_and_never_overrun(cap):
+def test_a_limit_is_used_to_the_full_and_never_overrun(cap):
     kinds = [S] if cap.nodes else TYPES
     for outcome in attempt(kinds, provisioner(limits=cap), pods(9)), attempt(kinds, pods(9), room=cap):
         assert len(outcome.homes) == 6
@@ -115,7 +115,7 @@ def test_the_cluster_wide_cap_spans_provisioners():
     assert len(attempt(provisioner("x"), provisioner("y"), wanting, room=limits(nodes=1)).machines) == 1
 
 
-def test_d12_under_a_limit_higher_priority_is_served_first():
+def test_under_a_limit_higher_priority_is_served_first():
     wanting = [pods(3, "low", cpu=2), pods(4, "high", cpu=1, priority=100)]
     outcome = attempt(provisioner(limits=limits(cpu=4)), wanting)
     assert sorted(outcome.homes) == [f"high-{n}" for n in range(4)]
@@ -125,7 +125,7 @@ def test_priorities_share_machines_when_no_limit_binds():
     assert solved(pod("low", 1), pod("high", 1, priority=100)).types == ["s"]
 
 
-def test_d12_pods_that_cannot_be_placed_do_not_starve_the_others():
+def test_pods_that_cannot_be_placed_do_not_starve_the_others():
     hopeless = [pod(f"huge-{n}", 9 + n, priority=100) for n in range(500)]
     assert list(attempt(provisioner(limits=limits(nodes=1)), hopeless, pod()).homes) == ["pod"]
 

@@ -48,19 +48,19 @@ def daemon_set(main):
     return manifest("DaemonSet", "agent", "apps/v1", "default", spec=spec)
 
 
-def test_p1_a_daemons_limit_stands_for_its_request(plan):
+def test_a_daemons_limit_stands_for_its_request(plan):
     limited = container(resources={"limits": {"cpu": "1"}})
     assert plan(daemon_set(limited), pod(cpu="1500m")).types == ["m"]
 
 
-def test_p2_a_live_daemon_pod_shows_what_admission_adds(plan):
+def test_a_live_daemon_pod_shows_what_admission_adds(plan):
     live = pod("agent-x", labels={"app": "agent"}, nodeName="node", status={"phase": "Running"})
     owner = {"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "agent", "uid": "1", "controller": True}
     live["metadata"]["ownerReferences"] = [owner]
     assert plan(daemon_set(container()), *host(cpu="1"), live, pod(cpu="3500m")).types == ["l"]
 
 
-def test_p2_a_limit_range_sizes_a_daemon_that_has_no_pod_yet(plan):
+def test_a_limit_range_sizes_a_daemon_that_has_no_pod_yet(plan):
     defaults = {"limits": [{"type": "Container", "defaultRequest": {"cpu": "1"}}]}
     limit_range = manifest("LimitRange", "defaults", namespace="default", spec=defaults)
     assert plan(daemon_set(container()), limit_range, pod(cpu="3500m")).types == ["l"]
@@ -77,7 +77,7 @@ def test_pod_level_requests_and_overhead_are_charged(plan):
     assert plan(pod(resources={"requests": {"cpu": "4"}}, overhead={"cpu": "1m"})).types == ["l"]
 
 
-def test_d10_the_host_port_of_a_sidecar_counts_and_that_of_an_init_container_does_not(plan):
+def test_the_host_port_of_a_sidecar_counts_and_that_of_an_init_container_does_not(plan):
     def two(**fields):
         return [
             pod(name, "100m", initContainers=[container(name="init", ports=PORT, **fields)]) for name in "pq"
@@ -150,7 +150,7 @@ def test_a_missing_claim_and_a_resource_claim_are_named_and_buy_nothing(plan):
     assert "resourceClaims" in outcome.unplaced["dynamic"]
 
 
-def test_d13_a_nominated_pod_is_no_demand_and_its_room_is_kept(plan):
+def test_a_nominated_pod_is_no_demand_and_its_room_is_kept(plan):
     outcome = plan(*host(), pod("preemptor", "4", status={"nominatedNodeName": "node"}), pod())
     assert (list(outcome.homes), outcome.types) == (["pod"], ["s"])
 

@@ -84,18 +84,18 @@ def test_each_operator_meets_a_label_that_a_type_may_lack(rule, expected):
     assert solved(kinds, pod(node_terms=[where("generation", *rule)])).types == [expected]
 
 
-def test_d2_any_term_of_a_node_affinity_may_match():
+def test_any_term_of_a_node_affinity_may_match():
     impossible, feasible = where(ZONE, "In", "z"), where(ZONE, "In", "b")
     for terms in [impossible, feasible], [feasible, impossible]:
         assert solved(pod(node_terms=terms)).zones == ["b"]
 
 
-def test_d2_the_cheaper_of_two_terms_wins():
+def test_the_cheaper_of_two_terms_wins():
     either = [where(INSTANCE_TYPE, "In", "l"), where(INSTANCE_TYPE, "In", "s")]
     assert solved(pod(node_terms=either)).types == ["s"]
 
 
-def test_d2_match_fields_name_an_existing_node():
+def test_match_fields_name_an_existing_node():
     def named(operator):
         return [NodeTerm(fields=(require("metadata.name", operator, "y"),))]
 
@@ -118,12 +118,12 @@ def test_deprecated_labels_select_new_nodes():
     assert (outcome.types, outcome.zones) == (["arm"], ["c"])
 
 
-def test_d9_contradictory_rules_do_not_match_a_node_that_lacks_the_key():
+def test_contradictory_rules_do_not_match_a_node_that_lacks_the_key():
     both = NodeTerm((require("team", "In", "x"), require("team", "In", "y")))
     assert list(attempt(node(), pod(node_terms=[both])).unplaced) == ["pod"]
 
 
-def test_d9_exists_with_not_in_still_needs_the_key():
+def test_exists_with_not_in_still_needs_the_key():
     rule = NodeTerm((require("team", "Exists"), require("team", "NotIn", "x")))
     owners = [provisioner("bare"), provisioner("x", labels={"team": "x"})]
     assert list(attempt(owners, pod(node_terms=[rule])).unplaced) == ["pod"]
@@ -131,7 +131,7 @@ def test_d9_exists_with_not_in_still_needs_the_key():
     assert solved(owners, pod(node_terms=[rule])).provisioners == ["y"]
 
 
-def test_d9_bounds_and_not_in_hold_together_for_every_choice():
+def test_bounds_and_not_in_hold_together_for_every_choice():
     kinds = [instance_type(f"g{n}", 2, 4, n, labels={"generation": str(n)}) for n in range(1, 7)]
     rules = [require("generation", *rule) for rule in [("Gt", "1"), ("Lt", "5"), ("NotIn", "2")]]
     (machine,) = solved(kinds, pod(node_terms=[NodeTerm(tuple(rules))])).machines
@@ -162,7 +162,7 @@ def test_taints_of_nodes_and_provisioners_keep_pods_away(toleration, tolerated):
         assert tolerated or "gpu" in outcome.unplaced["pod"]
 
 
-def test_d3_prefer_no_schedule_and_startup_taints_never_filter():
+def test_prefer_no_schedule_and_startup_taints_never_filter():
     soft = [Taint("spare", effect="PreferNoSchedule")]
     assert solved(node(taints=soft), pod()).homes == {"pod": "node"}
     assert solved(provisioner(taints=soft, startup_taints=[Taint("booting")]), pod()).types == ["s"]
@@ -220,7 +220,7 @@ def test_a_local_volume_ties_a_pod_to_its_node():
     assert attempt(node("y", cpu=0.5), pod(volumes=local)).machines == ()
 
 
-def test_d10_planned_machines_have_attach_limits_and_shared_volumes_count_once():
+def test_planned_machines_have_attach_limits_and_shared_volumes_count_once():
     kind = instance_type("s", 2, 4, 1, attach_limits={"ebs": 2})
 
     def users(*ids):

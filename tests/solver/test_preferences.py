@@ -50,7 +50,7 @@ def test_a_dear_preference_is_paid_for_only_on_request():
 
 
 @pytest.mark.parametrize("apart", APART)
-def test_d1_a_soft_hostname_rule_buys_a_node_per_pod_only_on_request(apart):
+def test_a_soft_hostname_rule_buys_a_node_per_pod_only_on_request(apart):
     wanting = pods(4, cpu=0.1, labels=WEB, **apart)
     assert solved(wanting).types == ["s"]
     assert solved(wanting, pay_for_preferences=True).types == ["s"] * 4
@@ -63,13 +63,13 @@ def test_paid_preferences_give_way_to_a_limit(apart):
 
 
 @pytest.mark.parametrize("pay", [False, True])
-def test_d1_the_lightest_preference_is_dropped_first(pay):
+def test_the_lightest_preference_is_dropped_first(pay):
     torn = pod(node_preferences=[prefer(ZONE, "a", 1), prefer(ZONE, "c", 50), prefer(ZONE, "b", 10)])
     assert solved(torn, pay_for_preferences=pay).zones == ["c"]
 
 
 @pytest.mark.parametrize("pay", [False, True])
-def test_d2_an_impossible_preference_does_not_cost_a_pod_its_feasible_term(pay):
+def test_an_impossible_preference_does_not_cost_a_pod_its_feasible_term(pay):
     hopeful = pod(
         node_terms=[where(ZONE, "In", "b"), where(ZONE, "In", "z")],
         node_preferences=[prefer(ZONE, "y")],

@@ -26,7 +26,7 @@ WEB = {"app": "web"}
 OLD_ZONE = "failure-domain.beta.kubernetes.io/zone"
 
 
-def test_p3_a_host_port_that_a_daemon_takes_everywhere_buys_nothing():
+def test_a_host_port_that_a_daemon_takes_everywhere_buys_nothing():
     proxy = daemon("edge-proxy", host_ports=[HostPort(8080)])
     outcome = attempt(proxy, pod(cpu=0.1, host_ports=[HostPort(8080)]))
     assert outcome.machines == ()
@@ -39,7 +39,7 @@ def with_volumes(count, name, **fields):
     return [pod(f"{name}-{n}", 0.1, volumes=[Volume(f"{name}-{n}", "ebs")], **fields) for n in range(count)]
 
 
-def test_p5_nodes_with_spare_cpu_and_no_free_attachment_do_not_hold_more_volumes():
+def test_nodes_with_spare_cpu_and_no_free_attachment_do_not_hold_more_volumes():
     full = [[node(name, 8, 16, attach_limits={"ebs": 5}), with_volumes(5, name, node=name)] for name in "xyz"]
     assert solved(full, with_volumes(5, "new")).types == ["s"]
     limited = [
@@ -49,13 +49,13 @@ def test_p5_nodes_with_spare_cpu_and_no_free_attachment_do_not_hold_more_volumes
     assert solved(full, limited, with_volumes(12, "new")).types == ["s"] * 3
 
 
-def test_p6_preferring_unmanaged_nodes_does_not_block_a_purchase():
+def test_preferring_unmanaged_nodes_does_not_block_a_purchase():
     unmanaged = where(keys.PROVISIONER, "DoesNotExist")
     assert solved(pod(node_preferences=[NodePreference(unmanaged)])).types == ["s"]
     assert attempt(pod(node_terms=[unmanaged])).machines == ()
 
 
-def test_p7_a_spread_ignores_the_domains_of_a_provisioner_that_the_pod_cannot_use():
+def test_a_spread_ignores_the_domains_of_a_provisioner_that_the_pod_cannot_use():
     taints = [Taint("dedicated")]
     first = provisioner("a", labels={"pool": "A"}, taints=taints, requirements=[require("slot", "In", "1")])
     second = provisioner("b", labels={"pool": "B"}, requirements=[require("slot", "In", "2", "3")])
@@ -75,7 +75,7 @@ def test_p7_a_spread_ignores_the_domains_of_a_provisioner_that_the_pod_cannot_us
     assert outcome.machines[0].labels == {"slot": "1"}
 
 
-def test_p8_anti_affinity_works_on_the_deprecated_zone_key():
+def test_anti_affinity_works_on_the_deprecated_zone_key():
     replica = {"labels": WEB, "anti_affinity": [term(OLD_ZONE, WEB)]}
     running = [node(labels={OLD_ZONE: "a"}), pod("old", node="node", **replica)]
     one = solved(running, pod(**replica))
@@ -84,7 +84,7 @@ def test_p8_anti_affinity_works_on_the_deprecated_zone_key():
     assert solved(running, pods(2, **replica)).zones == ["b", "c"]
 
 
-def test_p9_affinity_counts_the_pods_that_a_booting_machine_holds_room_for():
+def test_affinity_counts_the_pods_that_a_booting_machine_holds_room_for():
     replica = {"cpu": 1.5, "labels": WEB, "affinity": [term(ZONE, WEB)]}
     first_round = solved(S, pods(2, **replica))
     assert first_round.types == ["s", "s"]
@@ -93,7 +93,7 @@ def test_p9_affinity_counts_the_pods_that_a_booting_machine_holds_room_for():
     assert solved(S, booting, pod(**replica)).zones == ["b"]
 
 
-def test_p9_d14_machines_that_have_not_launched_are_not_bought_again():
+def test_machines_that_have_not_launched_are_not_bought_again():
     replicas = pods(2, cpu=1.5, labels=WEB, affinity=[term(ZONE, WEB)])
     bought = [machine(f"m{n}", S, "b", planned=[each]) for n, each in enumerate(replicas)]
     assert decide(snapshot(S, replicas, bought)).plan.machines == ()

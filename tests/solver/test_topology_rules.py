@@ -70,12 +70,12 @@ def test_two_spreads_hold_at_once():
     assert outcome.pods_per_zone() == {"a": 4, "b": 4}
 
 
-def test_d4_a_zone_that_cannot_launch_is_no_domain():
+def test_a_zone_that_cannot_launch_is_no_domain():
     sold_out = replace(S, offerings=(*S.offerings[:2], Offering("c", price=1, available=False)))
     assert solved(sold_out, web(4)).pods_per_zone() == {"a": 2, "b": 2}
 
 
-def test_d4_a_zone_of_a_provisioner_that_the_pod_cannot_use_is_no_domain():
+def test_a_zone_of_a_provisioner_that_the_pod_cannot_use_is_no_domain():
     other = provisioner("other", requirements=[require(ZONE, "In", "b")], taints=[Taint("private")])
     assert solved(IN_A, other, web(3)).types == ["s"]
 
@@ -90,15 +90,15 @@ def test_a_zone_that_its_volume_rules_out_does_not_strand_a_spreading_pod():
     assert solved(web(2, volumes=in_a)).zones == ["a"]
 
 
-def test_d4_on_existing_nodes_only_existing_nodes_are_domains():
+def test_on_existing_nodes_only_existing_nodes_are_domains():
     assert solved(node(), web(3)).machines == ()
 
 
-def test_d4_min_domains_makes_the_first_zone_wait_for_others():
+def test_min_domains_makes_the_first_zone_wait_for_others():
     assert solved(node(), web(3, rule={"min_domains": 3})).zones == ["b", "c"]
 
 
-def test_d4_spreads_that_differ_only_in_min_domains_are_kept_apart():
+def test_spreads_that_differ_only_in_min_domains_are_kept_apart():
     content, demanding = (spread(ZONE, WEB, min_domains=count) for count in (1, 2))
     wanting = [
         pod("content", labels=WEB, spreads=[content]),
@@ -108,7 +108,7 @@ def test_d4_spreads_that_differ_only_in_min_domains_are_kept_apart():
     assert (outcome.homes, list(outcome.unplaced)) == ({"content": "node"}, ["demanding"])
 
 
-def test_d4_ignoring_node_affinity_widens_the_minimum():
+def test_ignoring_node_affinity_widens_the_minimum():
     def placed(honor):
         wanting = web(3, rule={"honor_affinity": honor}, node_selector={ZONE: "a"})
         return len(attempt(node("x"), node("y", zone="b"), wanting).homes)
@@ -124,13 +124,13 @@ def test_a_tainted_node_is_a_domain_unless_taints_are_honoured():
     assert (placed(True), placed(False)) == (3, 1)
 
 
-def test_d4_a_draining_node_is_still_a_domain():
+def test_a_draining_node_is_still_a_domain():
     question = problem(IN_A, node("x"), node("y", zone="b"), web(3))
     staying, draining = question.hosts
     assert len(attempt(replace(question, hosts=(staying, replace(draining, closed=True)))).homes) == 1
 
 
-def test_d4_a_node_needs_all_the_hard_keys_to_be_a_domain():
+def test_a_node_needs_all_the_hard_keys_to_be_a_domain():
     hosts = [node("x", labels={"rack": "1"}), node("y", zone="b")]
     wanting = pods(3, labels=WEB, spreads=[spread(ZONE, WEB), spread("rack", WEB)])
     assert set(solved(hosts, wanting).homes.values()) == {"x"}
@@ -140,7 +140,7 @@ def test_a_spread_over_a_key_that_no_node_has_is_explained():
     assert "rack" in attempt(node(), web(1, "rack")).unplaced["pod-0"]
 
 
-def test_d5_the_least_over_hostnames_is_real_on_existing_nodes():
+def test_the_least_over_hostnames_is_real_on_existing_nodes():
     assert solved(node("x"), node("y"), web(6, HOSTNAME)).pods_per_node() == [3, 3]
 
 
@@ -148,7 +148,7 @@ def test_the_least_over_hostnames_is_zero_when_buying():
     assert solved(web(5, HOSTNAME, rule={"max_skew": 2})).types == ["s"] * 3
 
 
-def test_d6_zonal_anti_affinity_gains_every_zone_in_one_round():
+def test_zonal_anti_affinity_gains_every_zone_in_one_round():
     outcome = attempt(pods(4, labels=WEB, anti_affinity=[term(ZONE, WEB)]))
     assert outcome.zones == ["a", "b", "c"]
     (reason,) = outcome.unplaced.values()
@@ -214,18 +214,18 @@ def test_affinity_with_nobody_to_follow_buys_nothing():
     assert "affinity" in outcome.unplaced["pod"]
 
 
-def test_d7_one_pod_must_match_all_the_terms():
+def test_one_pod_must_match_all_the_terms():
     halves = [old("db", "node", DB), old("gold", "node", {"tier": "gold"})]
     follower = pod(affinity=[term(ZONE, DB), term(ZONE, {"tier": "gold"})])
     assert list(attempt(node(), halves, follower).unplaced) == ["pod"]
 
 
-def test_d7_a_pod_does_not_start_afresh_when_its_kind_is_out_of_reach():
+def test_a_pod_does_not_start_afresh_when_its_kind_is_out_of_reach():
     follower = pod(labels=WEB, affinity=[term(ZONE, WEB)], node_selector={ZONE: "b"})
     assert list(attempt(node(zone="a"), old("first", "node"), follower).unplaced) == ["pod"]
 
 
-def test_d7_a_group_starts_in_a_zone_that_can_hold_all_of_it():
+def test_a_group_starts_in_a_zone_that_can_hold_all_of_it():
     together = {"labels": WEB, "affinity": [term(ZONE, WEB)]}
     only_in_c = instance_type("g", 8, 16, 9, gpu=1, zones="c")
     outcome = solved(S, only_in_c, pod("head", 2, **together), pod("trainer", 1, gpu=1, **together))
@@ -236,14 +236,14 @@ def test_a_group_that_shares_a_hostname_gets_a_node_large_enough_for_all():
     assert solved(node(cpu=2), pods(7, labels=WEB, affinity=[term(HOSTNAME, WEB)])).types == ["l"]
 
 
-def test_d8_terminating_pods_count_for_affinity_and_not_for_spread():
+def test_terminating_pods_count_for_affinity_and_not_for_spread():
     hosts = [node("x"), node("y", cpu=0.05, zone="b"), old("leaving", "x", deleted=1.0)]
     assert solved(NOTHING_FOR_SALE, hosts, web(1)).homes == {"pod-0": "x"}
     assert solved(NOTHING_FOR_SALE, hosts, pod(affinity=[term(HOSTNAME, WEB)])).homes == {"pod": "x"}
     assert attempt(NOTHING_FOR_SALE, hosts, pod(anti_affinity=[term(HOSTNAME, WEB)])).homes == {}
 
 
-def test_d8_the_daemons_of_a_planned_machine_count_for_affinity():
+def test_the_daemons_of_a_planned_machine_count_for_affinity():
     cache = daemon(labels=DB, node_selector={ZONE: "b"})
     assert solved(cache, pod(affinity=[term(HOSTNAME, DB)])).zones == ["b"]
     assert attempt(daemon(labels=DB), pod(anti_affinity=[term(HOSTNAME, DB)])).machines == ()

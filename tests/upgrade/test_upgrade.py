@@ -144,3 +144,23 @@ def test_what_the_first_release_learned_is_still_used(read):
     world.run(5)
     (bought,) = (each for name, each in world.machines.items() if name not in stored("Machine"))
     assert {choice.instance_type for choice in bought.choices} == {"l"}
+
+
+@pytest.mark.parametrize(
+    ("message", "cures"),
+    [
+        ("it runs image v1, and new machines get v2", ("image v1 v2",)),
+        ("it does not meet the requirement a In [b, c] of Provisioner x", ("requirement a In [b, c]",)),
+        ("replacing it with s saves 3 per hour", ()),
+    ],
+)
+def test_a_replacement_of_the_first_release_still_knows_the_mismatch_that_it_was_bought_for(message, cures):
+    body = next(iter(stored("Machine").values()))
+    record = {
+        "reason": "Drifted",
+        "step": "Replacement",
+        "since": "2027-01-15T10:00:00Z",
+        "replaced": ["s/spot"],
+    }
+    status = body["status"] | {"disruption": record | {"message": message}}
+    assert machines.read_machine(body | {"status": status}).status.disruption.cures == cures

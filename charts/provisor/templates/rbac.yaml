@@ -30,7 +30,7 @@ rules:
   - apiGroups: [""]
     resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims, limitranges, podtemplates]
     verbs: [list, watch]
-  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}

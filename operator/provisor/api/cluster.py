@@ -193,3 +193,21 @@ def checked(template: Template, path: str) -> Template:
     except InvalidInput as error:
         raise error.within(field=path) from None
     return template
+
+
+class _ScaledSpec(Wire):
+    replicas: int = 1
+
+
+class _Scaled(Wire):
+    metadata: Meta = field(default_factory=Meta)
+    spec: _ScaledSpec = field(default_factory=_ScaledSpec)
+
+
+_workload = Reader(_Scaled)
+
+
+def read_replicas(raw: Json) -> int:
+    """How many pods a ReplicaSet or StatefulSet wants. One that is being deleted creates none."""
+    scaled = _workload(raw)
+    return scaled.spec.replicas if scaled.metadata.deletion_timestamp is None else 0

@@ -6,6 +6,7 @@ from typing import Annotated, Literal, Self
 from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
 
 from cronsim import CronSim, CronSimError
+from msgspec.structs import replace
 from pydantic import AfterValidator, Field, StrictBool, model_validator
 
 from provisor.api import units
@@ -224,7 +225,7 @@ class DisruptionStatus(Schema):
     reason: Cause
     """Why the move was made."""
     step: Step
-    """Planned and Draining are leaving, Abandoned stays, and a Replacement was bought by the move."""
+    """Planned and Draining leave, Abandoned and Cancelled stay, and a Replacement was bought by a move."""
     since: Time
     """When it came to this step, or the move last made progress."""
     message: str | None = None
@@ -233,12 +234,23 @@ class DisruptionStatus(Schema):
     """How many moves of this Machine were abandoned. Each makes the wait for the next longer."""
     replaced: list[str] | None = None
     """The instance type and capacity type of each node that this Machine took over from."""
+    mismatch: str | None = None
+    """The requirement or image that a drifted node does not match."""
+    cures: list[str] | None = None
+    """The mismatches of the nodes that it took over from. Having one of them itself is not drift."""
 
     def to_model(self) -> Disruption:
-        replaced = tuple(self.replaced or ())
-        return Disruption(
-            self.reason, self.step, self.since, self.message or "", self.attempts or 0, replaced
+        record = Disruption(
+            self.reason,
+            self.step,
+            self.since,
+            self.message or "",
+            self.attempts or 0,
+            tuple(self.replaced or ()),
+            self.mismatch or "",
+            tuple(self.cures or ()),
         )
+        return _migrated(record) if self.cures is None and self.mismatch is None else record
 
     @classmethod
     def of(cls, record: Disruption) -> Self:
@@ -249,4 +261,16 @@ class DisruptionStatus(Schema):
             message=record.message or None,
             attempts=record.attempts or None,
             replaced=list(record.replaced) or None,
+            mismatch=record.mismatch or None,
+            cures=list(record.cures) or None,
         )
+
+
+def _migrated(record: Disruption) -> Disruption:
+    """Fill in the mismatches of a record from the first release, which stored them only in words."""
+    rules = re.findall(r"it does not meet the requirement (.*?) of Provisioner", record.message)
+    images = re.findall(r"it runs image (\S+), and new machines get ([^;\s]+)", record.message)
+    found = (*(f"requirement {rule}" for rule in rules), *(f"image {had} {new}" for had, new in images))
+    if found and record.leaving:
+        return replace(record, mismatch=found[0])
+    return replace(record, cures=found) if record.replaced else record

@@ -10,6 +10,7 @@ from pydantic import Field
 
 from provisor.api import units
 from provisor.api.disruption import DisruptionStatus
+from provisor.api.outcomes import EvictionStatus, SetbackStatus
 from provisor.api.schema import (
     Column,
     Conditions,
@@ -41,6 +42,7 @@ _TIMES = (
     "released_at",
     "ready_at",
     "pods_changed_at",
+    "overdue_at",
 )
 
 
@@ -101,6 +103,8 @@ class MachineSpec(Schema):
     """The `namespace/name` of the gang that it was bought for."""
     replaces: list[str] = Field(default=[])
     """The Machines whose pods it was bought to take over."""
+    workloads: list[str] = Field(default=[])
+    """The workloads of the planned pods, as `status.backoffs` of a Provisioner names them."""
 
 
 class Status(Schema):
@@ -131,8 +135,16 @@ class Status(Schema):
     """When it was opened to all pods."""
     pods_changed_at: Time | None = None
     """When a pod last came or went."""
+    overdue_at: Time | None = None
+    """When a write of its Node was found to be past its deadline."""
     disruption: DisruptionStatus | None = None
     """Its part in a move that is under way."""
+    pods_digest: str = ""
+    """Of the pods that it had at `podsChangedAt`."""
+    evictions: list[EvictionStatus] = Field(default=[])
+    """The pods that a move evicts from it, until their successors run."""
+    setbacks: list[SetbackStatus] = Field(default=[])
+    """The workloads that its purchase, or an eviction from it, did not help."""
     conditions: Conditions = Field(default=[])
     """`Launched`, `Registered`, `Initialized` and `Ready`."""
 
@@ -180,6 +192,7 @@ def read_machine(body: Mapping[str, Any]) -> Machine:
         meta.created,
         meta.deleted,
         meta.finalizers,
+        tuple(spec.workloads),
     )
 
 
@@ -200,6 +213,9 @@ def _read_status(status: Status) -> MachineStatus:
         Resources.of(status.allocatable),
         status.node_name,
         disruption=status.disruption.to_model() if status.disruption else None,
+        pods_digest=status.pods_digest,
+        evictions=tuple(each.to_model() for each in status.evictions),
+        setbacks=tuple(each.to_model() for each in status.setbacks),
         **{name: getattr(status, name) for name in _TIMES},
     )
 
@@ -235,6 +251,7 @@ def _write_spec(machine: Machine) -> Body:
         batch=machine.batch and BatchSpec.model_construct(**msgspec.structs.asdict(machine.batch)),
         group=machine.group,
         replaces=list(machine.replaces),
+        workloads=list(machine.workloads),
     )
     return spec.brief()
 
@@ -262,6 +279,9 @@ def _write_status(machine: Machine) -> Body:
         capacity=status.capacity,
         allocatable=status.allocatable,
         disruption=status.disruption and DisruptionStatus.of(status.disruption),
+        pods_digest=status.pods_digest,
+        evictions=list(map(EvictionStatus.of, status.evictions)),
+        setbacks=list(map(SetbackStatus.of, status.setbacks)),
         conditions=[],
         **{name: getattr(status, name) for name in _TIMES},
     )

@@ -9,6 +9,7 @@ from pydantic import Field, model_validator
 
 from provisor.api import units
 from provisor.api.disruption import DisruptionSpec
+from provisor.api.outcomes import BackoffStatus, MeasurementStatus
 from provisor.api.schema import (
     NEVER,
     QUANTITY,
@@ -145,6 +146,8 @@ class OutageStatus(Schema):
     """Failures in a row. The wait grows with them."""
     shared: bool = False
     """Whether it holds for every Provisioner."""
+    soft: bool = False
+    """Whether it is only avoided, and still bought for pods that nothing else can serve."""
 
 
 class LoopStatus(Schema):
@@ -157,9 +160,13 @@ class LoopStatus(Schema):
     outages: list[OutageStatus] = Field(default=[])
     """Offerings that are hidden for a while after a failure. An empty field matches everything."""
     observed_allocatable: dict[str, ResourceList] = Field(default={})
-    """By instance type, what nodes really had where that was less than the catalog said."""
+    """By instance type, what nodes really had where the catalog said otherwise."""
+    measured: dict[str, MeasurementStatus] = Field(default={})
+    """By instance type, what else new nodes lacked."""
+    backoffs: list[BackoffStatus] = Field(default=[])
+    """Workloads that a purchase or an eviction did not help. Each holds for every Provisioner."""
     learned_generation: int = 0
-    """The generation of the spec under which the two fields above were learned."""
+    """The generation of the spec under which the four fields above were learned."""
 
 
 class Status(LoopStatus):
@@ -242,11 +249,20 @@ def _read_status(data: object) -> ProvisionerStatus:
     return ProvisionerStatus(
         Usage(Resources.of(status.resources), status.nodes, status.cost_per_hour),
         tuple(
-            Outage(Scope(o.instance_type, o.zone, o.capacity_type), o.until, o.reason, o.strikes, o.shared)
+            Outage(
+                Scope(o.instance_type, o.zone, o.capacity_type),
+                o.until,
+                o.reason,
+                o.strikes,
+                o.shared,
+                o.soft,
+            )
             for o in status.outages
         ),
         FrozenMap({name: Resources(each) for name, each in status.observed_allocatable.items()}),
         status.learned_generation,
+        FrozenMap({name: each.to_model() for name, each in status.measured.items()}),
+        tuple(each.to_model() for each in status.backoffs),
     )
 
 
@@ -290,9 +306,12 @@ def write_provisioner_status(status: ProvisionerStatus) -> Body:
                 reason=each.reason,
                 strikes=each.strikes,
                 shared=each.shared,
+                soft=each.soft,
             )
             for each in status.outages
         ],
         observed_allocatable=status.observed,
+        measured={name: MeasurementStatus.of(each) for name, each in status.measured.items()},
+        backoffs=list(map(BackoffStatus.of, status.backoffs)),
         learned_generation=status.generation,
     ).dump()

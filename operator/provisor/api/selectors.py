@@ -1,6 +1,5 @@
 """Label selectors and node selector terms."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar, cast
 
@@ -13,7 +12,6 @@ A = TypeVar("A")
 B = TypeVar("B")
 _SET_OPERATORS = ("In", "NotIn", "Exists", "DoesNotExist")
 _NODE_OPERATORS = (*_SET_OPERATORS, "Gt", "Lt")
-_INTEGER = re.compile(r"[+-]?[0-9]{1,19}")
 
 
 class Expression(Wire):
@@ -54,7 +52,8 @@ def _requirement(expression: Expression, operators: tuple[str, ...]) -> Requirem
         raise InvalidInput(field="values", cause=f"{operator} has no values", fix="list at least one")
     if operator in ("Exists", "DoesNotExist") and values:
         raise InvalidInput(field="values", cause=f"{operator} takes no values", fix="remove them, or use In")
-    if operator in ("Gt", "Lt") and not _INTEGER.fullmatch(" ".join(values)):
+    if operator in ("Gt", "Lt") and len(values) != 1:
+        # The API server accepts a value that is no number. Its term then matches no node.
         cause = f"{operator} needs exactly one whole number"
         raise InvalidInput(field="values", cause=cause, fix='write it like ["4"]')
     return Requirement(expression.key, cast(Operator, operator), tuple(sorted(set(values))))

@@ -57,6 +57,9 @@ _READERS: dict[Kind, Callable[[Json], Any]] = {
     **{kind: _of_body(read) for kind, read in groups.READERS.items()},
 }
 KINDS = tuple(_READERS)
+# Only a live cluster's are read here. In files they stand for their pods; see `files.workloads`.
+_SCALED = ("apps", "ReplicaSet"), ("apps", "StatefulSet")
+_READERS |= dict.fromkeys(_SCALED, cluster.read_replicas)
 DEFAULTING = (LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS)
 _CLUSTER_SCOPED = {
     *(NODE, NAMESPACE, DISK, STORAGE_CLASS, CSI_NODE, PRIORITY_CLASS, RUNTIME_CLASS, PROVISIONER, MACHINE),
@@ -189,6 +192,7 @@ class Store:
             "daemons": self._daemons(),
             "namespaces": self._cached("namespaces", (NAMESPACE,), lambda: FrozenMap(self._named(NAMESPACE))),
             "budgets": self._cached("budgets", (BUDGET, POD) if self._files else (BUDGET,), self._budgets),
+            "replicas": self._cached("replicas", _SCALED, self._replicas),
             "unreadable": tuple(self._unreadable.values()),
             **self._cached("groups", gang_kinds, self._groups),
         }
@@ -294,6 +298,12 @@ class Store:
         users = (self._pods[key] for key in self._mounts[claim]) if self._exclusive(claim) else ()
         ranks = ((not each.node, each.created, each.name) for each in users if not each.finished)
         return min(ranks, default=(True, 0, ""))[2]
+
+    def _replicas(self) -> FrozenMap[int]:
+        entries = (entry for kind in _SCALED for entry in self._entries[kind].values())
+        return FrozenMap(
+            {f"{e.namespace}/{e.kind[1]}/{e.name}": e.value for e in entries if e.value is not None}
+        )
 
     def _groups(self) -> dict[str, Any]:
         values = [value for kind in groups.READERS for value in self.values(kind)]

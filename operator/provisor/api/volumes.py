@@ -43,6 +43,7 @@ class Claim(Value, frozen=True):
     selected_node: str = ""
     lost: bool = False
     deleted: bool = False
+    pod: str = ""  # the pod that owns it, and that it ends with
 
 
 class Disk(Value, frozen=True):
@@ -167,6 +168,7 @@ def read_claim(raw: Json) -> Claim:
         meta.annotations.get(_SELECTED_NODE, ""),
         claim.status.phase == "Lost",
         meta.deleted is not None,
+        owner.name if (owner := meta.controller) and owner.kind == "Pod" else "",
     )
 
 
@@ -243,6 +245,10 @@ class Storage:
             if claim and not claim.volume and self._class_name(claim) in self._static:
                 self.contenders.add((pod.namespace, pod.name))
             found = self._volume(f"{pod.namespace}/{name}", claim) if claim else "does not exist"
+            if claim and pod.node and claim.pod == pod.name and isinstance(found, Volume):
+                found = replace(found, terms=self._terms_of_next(claim, found))
+            if claim and isinstance(found, Volume) and claim.modes == ("ReadWriteOnce",):
+                found = replace(found, single_node=True)
             # No pod can start with such a claim, yet one that has it mounted still uses an attachment.
             if claim and (claim.deleted or claim.lost):
                 problems.append(f"{name} {'is being deleted' if claim.deleted else 'has lost its volume'}")
@@ -260,6 +266,16 @@ class Storage:
                 problems.append(f"{name} {found}")
         problem = f"its PersistentVolumeClaim {problems[0]}" if problems else ""
         return replace(pod, volumes=tuple(volumes), problem=problem, selected_node=selected)
+
+    def _terms_of_next(self, claim: Claim, volume: Volume) -> tuple[NodeTerm, ...]:
+        """Where a running pod's successor can have an ephemeral volume, which is made anew for it."""
+        name = self._class_name(claim)
+        if (kind := self.classes.get(name)) is None:
+            return () if self.partial and not self.classes else volume.terms
+        if kind.driver != _STATIC:
+            return kind.terms
+        free, terms = self._find_suitable(claim, name)
+        return terms if free else volume.terms
 
     def _volume(self, key: str, claim: Claim) -> Volume | str:
         """The volume, or what is wrong with the claim."""

@@ -7,6 +7,8 @@ REQUIRED = (
     kinds.NODE,
     kinds.NAMESPACE,
     kinds.DAEMON_SET,
+    kinds.REPLICA_SET,
+    kinds.STATEFUL_SET,
     kinds.LIMIT_RANGE,
     kinds.PERSISTENT_VOLUME,
     kinds.PERSISTENT_VOLUME_CLAIM,

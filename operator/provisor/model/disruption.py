@@ -2,7 +2,6 @@
 
 from enum import StrEnum
 
-from provisor.model.pods import Pod
 from provisor.model.values import Value
 
 
@@ -67,6 +66,7 @@ class Step(StrEnum):
     PLANNED = "Planned"  # closed to new pods; waits for replacements, or for its turn in the budget
     DRAINING = "Draining"  # counts against the budget
     ABANDONED = "Abandoned"  # the move was given up, and the node is open again
+    CANCELLED = "Cancelled"  # a guard stopped the move before it had cost anything
     REPLACEMENT = "Replacement"  # this Machine was bought by a move
 
 
@@ -79,15 +79,22 @@ class Disruption(Value, frozen=True):
     message: str = ""
     attempts: int = 0  # moves that were given up; each makes the wait for the next longer
     replaced: tuple[str, ...] = ()  # of a replacement: "type/capacity type" of each node that went, sorted
+    mismatch: str = ""  # of a drifted node: the requirement or image that it does not match
+    cures: tuple[str, ...] = ()  # of a replacement: the mismatches of the nodes that went
 
     @property
     def leaving(self) -> bool:
         return self.step in (Step.PLANNED, Step.DRAINING)
 
 
-class Eviction(Value, frozen=True):
-    """A pod that a move evicted, remembered until its successor has a node."""
+class Eviction(Value, frozen=True, kw_only=True):
+    """A pod that a move evicts, kept in its Machine's status until the successor runs."""
 
-    pod: Pod
+    uid: str
+    name: str
+    workload: str
+    shape: str  # the workload, with a digest of what the pod asked of a node
     at: float
-    home: str = ""  # the Machine that keeps room for the successor, if one does
+    deadline: float  # for the successor to have a node
+    reserved: str = ""  # the Machine that keeps room for the successor, if one does
+    replicas: int = 0  # how many pods the workload had, if its controller does not say how many it wants

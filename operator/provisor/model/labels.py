@@ -31,7 +31,7 @@ class Requirement(Value, frozen=True):
                 return value is not None
             case "DoesNotExist":
                 return value is None
-        if value is None or not _INTEGER.fullmatch(value):
+        if value is None or not (_INTEGER.fullmatch(value) and _INTEGER.fullmatch(self.values[0])):
             return False
         return int(value) > int(self.values[0]) if self.operator == "Gt" else int(value) < int(self.values[0])
 

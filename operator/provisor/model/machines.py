@@ -3,8 +3,9 @@
 from enum import StrEnum
 
 from provisor.model.catalog import Choice
-from provisor.model.disruption import Disruption
+from provisor.model.disruption import Disruption, Eviction
 from provisor.model.labels import Labels
+from provisor.model.outcomes import Setback
 from provisor.model.reasons import Reason
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.template import Template
@@ -54,6 +55,10 @@ class MachineStatus(Value, frozen=True):
     ready_at: float | None = None
     pods_changed_at: float | None = None  # when a pod last came or went
     disruption: Disruption | None = None
+    pods_digest: str = ""  # of the pods that it had at `pods_changed_at`
+    overdue_at: float | None = None  # when a write of its Node was found to be past its deadline
+    evictions: tuple[Eviction, ...] = ()
+    setbacks: tuple[Setback, ...] = ()
 
 
 class Machine(Value, frozen=True):
@@ -73,6 +78,7 @@ class Machine(Value, frozen=True):
     created: float = 0.0
     deleted: float | None = None
     finalizers: tuple[str, ...] = ()
+    workloads: tuple[str, ...] = ()  # those of `pods`, which outlast the pods themselves
 
     @property
     def price(self) -> float:

@@ -1,6 +1,8 @@
-"""What one decision leaves for the next. It holds values, never their hashes, so it replays anywhere."""
+"""Hints that one decision leaves for the next. Losing them costs repeated work or a later move.
 
-from provisor.model.disruption import Eviction
+They hold values, never hashes of them, so a snapshot replays the same in any process.
+"""
+
 from provisor.model.plan import Gang, Problem, Unplaced
 from provisor.model.pods import Pod
 from provisor.model.reasons import Reason
@@ -55,7 +57,5 @@ class Feasible(Value, frozen=True):
 
 class Memo(Value, frozen=True):
     activity: FrozenMap[Activity] = EMPTY  # by Machine
-    evictions: tuple[Eviction, ...] = ()
-    unused: FrozenMap[frozenset[str]] = EMPTY  # by pod uid: Machines that came and went while it waited
     selection: SelectionMemo = SelectionMemo()
     feasible: tuple[Feasible, ...] = ()

@@ -50,6 +50,7 @@ class Volume(Value, frozen=True):
     id: str  # pods that share an id share one attachment
     driver: str = ""  # the CSI driver whose attach limit it counts against, if any
     terms: tuple[NodeTerm, ...] = ()  # the node must match one; none means anywhere
+    single_node: bool = False  # ReadWriteOnce: pods that share it must share a node
 
 
 class PodSpec(Value, frozen=True):

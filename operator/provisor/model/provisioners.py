@@ -3,7 +3,8 @@
 from provisor.model.catalog import Scope
 from provisor.model.disruption import DisruptionPolicy
 from provisor.model.labels import Requirement
-from provisor.model.resources import UNLIMITED, Limits, Resources, Usage
+from provisor.model.outcomes import Backoff
+from provisor.model.resources import NOTHING, UNLIMITED, Limits, Resources, Usage
 from provisor.model.template import Template
 from provisor.model.values import EMPTY, FrozenMap, Value
 
@@ -16,6 +17,15 @@ class Outage(Value, frozen=True):
     reason: str
     strikes: int = 1
     shared: bool = False  # the cloud is out of stock, so it holds for every Provisioner
+    soft: bool = False  # only avoided: it is still bought for pods that nothing else can serve
+
+
+class Measurement(Value, frozen=True):
+    """What new nodes of one type lacked that neither the catalog nor the DaemonSets foretold."""
+
+    at: float  # when it last changed
+    overhead: Resources = NOTHING  # the requests of static pods, and of daemons that came unforeseen
+    devices: Resources = NOTHING  # how many were advertised, where that was fewer than declared
 
 
 class ProvisionerStatus(Value, frozen=True):
@@ -23,8 +33,10 @@ class ProvisionerStatus(Value, frozen=True):
 
     usage: Usage = Usage()
     outages: tuple[Outage, ...] = ()
-    observed: FrozenMap[Resources] = EMPTY  # instance type -> allocatable that fell short of the catalog
-    generation: int = 0  # the spec that `outages` and `observed` were learned under
+    observed: FrozenMap[Resources] = EMPTY  # instance type -> allocatable, where it is not as listed
+    generation: int = 0  # the spec that the other fields were learned under
+    measured: FrozenMap[Measurement] = EMPTY  # by instance type
+    backoffs: tuple[Backoff, ...] = ()
 
 
 class Provisioner(Value, frozen=True):

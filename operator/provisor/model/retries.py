@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from math import inf
 
-from provisor.model.actions import CreateMachine
+from provisor.model.actions import CreateMachine, UpdateGroup
 from provisor.model.backoff import Growth
 from provisor.model.cluster import Ref
 from provisor.model.machines import Machine
@@ -49,7 +49,9 @@ class Retries:
         self._failing = {key: each for key, each in self._failing.items() if each[1] + _FORGET_SECONDS > now}
         for write in (*creates, *others):
             (deferred if self._failing and self._next_try(write) > now else due).append(write)
-        return due, deferred
+        # A gang's status would tell of Machines that were not even asked for, and swing back at once.
+        unsent = {write.machine.group for write in deferred if isinstance(write, CreateMachine)}
+        return [w for w in due if not (isinstance(w, UpdateGroup) and w.before.key in unsent)], deferred
 
     def record(self, answers: Iterable[Answer], now: float) -> None:
         """Note the answers to one decision's writes. Several failures on one object count once."""

@@ -38,6 +38,7 @@ class Snapshot(Value, frozen=True):
     memo: Memo = Memo()
     window_closed: bool = True  # false while a batch of pods is still arriving, or none is due
     dry_run: bool = False  # admit and solve, and ask for no action: files and shadow mode
+    replicas: FrozenMap[int] = EMPTY  # by namespace/Kind/name: what each ReplicaSet and StatefulSet wants
 
 
 class StageError(Value, frozen=True):

@@ -22,7 +22,10 @@ def trigger_of(old: object, new: object) -> Trigger:
         return _of_pod(old if isinstance(old, Pod) else None, new)
     if _unversioned(old) == _unversioned(new):
         return Trigger.NONE
-    if isinstance(old, PodBudget) and isinstance(new, PodBudget):
+    if (isinstance(old, PodBudget) and isinstance(new, PodBudget)) or int in (
+        type(old),
+        type(new),
+    ):  # replicas
         return Trigger.PROGRESS
     if isinstance(old, Machine) and isinstance(new, Machine):
         same = (old.status.phase, old.deleted, old.pods) == (new.status.phase, new.deleted, new.pods)

@@ -4,7 +4,7 @@ from base64 import b32encode
 from hashlib import blake2b
 from typing import Any, NoReturn, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, json
 
 V = TypeVar("V")
 
@@ -36,6 +36,11 @@ class FrozenMap(dict[str, V]):
 
 
 EMPTY: FrozenMap[Any] = FrozenMap()
+
+
+def digest_of_values(*values: object) -> str:
+    """A short name for model values that does not depend on the order of their mappings."""
+    return digest(json.encode(values, order="sorted", enc_hook=dict), size=5)
 
 
 def digest(*parts: object, size: int) -> str:

@@ -13,6 +13,7 @@ from provisor.policy.gangs.feasibility import Feasibility
 from provisor.policy.gangs.findings import Findings
 from provisor.policy.provisioning import demand, solve
 from provisor.policy.state import Changes, Cluster, Nominations
+from provisor.policy.state.backoffs import Backoffs
 
 
 class Bought(NamedTuple):
@@ -24,36 +25,36 @@ class Bought(NamedTuple):
 
 
 def _single_pods(
-    cluster: Cluster, nominations: Nominations, changes: Changes, unused: demand.Unused
+    cluster: Cluster, nominations: Nominations, changes: Changes, backoffs: Backoffs
 ) -> tuple[list[demand.Demand], dict[str, Reason]]:
     """The sources of demand outside groups, and why other such pods wait."""
-    pending = demand.pending_pods(cluster, nominations, unused)
+    pending = demand.pending_pods(cluster, nominations, backoffs)
     waiting = demand.keep_waiting(nominations, changes, pending.waits)
-    return [pending, demand.displaced_pods(cluster, nominations)], waiting
+    return [pending, demand.displaced_pods(cluster, nominations, backoffs)], waiting
 
 
-def for_pods(cluster: Cluster, nominations: Nominations, changes: Changes, unused: demand.Unused) -> Bought:
+def for_pods(cluster: Cluster, nominations: Nominations, changes: Changes, backoffs: Backoffs) -> Bought:
     """Buy for the pods that are in no group."""
-    sources, waiting = _single_pods(cluster, nominations, changes, unused)
+    sources, waiting = _single_pods(cluster, nominations, changes, backoffs)
     if not solve.ask_for_turn(cluster, changes, sources):
         return Bought(waiting=FrozenMap(waiting))
-    problem, plan = solve.solve(cluster, nominations, sources)
+    problem, plan = solve.solve(cluster, nominations, changes, sources)
     solve.carry_out(nominations, changes, problem, plan)
     return Bought(problem, plan, FrozenMap(waiting))
 
 
 def for_pods_and_groups(
-    cluster: Cluster, nominations: Nominations, changes: Changes, unused: demand.Unused
+    cluster: Cluster, nominations: Nominations, changes: Changes, backoffs: Backoffs
 ) -> Bought:
     """Buy for single pods and admitted groups in one plan, and take each group a step further."""
-    groups = gather.gather(cluster, nominations, changes, unused)
-    question = Question(cluster, nominations.hosts, groups, Feasibility(cluster), unused)
+    groups = gather.gather(cluster, nominations, changes, backoffs)
+    question = Question(cluster, nominations.hosts, groups, Feasibility(cluster), backoffs)
     admitted, problem, plan = admit(question, Findings()), None, Plan()
     waiting = groups.waiting | demand.keep_waiting(nominations, changes, admitted.demand.waits)
-    sources, single_waits = _single_pods(cluster, nominations, changes, unused)
+    sources, single_waits = _single_pods(cluster, nominations, changes, backoffs)
     unsolved = solve.ask_for_turn(cluster, changes, [*sources, admitted.demand])
     while unsolved:
-        problem, plan = solve.solve(cluster, nominations, [*sources, admitted.demand])
+        problem, plan = solve.solve(cluster, nominations, changes, [*sources, admitted.demand])
         # A gang that the plan leaves out gives up its quota, which may let another in.
         admitted, unsolved = readmit(question, admitted, plan)
         waiting |= demand.keep_waiting(nominations, changes, admitted.demand.waits)

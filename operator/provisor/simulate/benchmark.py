@@ -31,8 +31,10 @@ class ConsolidationTiming(Value, frozen=True, rename="camel"):
     nodes: int
     pods: int
     solve_seconds: float
-    search_seconds: float  # from a snapshot with no hints to the move, with every guard and reason
-    settled_seconds: float  # the same stage once nothing is left to try
+    search_seconds: (
+        float  # a whole decision, from a snapshot with no hints to the move, with every guard and reason
+    )
+    settled_seconds: float  # the same once nothing is left to try
     nodes_leaving: int
 
 
@@ -41,9 +43,10 @@ def consolidation(problem: Problem, *, nodes: int = 2000, repeats: int = 3) -> C
     solver.warm()
     snapshot = loose_cluster(problem, nodes)
 
-    # The solver keeps what it has read of each Node object, and a first search would not have that.
+    # The solver keeps its sums of hosts that it has seen, by value, and a first search would not have them.
     copies = [
-        replace(snapshot, nodes=tuple(replace(each) for each in snapshot.nodes)) for _ in range(repeats)
+        replace(snapshot, nodes=tuple(replace(node, version=f"copy-{run}") for node in snapshot.nodes))
+        for run in range(repeats)
     ]
     leaving = sum(reason.code == Code.DISRUPTING for reason in decide(snapshot).stays.values())
     content = DisruptionPolicy(min_saving=Share(1e9))  # more than any move saves

@@ -22,7 +22,7 @@ from provisor.simulate.objects import Objects
 BATCH_IDLE, BATCH_MOST = 1.0, 10.0
 _LOST_CALL_SECONDS = 1.0
 KINDS = ("pods", "nodes", "machines", "provisioners", "groups", "queues", "budgets")  # those that can freeze
-_WATCHED = (*KINDS, "daemons")
+_WATCHED = (*KINDS, "daemons", "replicas")
 _NO_ANSWER = "the API server did not answer"
 
 
@@ -133,6 +133,7 @@ class Driver:
 
     def _observed(self, settings: Settings) -> Snapshot:
         tables: dict[str, Any] = {kind: tuple(table.values()) for kind, table in self._cache.items()}
+        tables["replicas"] = FrozenMap(self._cache["replicas"])
         fields = tables | self._monitor.snapshot_fields()
         return Snapshot(self._objects.clock.now, settings=settings, **fields)
 

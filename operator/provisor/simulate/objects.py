@@ -54,6 +54,7 @@ class Objects:
     daemons: dict[str, Daemon] = field(default_factory=dict)
     protections: dict[str, Protection] = field(default_factory=dict)
     wanted: dict[tuple[str, str], int] = field(default_factory=dict)  # replicas, by namespace and owner
+    replicas: dict[str, int] = field(default_factory=dict)  # the same, as `Snapshot.replicas` has them
     watchers: list[Callable[[Pod | None, Pod | None], None]] = field(default_factory=list)  # before, after
     unbound: dict[str, None] = field(default_factory=dict)  # uids, oldest first
     bound: dict[str, dict[str, Pod]] = field(default_factory=lambda: defaultdict(dict))  # by node, then uid

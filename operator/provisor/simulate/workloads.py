@@ -6,6 +6,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from provisor.model import keys
+from provisor.model.outcomes import workload_of
 from provisor.model.pods import Owner, Pod
 from provisor.simulate.objects import Objects
 from provisor.simulate.scheduler import Scheduler
@@ -41,6 +42,9 @@ class Workloads:
         key = template.namespace, template.name
         self._templates[key] = replace(template, owner=Owner(kind, template.name))
         self._objects.wanted[key] = replicas
+        if kind in ("ReplicaSet", "StatefulSet"):
+            self._objects.replicas[f"{template.namespace}/{kind}/{template.name}"] = replicas
+        self._objects.next_version()
         self._changed[key] = None
 
     def retry(self) -> None:
@@ -74,6 +78,7 @@ class Workloads:
             del self._changed[key]
             if not wanted and not self._members[key]:
                 del self._templates[key], self._members[key], self._objects.wanted[key]
+                self._objects.replicas.pop(workload_of(replace(template, group="")), None)
         if self._objects.daemons and not self._objects.faults.scheduler_down:
             self._keep_daemons()
 

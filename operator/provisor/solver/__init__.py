@@ -12,6 +12,7 @@ from provisor.solver.bound import lower_bound
 from provisor.solver.decode import read_plan
 from provisor.solver.explain import funnel, pod_fits
 from provisor.solver.search import best_state
+from provisor.solver.shared_volumes import solve_together
 
 __all__ = ["funnel", "lower_bound", "pod_fits", "solve", "warm"]
 
@@ -19,7 +20,7 @@ __all__ = ["funnel", "lower_bound", "pod_fits", "solve", "warm"]
 def solve(problem: Problem) -> Plan:
     if not problem.pods:
         return Plan()
-    return read_plan(*best_state(problem))
+    return solve_together(problem, lambda stated: read_plan(*best_state(stated)))
 
 
 def warm() -> None:

@@ -143,6 +143,18 @@ class Reasons:
                 )
         return self._pools[filters]
 
+    def _largest_daemon(self, offers: int, name: str, amount: int) -> str:
+        """Name the DaemonSet that takes the most, if some offering would hold the pod without its daemons."""
+        shapes = self._encoding.shapes
+        roomy = offers & to_bits(shapes.market.amount("allocatable", name) >= amount)
+        daemons = [
+            daemon for daemon, where in zip(shapes.daemons, shapes.awaiting, strict=True) if where & roomy
+        ]
+        daemon = max(daemons, key=lambda each: each.spec.requests[name], default=None)
+        if daemon is None or not (taken := daemon.spec.requests[name]):
+            return ""
+        return f", since DaemonSet {daemon.namespace}/{daemon.name} asks for {show(name, taken)}"
+
     def _verdict(self, group: int, refusal: str, offers: int, largest: Ints) -> tuple[str, str]:
         """Why one pool cannot buy for the pod, as a code and a text; both empty if it could."""
         encoding, t = self._encoding, self._encoding.tables
@@ -153,6 +165,7 @@ class Reasons:
         ):
             if amount > most:
                 has = f"the most that an offering has beside its daemons is {show(title, most)}"
+                has += self._largest_daemon(offers, title, amount)
                 return Code.NO_FIT, f"the pod needs {title} {show(title, amount)}, and {has}"
         for rule, passing in size_filters(encoding, group):
             if not (offers := offers & passing):

@@ -132,3 +132,38 @@ spec:
   maxStartingGroups: 3
   maxStartingResources: {nvidia.com/gpu: "16"}
 status: {state: Open, allocated: {cpu: "16"}, pending: 1, inqueue: 2, running: 3}
+---
+# With the fields that record outcomes.
+apiVersion: provisor.dev/v1alpha1
+kind: Provisioner
+metadata: {name: general}
+spec: {}
+status:
+  resources: {}
+  nodes: 0
+  costPerHour: "0"
+  outages:
+    - {instanceType: m7i.large, zone: "", capacityType: "", until: "2027-01-15T08:30:00Z", reason: no Node, strikes: 1, shared: false, soft: true}
+  observedAllocatable: {}
+  measured: {m7i.large: {at: "2027-01-15T08:00:00Z", overhead: {cpu: 100m, pods: "1"}, devices: {nvidia.com/gpu: "1"}}}
+  backoffs:
+    - {tried: Purchase, workload: "shop/ReplicaSet/web#abcdefgh", failures: 2, since: "2027-01-15T08:00:00Z", until: "2027-01-15T08:01:00Z", reason: unused}
+  learnedGeneration: 1
+---
+apiVersion: provisor.dev/v1alpha1
+kind: Machine
+metadata:
+  name: general-b3c4d5e6
+  labels: {provisor.dev/provisioner: general}
+spec:
+  provisioner: general
+  offerings: [{instanceType: m7i.large, zone: us-east-1a, capacityType: spot, price: 0.04}]
+  workloads: ["shop/ReplicaSet/web#abcdefgh"]
+status:
+  phase: Ready
+  overdueAt: "2027-01-15T08:20:00Z"
+  podsDigest: abcdefgh
+  disruption: {reason: Drifted, step: Draining, since: "2027-01-15T10:00:00Z", replaced: [m7i.xlarge/spot], mismatch: image a b, cures: [image a c]}
+  evictions:
+    - {uid: u1, name: job-1, workload: shop/Job/job, shape: "shop/Job/job#abcdefgh", at: "2027-01-15T10:00:01Z", deadline: "2027-01-15T10:01:31Z", reserved: general-c4d5e6f7, replicas: 3}
+  setbacks: [{tried: Eviction, workload: shop/Job/job, at: "2027-01-15T09:00:00Z", reason: no successor}]

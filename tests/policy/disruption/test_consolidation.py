@@ -101,7 +101,7 @@ def test_one_dear_node_becomes_several_cheap_ones():
     assert kinds(world) == ["s"] * 3 and all_running(world)
 
 
-def test_p13_other_provisioners_nodes_do_not_hide_a_merge():
+def test_other_provisioners_nodes_do_not_hide_a_merge():
     gen, mem = instance_type("gen", 8, 32, 3), instance_type("mem", 8, 64, 4)
 
     def on(name, kind="gen"):
@@ -124,9 +124,7 @@ def test_p13_other_provisioners_nodes_do_not_hide_a_merge():
 
 
 @pytest.mark.parametrize(("honor_taints", "nodes", "evictions"), [(False, 3, 0), (True, 1, 3)])
-def test_p15_a_draining_node_is_still_a_spread_domain_unless_taints_are_honoured(
-    honor_taints, nodes, evictions
-):
+def test_a_draining_node_is_still_a_spread_domain_unless_taints_are_honoured(honor_taints, nodes, evictions):
     app = {"app": "web"}
     web = pod("web", 0.5, labels=app, spreads=[spread(keys.HOSTNAME, app, honor_taints=honor_taints)])
     world = cluster(*[("m", web)] * 3, types=[M])
@@ -272,16 +270,14 @@ def test_a_successor_that_loses_its_gap_goes_back_and_nothing_is_bought():
     assert all_running(world)
 
 
-def test_a_move_that_keeps_failing_is_tried_three_times_until_the_pods_change():
+def test_a_move_that_keeps_failing_is_tried_ever_more_rarely_and_never_given_up():
     world = cluster(("l", pod("web")))
     world.hooks.allow = lambda action: not isinstance(action, EvictPod)
     world.settings = Settings(timeouts=Timeouts(drain=20))
     world.run(20_000)
-    assert world.kubelets.started == 3 and stays(world).code == "RecentlyAbandoned"
+    assert world.kubelets.started == 4 and stays(world).code == "RecentlyAbandoned"
     world.hooks.allow = lambda action: True
-    world.scale(pod("web"), 2)
-    world.settle()
-    assert kinds(world) == ["s"]
+    assert world.run(20_000, until=lambda: kinds(world) == ["s"])
 
 
 def test_a_small_pod_does_not_take_the_only_gap_of_a_large_one():

@@ -98,7 +98,7 @@ def test_an_empty_node_that_is_marked_do_not_disrupt_stays():
 
 
 @pytest.mark.parametrize("moment", ["before the taint", "after the taint"])
-def test_p14_a_pod_that_lands_on_an_empty_node_unseen_saves_it(moment):
+def test_a_pod_that_lands_on_an_empty_node_unseen_saves_it(moment):
     world = cluster(("m",))
     late = pod("late", node=world.homes[0], do_not_disrupt=True)
 

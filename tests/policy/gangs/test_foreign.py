@@ -52,7 +52,7 @@ def test_an_observer_buys_only_once_volcano_has_enqueued_the_group():
     assert w.run(60, until=lambda: len(bound(w)) == 2) and len(w.machines) == 2
 
 
-def test_g2_an_observer_applies_the_queue_s_cap_before_it_buys():
+def test_an_observer_applies_the_queue_s_cap_before_it_buys():
     capped = queue("default", source=Source.VOLCANO, capability=resources(24))
     w = observing(capped, volcano("a", phase=INQUEUE, age=1), volcano("b", phase=INQUEUE))
     w.settle()
@@ -146,7 +146,7 @@ def test_a_booking_that_nobody_uses_expires_with_its_machines():
     assert status(w, "ask").phase == "Completed" and not w.machines
 
 
-def test_g11_a_booking_shrinks_as_its_pods_bind():
+def test_a_booking_shrinks_as_its_pods_bind():
     w = world(provisioner(limits=limits(nodes=1)), types=[GPUS])
     for names in ("abcd", "efgh"):
         w.add([request(name, 1, w.now, gpu=1) for name in names])
@@ -157,7 +157,7 @@ def test_g11_a_booking_shrinks_as_its_pods_bind():
     assert not runs(w, "ninth", within=60) and len(placed(w)) == 8
 
 
-def test_g12_a_request_that_cannot_be_met_fails_in_bounded_time():
+def test_a_request_that_cannot_be_met_fails_in_bounded_time():
     w = world(DEFAULT, request(cpu=8, valid_for=100), request("huge", cpu=99))
     w.cloud.set_faults(stock=(Stock(limit=0),))
     w.run(99)

@@ -70,7 +70,7 @@ def test_the_gate(state, permitted, rejected):
     assert [each for each in rejected if not gate(**state).short(each)] == []
 
 
-def test_b14_a_refused_group_reserves_nothing_and_stops_nobody():
+def test_a_refused_group_reserves_nothing_and_stops_nobody():
     groups = [
         group(name, cpu=cpu, age=-age)
         for age, (name, cpu) in enumerate(zip("abcd", (5, 5, 5, 2), strict=True))
@@ -101,12 +101,12 @@ def test_the_operator_counts_pods_and_reservations(state, most):
     assert verdicts(NODE, state, group(cpu=most + 0.001))["job"].reason.code == "Overcommitted"
 
 
-def test_b9_b17_a_group_without_min_resources_is_admitted_to_a_full_or_an_empty_cluster():
+def test_a_group_without_min_resources_is_admitted_to_a_full_or_an_empty_cluster():
     assert admitted(NODE, pod(cpu=10, node="node"), group("old", cpu=5, phase=INQUEUE), group()) == {"job"}
     assert admitted(NOTHING_FOR_SALE, group(), members(), group("sized", cpu=0.001)) == {"job"}
 
 
-def test_b3_the_operator_uses_the_factor_of_each_resource():
+def test_the_operator_uses_the_factor_of_each_resource():
     settings = Settings(overcommit=Fraction(2), overcommit_by_resource=FrozenMap({"memory": Fraction(1)}))
     groups = [group("a", cpu=10, gib=100, age=3), group("b", cpu=1, gib=1, age=2), group("c", cpu=10)]
     assert admitted(NODE, groups, settings=settings) == {"a", "c"}

@@ -40,7 +40,7 @@ def count(names, prefix):
     return sum(name.startswith(prefix) for name in names)
 
 
-def test_c1_percentages_multiply_down_the_hierarchy():
+def test_percentages_multiply_down_the_hierarchy():
     queues = [
         queue("parent", deserved_percent=Fraction(60), capability_percent=Fraction(80)),
         queue("child", parent="parent", deserved_percent=Fraction(20), capability_percent=Fraction(50)),
@@ -51,14 +51,14 @@ def test_c1_percentages_multiply_down_the_hierarchy():
 
 
 @pytest.mark.parametrize(("factor", "limit"), [(1, 40), (2, 80), (None, 91)])
-def test_c2_the_factor_caps_one_namespace_even_in_an_idle_cluster(factor, limit):
+def test_the_factor_caps_one_namespace_even_in_an_idle_cluster(factor, limit):
     assert user_limit(queue("q", user_limit_factor=factor), 40, 90, 90, 1, 1) == limit
     capped = queue("q", deserved=resources(40), capability=resources(100), user_limit_factor=factor)
     assert len(admitted(CLUSTER, capped, backlog("job", 91, queue="q"))) == limit
 
 
 @pytest.mark.parametrize(("users", "limit"), [(1, 100), (2, 50), (3, 34), (4, 25), (5, 25)])
-def test_c3_namespaces_that_wait_share_the_queue_down_to_the_minimum_percent(users, limit):
+def test_namespaces_that_wait_share_the_queue_down_to_the_minimum_percent(users, limit):
     shared = queue("q", deserved=resources(100), capability=resources(100), min_user_percent=25)
     assert user_limit(shared, 100, 99, 99, users, 1) == limit
     # The first namespace is ahead of all the others in line, and would take everything.
@@ -75,19 +75,19 @@ def test_c3_namespaces_that_wait_share_the_queue_down_to_the_minimum_percent(use
     assert sum(held) == 100 and max(held) == limit
 
 
-def test_c4_with_a_factor_of_zero_only_the_first_group_goes():
+def test_with_a_factor_of_zero_only_the_first_group_goes():
     things = [CLUSTER, queue("q", user_limit_factor=Fraction(0)), backlog("job", 5, queue="q")]
     assert admitted(things) == {"job0"}
     assert verdicts(things)["job1"].reason.code == "UserLimit"
 
 
-def test_c5_the_lower_dominant_share_goes_first():
+def test_the_lower_dominant_share_goes_first():
     held = [holder("a-old", 30, 100, queue="a"), holder("b-old", 10, 100, 4, queue="b")]
     wanting = [group("a", cpu=60, queue="a"), group("b", cpu=60, queue="b", age=9)]
     assert admitted(CLUSTER, queue("a"), queue("b"), held, wanting) == {"a"}
 
 
-def test_c6_a_share_is_measured_against_what_the_queue_deserves():
+def test_a_share_is_measured_against_what_the_queue_deserves():
     queues = [queue("x", deserved=resources(60)), queue("y", deserved=resources(20))]
     held = [holder("x-old", 30, queue="x"), holder("y-old", 15, queue="y")]
     wanting = [group("x", cpu=50, queue="x"), group("y", cpu=50, queue="y", age=9, priority=9)]
@@ -95,7 +95,7 @@ def test_c6_a_share_is_measured_against_what_the_queue_deserves():
 
 
 @pytest.mark.parametrize("cap", [{"max_starting_resources": resources(10)}, {"max_starting": 5}])
-def test_c7_five_groups_start_and_the_sixth_waits_for_one_of_them_to_run(cap):
+def test_five_groups_start_and_the_sixth_waits_for_one_of_them_to_run(cap):
     w = world(CLUSTER, queue("q", **cap), backlog("job", 6, cpu=2, queue="q"))
     w.run(10)
     assert [status(w, f"job{n}").phase for n in range(6)] == ["Inqueue"] * 5 + ["Pending"]
@@ -181,7 +181,7 @@ def test_pods_count_against_the_cap_whatever_min_resources_says():
     assert (len(bound(w, "a")), len(bound(w, "b")), status(w, "b").reason.code) == (2, 0, "QueueFull")
 
 
-def test_g2_no_machine_is_bought_for_pods_that_the_queue_s_cap_holds():
+def test_no_machine_is_bought_for_pods_that_the_queue_s_cap_holds():
     w = world(
         provisioner(), queue("default", capability=resources(16)), group(), members(prefix="driver", cpu=8)
     )
@@ -193,14 +193,14 @@ def test_g2_no_machine_is_bought_for_pods_that_the_queue_s_cap_holds():
     assert all("past its cap of cpu 16" in w.decision.waiting[pod.uid].message for pod in gated)
 
 
-def test_g6_a_group_that_its_queue_refuses_books_none_of_the_budget():
+def test_a_group_that_its_queue_refuses_books_none_of_the_budget():
     small = [NOTHING_FOR_SALE, node(cpu=10), queue("a", capability=resources(8)), queue("b")]
     held = [holder("a-old", 0.5, queue="a"), holder("b-old", 1, queue="b")]
     said = verdicts(small, held, group("a", cpu=8, queue="a", age=1), group("b", cpu=8, queue="b"))
     assert (said["a"].reason.code, said["b"].admitted) == ("QueueFull", True)
 
 
-def test_g7_a_running_driver_keeps_room_for_its_executor():
+def test_a_running_driver_keeps_room_for_its_executor():
     w = world(CLUSTER, queue("default", capability=resources(2)), group("a", cpu=2, age=1), group("b", cpu=2))
     w.add(members("a", prefix="a-driver"), members("b", prefix="b-driver"))
     w.run(60)
@@ -212,7 +212,7 @@ def test_g7_a_running_driver_keeps_room_for_its_executor():
     assert runs(w, "b", within=10)
 
 
-def test_g8_groups_whose_pods_never_come_go_behind_a_real_one():
+def test_groups_whose_pods_never_come_go_behind_a_real_one():
     w = world(
         CLUSTER, queue("default", capability=resources(4)), backlog("empty", 2, 2, age=1), gang("real", 2)
     )

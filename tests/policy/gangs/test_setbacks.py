@@ -118,7 +118,7 @@ def test_a_gang_moves_to_another_zone_when_its_own_runs_out():
     assert w.run(60, until=lambda: len(w.machines) == 2)
 
 
-def test_g9_a_node_that_goes_bad_before_the_release_is_replaced_first():
+def test_a_node_that_goes_bad_before_the_release_is_replaced_first():
     w = world(DEFAULT, types=[M, GPUS])
     w.cloud.set_faults(device_seconds=120)
     w.add(group(size=2), members(cpu=4), members(prefix="gpu", gpu=1))
@@ -131,7 +131,7 @@ def test_g9_a_node_that_goes_bad_before_the_release_is_replaced_first():
     assert runs(w, within=120) and bad.status.node not in {each.node for each in bound(w)}
 
 
-def test_g9_a_node_that_goes_bad_just_after_the_release_is_replaced_under_the_same_pin():
+def test_a_node_that_goes_bad_just_after_the_release_is_replaced_under_the_same_pin():
     w = world(DEFAULT, gang(size=2, each=8, topology_key=keys.ZONE))
 
     def fail_node(action):
@@ -147,7 +147,7 @@ def test_g9_a_node_that_goes_bad_just_after_the_release_is_replaced_under_the_sa
 
 
 @pytest.mark.parametrize("operator", ["up", "down"])
-def test_g10_a_replacement_is_released_without_a_new_gang(operator):
+def test_a_replacement_is_released_without_a_new_gang(operator):
     w = world(DEFAULT, group(size=2, cpu=4))
     w.scale(pod("db", cpu=2, group="job"), 2, "StatefulSet")
     assert runs(w)
@@ -159,7 +159,7 @@ def test_g10_a_replacement_is_released_without_a_new_gang(operator):
     assert w.run(15, until=lambda: len(bound(w)) == 2) and status(w).phase == "Running"
 
 
-def test_g12_a_gang_whose_provisioner_is_deleted_is_planned_again_on_another():
+def test_a_gang_whose_provisioner_is_deleted_is_planned_again_on_another():
     first, second = provisioner("first", weight=9), provisioner("second")
     w = world(first, second, types=[GPUS])
     w.cloud.set_faults(never_register=2)
@@ -170,7 +170,7 @@ def test_g12_a_gang_whose_provisioner_is_deleted_is_planned_again_on_another():
     assert runs(w, within=120) and {each.provisioner for each in w.machines.values()} == {"second"}
 
 
-def test_g12_with_no_other_provisioner_its_reservation_is_freed():
+def test_with_no_other_provisioner_its_reservation_is_freed():
     w = world(DEFAULT, types=[GPUS])
     w.cloud.set_faults(stock=(Stock(limit=0),))
     w.add(group(size=2, gpu=2), members(count=2, gpu=1))
@@ -181,7 +181,7 @@ def test_g12_with_no_other_provisioner_its_reservation_is_freed():
     assert (status(w).phase, status(w).reason.code) == ("Pending", "NeverFits")
 
 
-def test_g14_the_gate_stays_until_the_device_is_advertised():
+def test_the_gate_stays_until_the_device_is_advertised():
     w = world(DEFAULT, types=[GPUS])
     w.cloud.set_faults(device_seconds=60)
     w.add(group(gpu=1), members(gpu=1))
@@ -189,7 +189,7 @@ def test_g14_the_gate_stays_until_the_device_is_advertised():
     assert runs(w, within=10) and len(w.cloud.records()) == 1
 
 
-def test_g14_a_device_that_never_comes_is_reported_and_not_bought_in_a_loop():
+def test_a_device_that_never_comes_is_reported_and_not_bought_in_a_loop():
     w = world(DEFAULT, types=[GPUS], timeouts=Timeouts(gang=100, initialization=900))
     w.cloud.set_faults(never_devices=True)
     w.add(group(gpu=1), members(gpu=1))

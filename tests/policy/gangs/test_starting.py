@@ -131,7 +131,7 @@ def test_a_negative_minimum_holds_only_that_group():
 
 
 @pytest.mark.parametrize(("count", "cards", "machines"), [(3, 4, 0), (2, 8, 2), (1, 4, 1), (1, 3, 0)])
-def test_e4_a_job_that_spans_ascend_servers_must_have_them_whole(count, cards, machines):
+def test_a_job_that_spans_ascend_servers_must_have_them_whole(count, cards, machines):
     card = "huawei.com/Ascend910"
     server = instance_type("npu", 64, 256, 10, other={card: 8})
     things = [server, group(size=count, phase=INQUEUE), members(count=count, other={card: cards})]
@@ -234,7 +234,7 @@ def test_what_an_earlier_job_left_behind_does_not_count_toward_the_minimum():
     )
 
 
-def test_g3_pods_that_wait_for_their_victims_are_not_bought_for_until_a_deadline():
+def test_pods_that_wait_for_their_victims_are_not_bought_for_until_a_deadline():
     victims = pods(2, "low", cpu=2, node="node", deleted=NOW + 30)
     tried = {"cpu": 2, "gates": (), "unschedulable": True, "unschedulable_since": NOW, "priority": 9}
     for joins in ("job", ""):

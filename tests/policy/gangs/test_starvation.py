@@ -58,7 +58,7 @@ def test_a_stream_of_small_groups_does_not_starve_a_large_one(queues, large, sma
     assert status(w, "large").phase == "Running"
 
 
-def test_g5_the_urgent_group_starts_first_though_the_other_was_admitted_earlier():
+def test_the_urgent_group_starts_first_though_the_other_was_admitted_earlier():
     control = node("control", cpu=2, taints=[Taint("node-role.kubernetes.io/control-plane")])
     w = world(WORKERS, control, gang("old", 5, 2))
     assert runs(w, "old")

@@ -24,7 +24,7 @@ from tests.policy.gangs.stories import (
 HUNDRED = provisioner(limits=limits(cpu=100))
 
 
-def test_f1_two_groups_are_admitted_and_machines_are_bought_for_one_until_it_ends():
+def test_two_groups_are_admitted_and_machines_are_bought_for_one_until_it_ends():
     w = world(HUNDRED, gang("first", 15, 4, age=2), gang("second", 15, 4, age=1), gang("third"))
     assert runs(w, "first")
     assert [status(w, name).phase for name in ("second", "third")] == ["Inqueue", "Pending"]
@@ -35,7 +35,7 @@ def test_f1_two_groups_are_admitted_and_machines_are_bought_for_one_until_it_end
     assert status(w, "first").phase == "Completed"
 
 
-def test_f2_a_group_above_the_total_says_so_and_reserves_nothing():
+def test_a_group_above_the_total_says_so_and_reserves_nothing():
     said = verdicts(HUNDRED, group("large", cpu=110, age=1), group("small", cpu=20))
     assert said["small"].admitted and not said["large"].admitted
     assert said["large"].reason.code == "NeverFits"
@@ -44,12 +44,12 @@ def test_f2_a_group_above_the_total_says_so_and_reserves_nothing():
     )
 
 
-def test_f3_with_no_limit_there_is_no_end_to_what_some_type_offers():
+def test_with_no_limit_there_is_no_end_to_what_some_type_offers():
     assert admitted(group("cpus", cpu=5000), group("gpus", gpu=1)) == {"cpus"}
 
 
 @pytest.mark.parametrize(("asked", "names"), [(102, {"job"}), (102.001, set())])
-def test_f4_what_was_launched_is_counted_once(asked, names):
+def test_what_was_launched_is_counted_once(asked, names):
     launched = [running(f"m{index}", L, owner=HUNDRED) for index in range(5)]
     used = [pod(f"p{index}", cpu=6, node=f"m{index}") for index in range(5)]
     assert admitted(HUNDRED, launched, node(cpu=10), used, group(cpu=asked)) == names
@@ -79,7 +79,7 @@ def test_a_label_that_the_solver_may_choose_is_within_reach():
 
 
 @pytest.mark.parametrize("nodes", [[], [node()]], ids=["from-zero", "from-one"])
-def test_g1_a_group_larger_than_the_cluster_is_admitted_before_its_pods_exist(nodes):
+def test_a_group_larger_than_the_cluster_is_admitted_before_its_pods_exist(nodes):
     w = world(provisioner(limits=limits(cpu=32)), nodes, group(size=4, cpu=12))
     w.run(60)
     assert status(w).phase == "Inqueue" and not w.machines
@@ -87,7 +87,7 @@ def test_g1_a_group_larger_than_the_cluster_is_admitted_before_its_pods_exist(no
     assert runs(w) and len(bound(w)) == 4
 
 
-def test_g4_a_backlog_for_one_node_does_not_lock_out_a_group_for_another():
+def test_a_backlog_for_one_node_does_not_lock_out_a_group_for_another():
     w = world(NOTHING_FOR_SALE, node("a", cpu=10), node("b", cpu=10))
     w.add(
         [[group(f"low{n}", cpu=1), members(f"low{n}", node_selector={keys.HOSTNAME: "a"})] for n in range(30)]
@@ -98,7 +98,7 @@ def test_g4_a_backlog_for_one_node_does_not_lock_out_a_group_for_another():
     assert runs(w, "urgent", within=10)
 
 
-def test_g5_a_tainted_node_is_no_part_of_the_total():
+def test_a_tainted_node_is_no_part_of_the_total():
     taint = Taint("node-role.kubernetes.io/control-plane")
     nodes = [NOTHING_FOR_SALE, node("workers", cpu=10), node("control", cpu=2, taints=[taint])]
     assert admitted(nodes, group(cpu=11)) == set()

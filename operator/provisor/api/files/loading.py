@@ -202,8 +202,11 @@ def _read(store: Store, kind: Kind, document: Document, number: int) -> Entry:
     entry = store.read(kind, document.raw)
     if not entry.name:
         entry = store.read(kind, workloads.with_generated_name(document.raw, number))
-    if entry.error:
+    # What an API server has stored is left out and reported, as the operator would do with it.
+    if entry.error and not (entry.uid and entry.version and kind[0] != keys.GROUP):
         raise entry.error
+    if entry.error:
+        return entry
     if kind == kinds.PROVISIONER and entry.value.problem:
         read_valid_provisioner(document.body)
     if kind == kinds.POD and entry.value.claims and not entry.node:
@@ -242,6 +245,10 @@ def _omissions(store: Store, found: dict[Kind, list[Document]], snapshot: Snapsh
         yield f"skipped {', '.join(f'{count} {kind}' for kind, count in sorted(skipped.items()))}"
     if assumed := store.assumed:
         yield f"not in the input, and taken to change nothing: {', '.join(assumed)}"
+    for unreadable in snapshot.unreadable[:_MOST_NOTED]:
+        yield f"left out {unreadable.message}"
+    if (more := len(snapshot.unreadable) - _MOST_NOTED) > 0:
+        yield f"left out {more:,} more objects that cannot be read"
     owners = {node.labels.get(keys.PROVISIONER, "") for node in snapshot.nodes}
     if absent := owners - {"", *(each.name for each in snapshot.provisioners)}:
         yield f"Nodes count as not provisor's, as their Provisioners are not in the input: {_some(absent)}"

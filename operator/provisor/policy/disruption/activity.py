@@ -21,16 +21,19 @@ def track(cluster: Cluster, changes: Changes) -> FrozenMap[Activity]:
         ]
         uids, before = frozenset([pod.uid for pod in pods]), known.get(name)
         recorded = max(status.pods_changed_at or 0.0, status.ready_at or machine.created)
-        if before is None:
-            arrived = min(cluster.now, max((pod.bound_at or 0.0 for pod in pods), default=0.0))
-            found[name] = Activity(uids, digest(*sorted(uids), size=5), max(recorded, arrived))
-        elif before.pods == uids:
-            found[name] = before
+        if before and before.pods == uids:
+            activity = before
+        elif before or status.pods_digest not in ("", digest(*sorted(uids), size=5)):
+            activity = Activity(uids, digest(*sorted(uids), size=5), cluster.now)
         else:
-            found[name] = Activity(uids, digest(*sorted(uids), size=5), cluster.now)
-            provisioner = cluster.provisioners.get(machine.provisioner)
-            wait = provisioner.disruption.consolidate_after if provisioner else None
-            # The status only has to outlive a restart, so a busy node is not written to for every pod.
-            if wait and (not pods or cluster.now - recorded > max(wait / 4, 60.0)):
-                changes.edit_status(name, pods_changed_at=cluster.now)
+            arrived = min(cluster.now, max((pod.bound_at or 0.0 for pod in pods), default=0.0))
+            activity = Activity(uids, digest(*sorted(uids), size=5), max(recorded, arrived))
+        found[name] = activity
+        provisioner = cluster.provisioners.get(machine.provisioner)
+        wait = provisioner.disruption.consolidate_after if provisioner else None
+        if wait and activity.since > recorded and activity.digest != status.pods_digest:
+            # The digest tells a restarted operator of a missed change, so a busy node needs few writes.
+            seldom = recorded + max(wait / 4, min(wait, 60.0))
+            if not (pods and status.pods_digest and changes.wait_until(seldom)):
+                changes.edit_status(name, pods_changed_at=activity.since, pods_digest=activity.digest)
     return FrozenMap(found)

@@ -20,7 +20,7 @@ class Allowance(Value, frozen=True):
     lost: int  # those that are being deleted or are NotReady
     draining: int  # those that a move is draining
     reason: Reason  # why a node waits when there is no room
-    changes_at: float  # when a schedule next opens or closes
+    changes_at: float  # when time alone may change it
 
     @property
     def free(self) -> int:
@@ -31,17 +31,29 @@ Allowances = dict[tuple[str, Cause], Allowance]  # by Provisioner
 
 
 def allowance(cluster: Cluster, provisioner: Provisioner, cause: Cause) -> Allowance:
-    own = cluster.machines_of(provisioner.name)
+    own = (machine for machine in cluster.machines_of(provisioner.name) if not cluster.has_ended(machine))
     serving = [
         each for each in own if each.status.reserved_at is not None or each.status.ready_at is not None
     ]
     lost = [machine for machine in serving if _is_lost(cluster, machine)]
     draining = sum(map(_is_draining, serving)) - sum(map(_is_draining, lost))
+    # Removing an empty node disrupts nobody, so it does not wait for long behind pods that are slow to end.
+    excused = [_excused_at(cluster, machine) for machine in lost] if cause == Cause.EMPTY else []
+    out = len(lost) - sum(when <= cluster.now for when in excused)
     if stopped := _stopped(cluster, provisioner):
-        return Allowance(0, len(lost), draining, stopped, math.inf)
+        return Allowance(0, out, draining, stopped, math.inf)
     ceiling, reason, schedules = _ceiling(cluster.now, provisioner, cause, len(serving))
     changes_at = min((next_change(schedule, cluster.now) for schedule in schedules), default=math.inf)
-    return Allowance(ceiling, len(lost), draining, reason, changes_at)
+    changes_at = min([changes_at, *(when for when in excused if when > cluster.now)])
+    return Allowance(ceiling, out, draining, reason, changes_at)
+
+
+def _excused_at(cluster: Cluster, machine: Machine) -> float:
+    """When a deleted Machine whose pods are all ending stops counting against the removal of empty nodes."""
+    pods = [pod for pod in cluster.pods_on(machine.status.node) if not pod.tied_to_node]
+    if machine.deleted is None or not pods or any(pod.deleted is None for pod in pods):
+        return math.inf
+    return machine.deleted + cluster.timeouts.drain
 
 
 def _is_lost(cluster: Cluster, machine: Machine) -> bool:

@@ -1,6 +1,5 @@
 """Our nodes as disruption sees them."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,8 +15,7 @@ from provisor.model.provisioners import Provisioner
 from provisor.model.values import EMPTY
 from provisor.policy.state import Cluster, offerings
 
-_PAUSE = Growth(300.0, 86_400.0, factor=4)
-_MOST_ATTEMPTS = 3  # for a saving, with the same pods
+PAUSE = Growth(300.0, 86_400.0, factor=4)
 
 
 @dataclass(eq=False)
@@ -72,15 +70,12 @@ class Candidate:
         return self.activity.since if self.activity else self.cluster.now
 
     @property
-    def resumes_at(self) -> float | None:
-        """When it may be moved again after a move was given up. The waits grow, so failing moves die out."""
+    def resumes_at(self) -> float:
+        """When it may be moved again. The wait grows with each move that was given up."""
         record = self.record
-        if record is None or record.step != Step.ABANDONED:
-            return None
-        as_it_was = self.changed_at < record.since + _PAUSE.first
-        if record.cause == Cause.UNDERUTILIZED and record.attempts >= _MOST_ATTEMPTS and as_it_was:
-            return math.inf
-        return record.since + _PAUSE.after(record.attempts)
+        if record is None:
+            return 0
+        return record.since + (PAUSE.after(record.attempts) if record.step == Step.ABANDONED else 0)
 
 
 def candidates(cluster: Cluster, activity: Mapping[str, Activity] = EMPTY) -> list[Candidate]:

@@ -1,5 +1,6 @@
 """Drift and expiry: the reasons to replace a node that have nothing to do with its price."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from msgspec.structs import asdict
@@ -14,6 +15,7 @@ _FIELDS = {"startup_taints": "startupTaints", "kubelet": "kubeletConfiguration"}
 class Outdated(NamedTuple):
     cause: Cause
     message: str
+    mismatch: str = ""  # the requirement or image at fault, as `Disruption.mismatch` stores it
 
 
 def expires_at(candidate: Candidate) -> float | None:
@@ -23,8 +25,12 @@ def expires_at(candidate: Candidate) -> float | None:
 
 
 def outdated(candidate: Candidate) -> Outdated | None:
-    if message := _edited(candidate) or _mismatch(candidate):
+    if message := _edited(candidate):
         return Outdated(Cause.DRIFTED, message)
+    # If the machine that was bought to cure a mismatch has it too, so would the next.
+    cures = candidate.record.cures if candidate.record else ()
+    if drifted := next((each for each in _mismatches(candidate) if each.mismatch not in cures), None):
+        return drifted
     if (end := expires_at(candidate)) is not None and candidate.cluster.now >= end:
         return Outdated(
             Cause.EXPIRED, f"it is older than the expireAfter of Provisioner {candidate.provisioner.name}"
@@ -42,27 +48,13 @@ def _edited(candidate: Candidate) -> str:
     return f"Provisioner {candidate.provisioner.name} has changed its {', '.join(changed)}"
 
 
-def _mismatch(candidate: Candidate) -> str:
-    message, record = _wrong_labels(candidate) or _wrong_image(candidate), candidate.record
-    # If the machine that was bought to cure this has it too, so would the next.
-    born_with_it = (
-        record is not None and bool(record.replaced) and not record.leaving and message in record.message
-    )
-    return "" if born_with_it else message
-
-
-def _wrong_labels(candidate: Candidate) -> str:
+def _mismatches(candidate: Candidate) -> Iterator[Outdated]:
+    owner, image = candidate.provisioner.name, candidate.machine.status.image
     for rule in candidate.provisioner.requirements:
         if not rule.allows(candidate.node.labels.get(rule.key)):
-            return f"it does not meet the requirement {rule} of Provisioner {candidate.provisioner.name}"
-    return ""
-
-
-def _wrong_image(candidate: Candidate) -> str:
-    image, owner = candidate.machine.status.image, candidate.provisioner.name
+            message = f"it does not meet the requirement {rule} of Provisioner {owner}"
+            yield Outdated(Cause.DRIFTED, message, f"requirement {rule}")
     kind = image and offerings.listed_type(candidate.cluster, owner, candidate.launched.instance_type)
-    return (
-        f"it runs image {image}, and new machines get {kind.image}"
-        if kind and kind.image not in ("", image)
-        else ""
-    )
+    if kind and kind.image not in ("", image):
+        message = f"it runs image {image}, and new machines get {kind.image}"
+        yield Outdated(Cause.DRIFTED, message, f"image {image} {kind.image}")

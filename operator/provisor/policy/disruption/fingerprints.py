@@ -1,30 +1,45 @@
-"""What selection and its searches read, so that neither is repeated while that stays as it was."""
+"""What selection and its searches read, so that neither is repeated while that stays as it was.
+
+Each takes whole objects and names what it leaves out, so a new field counts without being listed here.
+"""
 
 from collections.abc import Collection
 
 from msgspec.structs import replace
 
+from provisor.model.instances import CloudView
 from provisor.model.machines import Phase
-from provisor.model.memo import Fingerprint
+from provisor.model.memo import Fingerprint, Memo
 from provisor.model.plan import Problem
+from provisor.model.provisioners import Provisioner, ProvisionerStatus
 from provisor.model.resources import Usage
+from provisor.model.snapshot import Snapshot
+from provisor.model.values import EMPTY
 from provisor.policy.state import Cluster, Nominations, offerings
+
+
+def _rest(snapshot: Snapshot) -> Snapshot:
+    """A snapshot without the clock, the cloud's listing, and what the callers take from the drafts."""
+    return replace(
+        snapshot, now=0, pods=(), nodes=(), machines=(), provisioners=(), cloud=CloudView(), refreshed=EMPTY,
+        memo=Memo(), window_closed=False, replicas=EMPTY,
+    )  # fmt: skip
+
+
+def _owners(cluster: Cluster) -> tuple[Provisioner, ...]:
+    owners = cluster.provisioners.values()
+    return tuple(replace(owner, status=replace(owner.status, usage=Usage()), version="") for owner in owners)
 
 
 def of_selection(cluster: Cluster, nominations: Nominations, passing: Collection[str]) -> Fingerprint:
     """All that selection reads. It does not follow the nodes that are `passing` in or out."""
-    seen = cluster.snapshot
     nodes = tuple(
         (node, *cluster.pods_on(name)) for name, node in cluster.nodes.items() if name not in passing
     )
     machines = tuple(
-        machine.name if machine.deleted is not None else machine
+        machine if machine.deleted is None else (machine.name, *cluster.pods_on(machine.status.node))
         for machine in cluster.machines.values()
         if machine.deleted is not None or machine.status.phase == Phase.READY
-    )
-    owners = tuple(
-        replace(owner, status=replace(owner.status, usage=Usage()), version="")
-        for owner in cluster.provisioners.values()
     )
     awaited = {
         (uid, host)
@@ -32,29 +47,31 @@ def of_selection(cluster: Cluster, nominations: Nominations, passing: Collection
         if host in cluster.nodes and host not in passing
     }
     awaited |= {(pod.uid, pod.nominated) for pod in cluster.unbound if pod.nominated}
-    given = seen.budgets, seen.groups, seen.daemons, seen.unreadable, seen.catalogs, seen.settings
-    return *given, nodes, machines, owners, frozenset(awaited)
+    return (
+        _rest(cluster.snapshot),
+        _owners(cluster),
+        nodes,
+        machines,
+        frozenset(awaited),
+        cluster.short_workloads,
+    )
 
 
 def of_cluster(cluster: Cluster, nominations: Nominations) -> Fingerprint:
     """What a simulation depends on, which heartbeats and container restarts leave alone."""
-    nodes = [
-        (n.name, n.labels, n.taints, n.allocatable, n.ready, n.unschedulable) for n in cluster.nodes.values()
-    ]
-    pods = [(p.uid, p.node, p.deleted, p.phase) for p in cluster.snapshot.pods if p.node]
-    owners = [
-        (each.generation, each.disruption, each.limits, each.status.observed, each.status.usage.nodes)
-        for each in cluster.provisioners.values()
-    ]
-    given = cluster.snapshot.catalogs, cluster.snapshot.daemons, cluster.settings
-    held = frozenset(nominations.hosts.items())
-    return frozenset(nodes), frozenset(pods), *owners, *offerings.current_outages(cluster), *given, held
+    nodes = frozenset(
+        replace(node, version="", annotations=EMPTY, attached_volumes=0) for node in cluster.nodes.values()
+    )
+    pods = tuple([replace(pod, version="", ready=False) for pod in cluster.snapshot.pods if pod.node])
+    rest = replace(_rest(cluster.snapshot), budgets=(), groups=(), queues=())
+    held, outages = frozenset(nominations.hosts.items()), tuple(offerings.current_outages(cluster))
+    return rest, _owners(cluster), frozenset(cluster.machines), nodes, pods, held, outages
 
 
 def of_market(problem: Problem) -> Fingerprint:
     """What can be bought, and at which price."""
     pools = (
-        (pool.provisioner.requirements, pool.provisioner.disruption, pool.types, pool.room)
+        replace(pool, provisioner=replace(pool.provisioner, status=ProvisionerStatus(), version=""))
         for pool in problem.pools
     )
-    return *pools, problem.room, problem.daemons
+    return (replace(problem, pools=tuple(pools), hosts=()),)

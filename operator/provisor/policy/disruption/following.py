@@ -1,51 +1,78 @@
-"""Follow the pods that moves have evicted, and give a move up when a successor finds no node."""
+"""Judge the evictions of moves by their successors, and give a move up when one finds no node."""
 
 from msgspec.structs import replace
 
-from provisor.model.disruption import Cause, Eviction
+from provisor.model.disruption import Cause
+from provisor.model.outcomes import Tried
 from provisor.model.pods import Pod
 from provisor.policy.disruption import marking
 from provisor.policy.disruption.candidates import candidates
 from provisor.policy.disruption.simulation import Simulator
 from provisor.policy.eviction import successors
+from provisor.policy.eviction.successors import Followed
+from provisor.policy.machines import outcomes
 from provisor.policy.state import Changes, Cluster, Nominations
 
 
-def follow_evictions(cluster: Cluster, nominations: Nominations, changes: Changes) -> tuple[Eviction, ...]:
-    """Returns the evictions that are still under way. This must run before pods are bought for."""
-    followed = successors.follow(cluster, nominations, changes, cluster.snapshot.memo.evictions)
-    for eviction, why in followed.failed:
-        _abandon_move(cluster, changes, eviction, why)
-    stranded: dict[Pod, Eviction] = {}
-    for eviction, pods in followed.open.items():
-        source = cluster.machine_of(eviction.pod.node)
-        record = source.status.disruption if source and source.deleted is None else None
-        if record and record.cause == Cause.UNDERUTILIZED:
-            stranded |= {pod: eviction for pod in pods if pod.unschedulable and pod not in nominations}
+def follow_evictions(cluster: Cluster, nominations: Nominations, changes: Changes) -> list[Followed]:
+    """Returns where each eviction stands. This must run before pods are bought for."""
+    evictions, stranded = successors.follow(cluster, nominations, changes), dict[Pod, Followed]()
+    for followed in evictions:
+        source, eviction, record = followed.source, followed.eviction, followed.source.status.disruption
+        for_saving = record is not None and record.cause == Cause.UNDERUTILIZED
+        if followed.failure:
+            changes.note_setback(source.name, Tried.EVICTION, eviction.workload, followed.failure)
+            _abandon_move(cluster, changes, followed, followed.failure)
+        elif for_saving and (pod := _bought_for(cluster, nominations, followed)):
+            why = f"a machine had to be bought for the successor {pod.key}"
+            changes.note_setback(source.name, Tried.EVICTION, eviction.workload, why)
+        elif followed.over and _went_well(cluster, followed):
+            outcomes.note_good_eviction(changes, eviction.workload)
+        if for_saving and not followed.over and source.deleted is None:
+            stranded |= {
+                pod: followed for pod in followed.successors if pod.unschedulable and pod not in nominations
+            }
     if stranded and cluster.snapshot.window_closed:
         _take_back(cluster, nominations, changes, stranded)
-    return tuple(followed.open)
+    return evictions
 
 
-def _abandon_move(cluster: Cluster, changes: Changes, eviction: Eviction, why: str) -> None:
-    machine = cluster.machine_of(eviction.pod.node)
-    if machine and (record := machine.status.disruption) and record.leaving:
+def _went_well(cluster: Cluster, followed: Followed) -> bool:
+    """Whether an eviction that is over was made, and its move was not given up meanwhile."""
+    old, record = cluster.pods.get(followed.eviction.uid), followed.source.status.disruption
+    return (old is None or old.deleted is not None) and record is not None and record.leaving
+
+
+def _bought_for(cluster: Cluster, nominations: Nominations, followed: Followed) -> Pod | None:
+    """A successor that waits for a Machine which the move did not reckon with."""
+    for pod in followed.successors:
+        machine = cluster.machine_of(nominations.hosts.get(pod.uid, ""))
+        if machine and not machine.replaces and machine.created >= int(followed.eviction.at):
+            return pod
+    return None
+
+
+def _abandon_move(cluster: Cluster, changes: Changes, followed: Followed, why: str) -> None:
+    machine = cluster.machines[followed.source.name]
+    if (record := machine.status.disruption) and record.leaving:
         for source in candidates(cluster):
             if source.move == (machine.provisioner, record.cause):
-                marking.abandon(changes, source, why)
+                marking.abandon(changes, source, why, warning=True)
 
 
 def _take_back(
-    cluster: Cluster, nominations: Nominations, changes: Changes, stranded: dict[Pod, Eviction]
+    cluster: Cluster, nominations: Nominations, changes: Changes, stranded: dict[Pod, Followed]
 ) -> None:
-    """Send successors that have lost their room back to the old node, since buying for them would not pay."""
+    """Send successors that have no room back to the old node, since buying for them would not pay."""
     simulator = Simulator(
         cluster, nominations.hosts, spared=set(map(cluster.host_name, cluster.machines.values()))
     )
     for left in simulator.solve(replace(simulator.problem(list(stranded), ()), pools=())).unplaced:
-        eviction = stranded[left.pod]
-        _abandon_move(
-            cluster, changes, eviction, f"other pods took the room that was meant for pod {left.pod.key}"
-        )
-        nominations.hold([left.pod], eviction.pod.node)
-        changes.solve_by(successors.deadline(cluster, eviction))
+        pod, followed = left.pod, stranded[left.pod]
+        why = f"other pods took the room that was meant for pod {pod.key}"
+        if cluster.shape_of(pod) != followed.eviction.shape:
+            why = f"pod {pod.key} asks for more, or other, than the pod that it succeeds"
+            changes.note_setback(followed.source.name, Tried.EVICTION, followed.eviction.workload, why)
+        _abandon_move(cluster, changes, followed, why)
+        nominations.hold([pod], followed.source.status.node)
+        changes.solve_by(followed.eviction.deadline)

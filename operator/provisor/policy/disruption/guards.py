@@ -4,12 +4,14 @@ from collections.abc import Iterable
 
 from provisor.model import keys
 from provisor.model.disruption import Cause
+from provisor.model.outcomes import workload_of
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.policy.disruption.candidates import Candidate
 from provisor.policy.eviction.closing import can_return
 from provisor.policy.eviction.pod_budgets import PodBudgets
 from provisor.policy.gangs.protection import protected_nodes
+from provisor.policy.machines.drain import needs_room_at
 from provisor.policy.state import Cluster, Nominations
 
 OUTDATED = (Cause.DRIFTED, Cause.EXPIRED)
@@ -53,9 +55,23 @@ class Guards:
             return gang
         if awaited := self._awaited.get(name):
             return Reason(Code.ROOM_HELD, f"it keeps room for pod {awaited.key}")
-        if any(map(self._is_leaving, candidate.machine.replaces)):
+        if not begun and any(map(self._is_leaving, candidate.machine.replaces)):
             return Reason(Code.ROOM_HELD, "it was bought for a move that is still under way")
-        return None if forced else self.objection(cluster.pods_on(name), begun=begun)
+        if forced:
+            return None
+        return self.objection(cluster.pods_on(name), begun=begun) or (
+            None if begun else self._shortage(candidate)
+        )
+
+    def _shortage(self, candidate: Candidate) -> Reason | None:
+        """Why an evicted pod may get no successor: its controller already lacks pods that it wants."""
+        short, wanted = self._cluster.short_workloads, self._cluster.snapshot.replicas
+        if name := next(
+            (each for each in map(workload_of, candidate.pods if short else ()) if each in short), ""
+        ):
+            message = f"{name} has fewer than the {wanted[name]} pods that it wants; see its events"
+            return Reason(Code.REPLICAS_MISSING, message)
+        return None
 
     def _is_leaving(self, name: str) -> bool:
         machine = self._cluster.machines.get(name)
@@ -63,6 +79,7 @@ class Guards:
 
     def objection(self, pods: Iterable[Pod], *, begun: bool = False) -> Reason | None:
         """Why one of these pods must not be evicted."""
+        mounting: dict[str, Pod] = {}
         for pod in pods:
             if pod.deleted is not None:
                 continue
@@ -75,6 +92,13 @@ class Guards:
             if pod.problem or pod.spec.unmodelled:
                 unknown = pod.problem or f"provisor does not model its {', '.join(pod.spec.unmodelled)}"
                 return Reason(Code.UNMODELLED, f"pod {pod.key} may fit nowhere else: {unknown}")
+            for volume in (volume for volume in pod.volumes if volume.single_node):
+                if (other := mounting.setdefault(volume.id, pod)) is not pod:
+                    message = (
+                        f"pods {other.key} and {pod.key} share the ReadWriteOnce claim {volume.id}, and the "
+                        "scheduler would not keep their successors on one node"
+                    )
+                    return Reason(Code.SHARED_VOLUME, message)
             if self._budgets_unknown:
                 return Reason(Code.UNREADABLE, "a PodDisruptionBudget cannot be read, and may cover its pods")
             if self._cluster.snapshot.budgets and (message := self._budget_refusal(pod, begun)):
@@ -101,12 +125,14 @@ def _awaited_pods(cluster: Cluster, nominations: Nominations) -> dict[str, Pod]:
     """For each node that keeps room, one pod that it keeps room for."""
     awaited = {pod.nominated: pod for pod in cluster.unbound if pod.nominated}
     awaited |= {host: cluster.pods[uid] for uid, host in nominations.hosts.items() if uid in cluster.pods}
-    going = {machine.status.node for machine in cluster.machines.values() if machine.deleted is not None} - {
-        ""
-    }
+    due: set[str] = set()
+    for machine in cluster.machines.values():
+        if machine.deleted is not None:
+            pods = [pod for pod in cluster.pods_on(machine.status.node) if pod.deleted is None]
+            pinned = needs_room_at(cluster, machine, pods) if pods else {}
+            due.update(pod.uid for pod in pods if pinned.get(pod.uid, 0) <= cluster.now)
     # A drain that is slow outlasts the reservation. Removing that room would only have it bought again.
-    for machine in cluster.machines.values() if going else ():
-        for entry in machine.pods:
-            if (pod := cluster.pods.get(entry.uid)) and pod.node in going and pod.deleted is None:
-                awaited[machine.status.node] = pod
+    for machine in cluster.machines.values() if due else ():
+        for entry in (entry for entry in machine.pods if entry.uid in due):
+            awaited[machine.status.node] = cluster.pods[entry.uid]
     return awaited

@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from provisor.model.disruption import Cause, Disruption, Eviction, Step
-from provisor.model.machines import Machine, Phase
+from provisor.model import keys
+from provisor.model.disruption import Cause, Disruption, Step
+from provisor.model.machines import Phase
 from provisor.model.memo import Activity
+from provisor.model.outcomes import Tried
 from provisor.model.reasons import Code, Reason
 from provisor.policy.disruption import marking, waves, worth
 from provisor.policy.disruption.budgets import allowance
@@ -15,22 +17,21 @@ from provisor.policy.disruption.candidates import Candidate, candidates, kind_of
 from provisor.policy.disruption.drift import outdated
 from provisor.policy.disruption.guards import OUTDATED, Guards, is_forced, turned_off
 from provisor.policy.disruption.simulation import Proposal, Simulator, poor_hosts, served_by_hosts
-from provisor.policy.eviction import closing
+from provisor.policy.eviction import closing, successors
+from provisor.policy.machines import drain, outcomes
 from provisor.policy.provisioning.purchase import buy
 from provisor.policy.state import Changes, Cluster, Nominations
+from provisor.policy.state.backoffs import Backoffs, reason_of
 from provisor.policy.state.phases import STARTING
+from provisor.policy.state.taints import has_taint
 
 _RETRY_SECONDS = 5.0
 
 
 def advance(
-    cluster: Cluster,
-    nominations: Nominations,
-    changes: Changes,
-    activity: Mapping[str, Activity],
-    evictions: tuple[Eviction, ...],
-) -> tuple[dict[str, Reason], tuple[Eviction, ...]]:
-    """Take each move one step further. Returns what its nodes wait for, and the evictions under way."""
+    cluster: Cluster, nominations: Nominations, changes: Changes, activity: Mapping[str, Activity]
+) -> dict[str, Reason]:
+    """Take each move one step further. Returns what its nodes wait for."""
     nodes, moves, stays = candidates(cluster, activity), defaultdict(list), dict[str, Reason]()
     for node in nodes:
         if move := node.move:
@@ -40,28 +41,27 @@ def advance(
     if moves:
         guards = Guards(cluster, nominations)
         for sources in moves.values():
-            under_way = _Move(nominations, changes, guards, nodes, sources, evictions)
-            under_way.advance()
-            stays, evictions = stays | under_way.stays, under_way.evictions
-    return stays, evictions
+            stays |= _Move(nominations, changes, guards, nodes, sources).advance()
+    return stays
 
 
-def keep_replacements_reserved(
-    cluster: Cluster, nominations: Nominations, evictions: Sequence[Eviction]
-) -> None:
+def keep_replacements_reserved(cluster: Cluster, nominations: Nominations) -> None:
     """Keep each replacement reserved until the pods that it was bought for have come."""
-    if not cluster.settings.steering:
-        return
-    nominations.keep_reserved(eviction.home for eviction in evictions if eviction.home in cluster.machines)
-    for machine in cluster.machines.values():
-        if machine.replaces and machine.status.phase != Phase.READY:
-            sources = filter(None, map(cluster.stored_machines.get, machine.replaces))
-            records = (
-                cluster.machines[source.name].status.disruption
-                for source in sources
-                if source.deleted is None
+    for machine in cluster.machines.values() if cluster.settings.steering else ():
+        if machine.status.evictions:
+            nominations.keep_reserved(
+                eviction.reserved
+                for eviction in machine.status.evictions
+                if eviction.reserved in cluster.machines
             )
-            if any(record and record.leaving for record in records):
+        if machine.replaces and machine.status.phase != Phase.READY:
+            sources = (source for source in map(cluster.machines.get, machine.replaces) if source)
+            if any(
+                each.status.disruption
+                and each.status.disruption.leaving
+                and cluster.stored(each).deleted is None
+                for each in sources
+            ):
                 nominations.keep_reserved([machine.name])
 
 
@@ -75,33 +75,41 @@ class _Move:
         guards: Guards,
         nodes: Sequence[Candidate],
         sources: list[Candidate],
-        evictions: tuple[Eviction, ...],
     ) -> None:
-        self.stays: dict[str, Reason] = {}
-        self.evictions = evictions
+        self._stays: dict[str, Reason] = {}
         self._cluster, self._nominations, self._changes = changes.cluster, nominations, changes
         self._guards, self._nodes, self._sources = guards, nodes, sorted(sources, key=_rank)
         self._provisioner, self._cause = sources[0].provisioner, _record(sources[0]).cause
         self._allowed = allowance(self._cluster, self._provisioner, self._cause)
         names = {source.machine.name for source in sources}
         living = (machine for machine in self._cluster.machines.values() if machine.deleted is None)
-        self._replacements = [machine for machine in living if names.intersection(machine.replaces)]
+        self._replacements = [
+            machine
+            for machine in living
+            if names.intersection(machine.replaces) and machine.name not in names
+        ]
 
-    def advance(self) -> None:
+    def advance(self) -> dict[str, Reason]:
+        """Take the next step, and say what each source waits for."""
         changes = self._changes
         changes.wake_by(self._allowed.changes_at)
         for source in self._sources:
             if reason := self._objection(source):
                 marking.cancel(changes, source, reason)
         self._sources = [source for source in self._sources if source.leaving]
-        if not self._sources:
-            return
-        self._label_replacements()
+        if self._sources:
+            self._label_replacements()
+            self._proceed()
+        return self._stays
+
+    def _proceed(self) -> None:
+        changes = self._changes
         closed = [
             closing.close(changes, each.name) and closing.reread(changes, each.name) for each in self._sources
         ]
         if not all(closed):
             self._say("reading its pods afresh")
+            self._enforce_closing()
         elif any(machine.status.phase in STARTING for machine in self._replacements):
             self._say("waiting for the replacements to start")
         elif self._cause == Cause.EMPTY:
@@ -112,6 +120,21 @@ class _Move:
             self._step()
         else:
             self._abandon(f"no pod could be moved for {self._cluster.timeouts.drain:.0f} s")
+
+    def _enforce_closing(self) -> None:
+        """End a move whose taint cannot be written. An empty node is left to the drain, which needs none."""
+        cluster = self._cluster
+        for source in list(self._sources):
+            overdue = not self._changes.wait_until(_record(source).since + cluster.timeouts.drain)
+            if not overdue or has_taint(cluster.stored_nodes[source.name], keys.DISRUPTED):
+                continue
+            if self._cause == Cause.EMPTY:
+                self._delete(source)
+            else:
+                self._stays.pop(source.name, None)
+                marking.abandon(
+                    self._changes, source, "the Node cannot be tainted; see its WriteFailed events"
+                )
 
     def _objection(self, source: Candidate) -> Reason | None:
         cause = self._cause
@@ -126,9 +149,12 @@ class _Move:
     def _label_replacements(self) -> None:
         message = "; ".join(sorted({_record(source).message for source in self._sources})[:4])
         replaced = tuple(sorted(kind_of(source.launched) for source in self._sources))
+        cures = tuple(sorted({_record(source).mismatch for source in self._sources} - {""}))
         for machine in self._replacements:
             if machine.status.disruption is None and machine.status.phase in STARTING:
-                record = Disruption(self._cause, Step.REPLACEMENT, self._cluster.now, message, 0, replaced)
+                record = Disruption(
+                    self._cause, Step.REPLACEMENT, self._cluster.now, message, replaced=replaced, cures=cures
+                )
                 self._changes.edit_status(machine.name, disruption=record)
 
     def _deadline(self) -> float:
@@ -158,9 +184,12 @@ class _Move:
         return [source for source in draining if source.name in entitled]
 
     def _step(self) -> None:
-        cluster, names = self._cluster, {source.name for source in self._sources}
-        if any(eviction.pod.node in names for eviction in self.evictions):
-            self._say("waiting for the evicted pods to be placed")
+        cluster = self._cluster
+        if any(cluster.machines[source.machine.name].status.evictions for source in self._sources):
+            for source in self._sources:
+                if _record(source).step == Step.DRAINING:
+                    successors.evict_announced(cluster, self._changes, source.machine, _record(source).since)
+            self._say("waiting for the successors of its evicted pods")
             return
         spared = [cluster.host_name(machine) for machine in self._replacements]
         simulator = Simulator(cluster, self._nominations.hosts, poor_hosts(self._nodes, self._cause), spared)
@@ -175,8 +204,10 @@ class _Move:
             self._delete(source)
         if not turn:
             return
-        if not is_forced(turn[0], self._cause) and not self._guards.pod_budgets.allowed(waves.in_order(turn)):
-            self._say("waiting for a PodDisruptionBudget to allow the next eviction")
+        if not is_forced(turn[0], self._cause) and not waves.allowed(
+            cluster, self._guards.pod_budgets, waves.in_order(turn)
+        ):
+            self._say("waiting for a PodDisruptionBudget, or for missing replicas, before the next eviction")
             self._changes.wake_by(cluster.now + _RETRY_SECONDS)
         elif proposal := self._buy_or_go_on(simulator):
             self._drain(turn, simulator, proposal)
@@ -187,11 +218,9 @@ class _Move:
         elif proposal.refusal or is_forced(turn[0], self._cause):
             for source in turn:
                 self._delete(source)
-        elif wave := waves.evict(
+        elif not waves.announce(
             self._nominations, self._changes, simulator, self._guards.pod_budgets, turn, proposal
         ):
-            self.evictions += tuple(wave)
-        else:
             self._abandon("their spread or affinity rules let none of its pods go first")
 
     def _is_recovering(self) -> bool:
@@ -213,6 +242,12 @@ class _Move:
             for pod in source.pods
             if self._nominations.hosts.get(pod.uid) not in bought
         ]
+        if is_forced(sources[0], self._cause):
+            # Room for a pod that stays until the grace period ends is bought shortly before then.
+            grace, pinned = self._provisioner.termination_grace or 0, drain.pinned_pods(cluster, pods)
+            pods = [
+                pod for pod in pods if pod.uid not in pinned or grace <= pod.grace_period + drain.LEAD_SECONDS
+            ]
         proposal = simulator.reschedule(sources, pods)
         if self._cause not in OUTDATED:
             proposal = worth.weigh(cluster, proposal, self._idle_cost(), under_way=True)
@@ -226,6 +261,8 @@ class _Move:
         if proposal.refusal:
             served = served_by_hosts(sources, proposal.plan)
             self._abandon(proposal.refusal.message, served if len(served) < len(sources) else ())
+        elif proposal.plan.machines and (backoff := Backoffs(cluster).holding(Tried.REPLACEMENT, pods)):
+            self._abandon(reason_of(backoff).message)
         elif proposal.plan.machines:
             replaces = tuple(source.machine.name for source in sources)
             buy(self._nominations, self._changes, waves.reservable(cluster, proposal.plan), replaces=replaces)
@@ -236,7 +273,7 @@ class _Move:
 
     def _idle_cost(self) -> float:
         owners = self._cluster.provisioners
-        idle = [each for each in self._replacements if _is_idle(self._cluster, each)]
+        idle = [each for each in self._replacements if outcomes.is_idle(self._cluster, each)]
         overheads = (owners[each.provisioner].machine_overhead for each in idle if each.provisioner in owners)
         return sum(machine.price for machine in idle) + sum(overheads)
 
@@ -248,8 +285,10 @@ class _Move:
     def _delete(self, source: Candidate) -> None:
         changes = self._changes
         changes.delete_machine(source.machine.name, Reason(Code(self._cause), _record(source).message))
-        self.stays.pop(source.name, None)
+        self._stays.pop(source.name, None)
         self._sources = [other for other in self._sources if other is not source]
+        if source.pods and self._cause == Cause.UNDERUTILIZED:
+            successors.announce(changes, source.pods)  # The drain evicts them, and they are followed too.
         if source.pods:
             changes.solve_now()
         for waiting in self._sources:
@@ -259,7 +298,7 @@ class _Move:
 
     def _say(self, state: str) -> None:
         for source in self._sources:
-            self.stays[source.name] = Reason(Code.DISRUPTING, f"{_record(source).message}; {state}")
+            self._stays[source.name] = Reason(Code.DISRUPTING, f"{_record(source).message}; {state}")
 
 
 def _record(source: Candidate) -> Disruption:
@@ -271,7 +310,3 @@ def _record(source: Candidate) -> Disruption:
 def _rank(source: Candidate) -> tuple[bool, float, str]:
     """The order of a move's sources: those that are draining, then the most saved for each eviction."""
     return _record(source).step != Step.DRAINING, len(source.pods) / (source.cost or 1e-9), source.name
-
-
-def _is_idle(cluster: Cluster, machine: Machine) -> bool:
-    return all(pod.tied_to_node for pod in cluster.pods_on(machine.status.node))

@@ -7,14 +7,17 @@ from dataclasses import dataclass, field
 
 from provisor.model.disruption import Cause
 from provisor.model.machines import Phase
+from provisor.model.outcomes import Tried
 from provisor.model.reasons import Code, Reason
 from provisor.policy.disruption import drift, worth
 from provisor.policy.disruption.budgets import Allowance, Allowances, allowance
 from provisor.policy.disruption.candidates import Candidate
-from provisor.policy.disruption.guards import OUTDATED, Guards, turned_off
+from provisor.policy.disruption.guards import OUTDATED, Guards, is_forced, turned_off
+from provisor.policy.machines.drain import STUCK_SECONDS
 from provisor.policy.state import Cluster
+from provisor.policy.state.backoffs import Backoffs, reason_of
 
-_BUSY = Reason(Code.AWAITING_MOVE, "another move of its Provisioner's nodes has to finish first")
+BUSY = Reason(Code.AWAITING_MOVE, "another move of its Provisioner's nodes has to finish first")
 
 
 @dataclass
@@ -28,7 +31,7 @@ class Screening:
 
 
 def screen(cluster: Cluster, guards: Guards, candidates: Sequence[Candidate]) -> Screening:
-    found = Screening(candidates)
+    found, backoffs = Screening(candidates), Backoffs(cluster)
     for machine in cluster.machines.values():
         if machine.provisioner not in cluster.provisioners and (node := cluster.node_of(machine)):
             found.stays[node.name] = Reason(
@@ -44,11 +47,11 @@ def screen(cluster: Cluster, guards: Guards, candidates: Sequence[Candidate]) ->
         if (key := (candidate.provisioner.name, cause)) not in found.allowances:
             found.allowances[key] = allowance(cluster, candidate.provisioner, cause)
             found.times.append(found.allowances[key].changes_at)
-        if wait := _wait(candidate, cause, found.allowances[key]):
+        if wait := _wait(candidate, cause, found.allowances[key], backoffs):
             found.times.append(wait[1])
             return wait[0]
         if cause != Cause.EMPTY and candidate.provisioner.name in moving:
-            return _BUSY
+            return BUSY
         found.due[cause].append(candidate)
         return None
 
@@ -61,7 +64,7 @@ def screen(cluster: Cluster, guards: Guards, candidates: Sequence[Candidate]) ->
             found.outdated[candidate], refusal = stale, file_under(candidate, stale.cause)
             reason = (
                 refusal
-                if not refusal or refusal is _BUSY
+                if not refusal or refusal is BUSY
                 else Reason(refusal.code, f"{stale.message}, but {refusal}")
             )
         if reason:
@@ -69,17 +72,25 @@ def screen(cluster: Cluster, guards: Guards, candidates: Sequence[Candidate]) ->
     return found
 
 
-def _wait(candidate: Candidate, cause: Cause, allowed: Allowance) -> tuple[Reason, float] | None:
+def _wait(
+    candidate: Candidate, cause: Cause, allowed: Allowance, backoffs: Backoffs
+) -> tuple[Reason, float] | None:
     """What a node that no guard keeps must still wait for, and until when."""
     now, quiet = candidate.cluster.now, candidate.provisioner.disruption.consolidate_after or 0
     if allowed.ceiling and cause not in OUTDATED and now < candidate.changed_at + quiet:
         message = f"a pod came or went within the last {quiet:g} s (consolidateAfter)"
         return Reason(Code.RECENTLY_CHANGED, message), candidate.changed_at + quiet
-    resumes_at = candidate.resumes_at
-    if resumes_at == math.inf and cause in OUTDATED:
-        resumes_at = None  # Only the saving was given up for good.
-    if candidate.pods and candidate.record and resumes_at is not None and now < resumes_at:
-        return Reason(
-            Code.RECENTLY_ABANDONED, f"its last move was given up: {candidate.record.message}"
-        ), resumes_at
+    if cause == Cause.EMPTY:
+        # Its removal would wait for them all the same, and hold a place in the budget meanwhile.
+        ending = (
+            pod.deleted or 0 for pod in candidate.cluster.pods_on(candidate.name) if not pod.tied_to_node
+        )
+        if now < (ended_at := max(ending, default=-math.inf) + STUCK_SECONDS):
+            return Reason(Code.RECENTLY_CHANGED, "a pod on it is still ending"), ended_at
+    if candidate.pods and candidate.record and now < candidate.resumes_at:
+        message = f"its last move was given up: {candidate.record.message}"
+        return Reason(Code.RECENTLY_ABANDONED, message), candidate.resumes_at
+    for tried in () if is_forced(candidate, cause) else (Tried.EVICTION, Tried.REPLACEMENT):
+        if backoff := backoffs.holding(tried, candidate.pods):
+            return reason_of(backoff), backoff.until
     return None if allowed.free else (allowed.reason, math.inf)

@@ -13,13 +13,20 @@ from provisor.policy.disruption import consolidation, fingerprints, marking, rep
 from provisor.policy.disruption.candidates import candidates
 from provisor.policy.disruption.consolidation import SEARCH_SECONDS, SearchResult
 from provisor.policy.disruption.guards import OUTDATED, Guards
-from provisor.policy.disruption.screening import Screening, screen
+from provisor.policy.disruption.screening import BUSY, Screening, screen
 from provisor.policy.disruption.simulation import Simulator, poor_hosts
 from provisor.policy.state import Changes, Cluster, Nominations, offerings
 
 _STARTING = Reason(Code.STARTING, "it is new, and is kept for the pods planned on it")
 # An event for each of these would be one for every node at every move.
-_FLEETING = {Code.RECENTLY_CHANGED, Code.AWAITING_BUDGET, Code.AWAITING_MOVE, Code.SEARCHING, Code.ROOM_HELD}
+_FLEETING = {
+    Code.RECENTLY_CHANGED,
+    Code.AWAITING_BUDGET,
+    Code.AWAITING_MOVE,
+    Code.SEARCHING,
+    Code.ROOM_HELD,
+    Code.REPLICAS_MISSING,
+}
 
 
 def select(
@@ -31,10 +38,16 @@ def select(
     if inputs != memo.inputs or (memo.again_at is not None and cluster.now >= memo.again_at):
         found = screen(cluster, Guards(cluster, nominations), candidates(cluster, activity))
         started = _start_empty(changes, found)
+        # A drain that stalls no longer keeps room on other nodes.
+        found.times += (
+            each.deleted + cluster.timeouts.drain for each in cluster.machines.values() if each.deleted
+        )
         search, moves = _search_if_due(nominations, changes, found, busy=bool(started))
         started |= moves
+        moving = {node.provisioner.name for node in found.nodes if node.name in moves}
         for node in (node for due in found.due.values() for node in due if not node.leaving):
-            found.stays.setdefault(node.name, search.reasons.get(node.name, consolidation.UNTRIED))
+            searched = search.reasons.get(node.name, consolidation.UNTRIED)
+            found.stays.setdefault(node.name, BUSY if node.provisioner.name in moving else searched)
         for name, reason in found.stays.items():
             if reason.code not in _FLEETING and reason != memo.stays.get(name):
                 changes.notify(cluster.nodes[name], reason)

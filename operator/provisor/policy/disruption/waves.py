@@ -1,12 +1,13 @@
 """Choose the pods to evict together: each is sure of a node, wherever the scheduler puts the others."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 from msgspec.structs import replace
 
-from provisor.model.disruption import Eviction
 from provisor.model.machines import Phase
+from provisor.model.outcomes import workload_of
 from provisor.model.plan import Host, Plan
 from provisor.model.pods import Pod, PodSpec
 from provisor.model.resources import CPU, MEMORY
@@ -56,33 +57,51 @@ def _reserving(cluster: Cluster, host: str) -> str:
     return machine.name if machine and machine.status.phase == Phase.RESERVED else ""
 
 
-def evict(
+def allowed(cluster: Cluster, budgets: PodBudgets, pods: Sequence[Pod]) -> list[Pod]:
+    """Those of the pods that may go together: within their budgets, and a quarter of each workload at most.
+
+    So a workload whose new pods are refused loses one wave, and no more.
+    """
+    taken, wave = Counter[str](), []
+    for pod in pods:
+        workload = workload_of(pod)
+        taken[workload] += 1
+        if (
+            taken[workload] <= max(1, cluster.members[workload] // 4)
+            and workload not in cluster.short_workloads
+        ):
+            wave.append(pod)
+    return budgets.allowed(wave)
+
+
+def announce(
     nominations: Nominations,
     changes: Changes,
     simulator: Simulator,
     budgets: PodBudgets,
     turn: Sequence[Candidate],
     proposal: Proposal,
-) -> list[Eviction]:
-    """Evict the next wave from the nodes whose turn it is. Returns nothing if there can be none."""
+) -> bool:
+    """Store the next wave of the nodes whose turn it is. Returns whether there can be one."""
     cluster, sources, plan = changes.cluster, proposal.sources, proposal.plan
     targets = {pod.uid: nominations.hosts.get(pod.uid, "") for source in sources for pod in source.pods}
     targets |= {placed.pod.uid: placed.node for placed in plan.placements}
     ordered = in_order(turn)
     # Nothing keeps room on an open node, so the pods that need it go before others can take it.
     exposed = {pod.uid for pod in ordered if targets[pod.uid] and not _reserving(cluster, targets[pod.uid])}
-    ordered = budgets.allowed(sorted(ordered, key=lambda pod: pod.uid not in exposed))
+    ordered = allowed(cluster, budgets, sorted(ordered, key=lambda pod: pod.uid not in exposed))
     wave = _safe(simulator, ordered[:_LARGEST_WAVE], exposed, {source.name for source in sources})
     if any(map(has_topology_rules, wave)):
         plan = _placed_alone(simulator, nominations, wave, sources)
         placed = {placement.pod.uid: placement.node for placement in plan.placements}
         moved = [pod for pod in wave if placed.get(pod.uid, targets[pod.uid]) != targets[pod.uid]]
-        nominations.release([*wave, *_siblings(moved, sources)], refund=True)
+        nominations.release([*wave, *_siblings(moved, sources)])
         targets |= placed
         lost = {left.pod.uid for left in plan.unplaced}
         wave = [pod for pod in wave if pod.uid not in lost]
     buy(nominations, changes, reservable(cluster, plan))
-    return successors.evict(changes, wave, {pod.uid: _reserving(cluster, targets[pod.uid]) for pod in wave})
+    successors.announce(changes, wave, {pod.uid: _reserving(cluster, targets[pod.uid]) for pod in wave})
+    return bool(wave)
 
 
 def _safe(simulator: Simulator, pods: list[Pod], exposed: set[str], sources: set[str]) -> list[Pod]:

@@ -20,7 +20,8 @@ class PodBudgets:
         if pod.namespace not in self._by_namespace or pod.phase == "Pending":
             return []
         budgets = self._by_namespace[pod.namespace].matching(pod.labels)
-        return [] if len(budgets) == 1 and budgets[0].evicts_unhealthy and not pod.ready else budgets
+        exempt = not pod.ready and len(budgets) == 1 and (budgets[0].evicts_unhealthy or budgets[0].healthy)
+        return [] if exempt else budgets
 
     def allowed(self, pods: Iterable[Pod]) -> list[Pod]:
         """Those of the pods that may be evicted together, the earlier first."""

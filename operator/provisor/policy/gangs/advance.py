@@ -16,10 +16,10 @@ from provisor.policy.gangs.machines import GangMachines
 from provisor.policy.gangs.members import is_gated
 from provisor.policy.gangs.queue_status import update_queues
 from provisor.policy.gangs.status import ADMITTED, RETRY_SECONDS, SOON_SECONDS, record
+from provisor.policy.machines.outcomes import LONGEST_PURCHASE_WAIT
 from provisor.policy.state import Changes, Cluster, Nominations
 
 _NEW_SECONDS = 2.0
-_LONGEST_BACKOFF = 86_400.0
 _OVER = Admission(True)
 _COMPLETED = Reason(Code.COMPLETED, "its pods have ended")
 _RUNNING = Reason(Code.RUNNING, "its minimum has been bound")
@@ -205,6 +205,8 @@ class _Steps:
     def _waits_for(self, state: GroupState) -> Reason:
         if not state.min_pods:
             return _lacking_pods(state)
+        if reason := self._admitted.held_back.get(state.min_pods[-1].uid):
+            return ADMITTED if reason.code == Code.VACATING else reason
         under_way = any(pod in self._nominations for pod in state.min_pods)
         return self._machines.waits_for(state.key) if under_way else ADMITTED
 
@@ -239,7 +241,7 @@ class _Steps:
         if state.observed:  # Its status is never stored.
             self._nominations.release(state.waiting)
             self._machines.give_back(state.key, reason.message)
-        wait = Growth(self._cluster.timeouts.backoff, _LONGEST_BACKOFF).after(attempts)
+        wait = Growth(self._cluster.timeouts.backoff, LONGEST_PURCHASE_WAIT).after(attempts)
         return GroupStatus(
             GroupPhase.PENDING,
             reason,

@@ -21,8 +21,9 @@ from provisor.policy.gangs.findings import Findings
 from provisor.policy.gangs.gather import Groups
 from provisor.policy.gangs.group import GroupState
 from provisor.policy.gangs.members import is_gated, requests_of
-from provisor.policy.provisioning.demand import Demand, Unused, Wait, why_waits
+from provisor.policy.provisioning.demand import Demand, Wait, backoff_wait, why_waits
 from provisor.policy.state import Cluster
+from provisor.policy.state.backoffs import Backoffs
 
 _OUR_GATE = (keys.GANG_GATE,)
 _VACATING = Reason(Code.VACATING, "it waits for the room of its group's pods that are still ending")
@@ -35,7 +36,7 @@ class Question(NamedTuple):
     nominated: Mapping[str, str]
     groups: Groups
     feasibility: Feasibility
-    unused: Unused
+    backoffs: Backoffs
 
 
 class Admitted(NamedTuple):
@@ -67,7 +68,7 @@ class _Admitter:
     """The running totals of one call of `admit`."""
 
     def __init__(self, question: Question, findings: Findings) -> None:
-        self._cluster, self._nominated, self._groups, self._feasibility, self._unused = question
+        self._cluster, self._nominated, self._groups, self._feasibility, self._backoffs = question
         self._findings = findings
         capacity, states, feasibility = question.groups.capacity, question.groups.states, question.feasibility
         root, self._usages = question.groups.queues.usages(lambda: capacity.total(capacity.everything))
@@ -84,7 +85,11 @@ class _Admitter:
     def run(self) -> Admitted:
         states = self._groups.states
         for key, request in self._groups.requests.items():
-            if key not in self._findings.no_room and (pods := request.to_buy_for(self._nominated)):
+            if (
+                key not in self._findings.no_room
+                and (pods := request.to_buy_for(self._nominated))
+                and not self._backs_off(pods)
+            ):
                 self._pods += pods
                 self._gangs.append(request.gang(pods))
         entered = {key: self._enter(state, place) for place, (key, state) in enumerate(states.items())}
@@ -162,9 +167,16 @@ class _Admitter:
     def _unnominated(self, pods: Iterable[Pod]) -> list[Pod]:
         return [pod for pod in pods if pod.uid not in self._nominated]
 
+    def _backs_off(self, pods: list[Pod]) -> bool:
+        """Whether a gang's pods wait after a purchase that did not help. If so, the result says it."""
+        if wait := backoff_wait(self._backoffs, pods[:1]):
+            self._waits |= dict.fromkeys(pods, wait)
+            self._held_back |= {pod.uid: wait.reason for pod in pods}
+        return wait is not None
+
     def _may_buy_for(self, pod: Pod) -> bool:
         """Whether a released pod may be solved for. If not, its wait is added to the result."""
-        if wait := why_waits(self._cluster, pod, self._unused):
+        if wait := why_waits(self._cluster, pod, self._backoffs):
             self._waits[pod] = wait
         return wait is None
 
@@ -175,6 +187,8 @@ class _Admitter:
             return
         if state.key in self._findings.vacating:
             self._held_back |= {pod.uid: _VACATING for pod in self._unnominated(state.waiting)}
+            return
+        if self._backs_off(self._unnominated(state.waiting)):
             return
         gang = self._unnominated(state.min_pods)
         if state.released:

@@ -17,6 +17,7 @@ from provisor.policy.gangs.members import is_gated
 from provisor.policy.gangs.provisioning_requests import RequestState
 from provisor.policy.provisioning import demand
 from provisor.policy.state import Changes, Cluster, Nominations, hosts
+from provisor.policy.state.backoffs import Backoffs
 
 _CREATION_SECONDS = 5.0  # for a PodGroup that is applied together with its pods
 _RANKS = {source: rank for rank, source in enumerate(Source)}
@@ -46,7 +47,7 @@ def in_use(cluster: Cluster) -> bool:
     )
 
 
-def gather(cluster: Cluster, nominations: Nominations, changes: Changes, unused: demand.Unused) -> Groups:
+def gather(cluster: Cluster, nominations: Nominations, changes: Changes, backoffs: Backoffs) -> Groups:
     known: dict[str, PodGroup] = {}
     ranked = sorted(cluster.snapshot.groups, key=lambda group: _RANKS[group.source])
     shadowed = [group for group in ranked if known.setdefault(group.key, group) is not group]
@@ -65,7 +66,7 @@ def gather(cluster: Cluster, nominations: Nominations, changes: Changes, unused:
     }
     unbooked, waiting = list[Pod](), dict[str, Reason]()
     for key, pods in consumers.items():
-        found = provisioning_requests.unbooked(cluster, nominations, requests.get(key), pods, unused)
+        found = provisioning_requests.unbooked(cluster, nominations, requests.get(key), pods, backoffs)
         unbooked += found.pods
         waiting |= demand.keep_waiting(nominations, changes, found.waits)
     capacity = EligibleCapacity(cluster, {pod.spec for pods in members.values() for pod in pods})

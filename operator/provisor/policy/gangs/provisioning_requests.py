@@ -21,6 +21,7 @@ from provisor.policy.gangs.machines import GangMachines
 from provisor.policy.gangs.status import RETRY_SECONDS, SOON_SECONDS, record
 from provisor.policy.provisioning import demand
 from provisor.policy.state import Changes, Cluster, Nominations, hosts
+from provisor.policy.state.backoffs import Backoffs
 
 BOOKING_SECONDS = 600.0
 
@@ -131,12 +132,12 @@ def unbooked(
     nominations: Nominations,
     request: RequestState | None,
     consumers: Sequence[Pod],
-    unused: demand.Unused,
+    backoffs: Backoffs,
 ) -> demand.Demand:
     """The pods that a request has no room for. They are bought for like any others, once it is settled."""
     pods = [pod for pod in consumers if pod.waiting and not pod.group and pod not in nominations]
     if request is None or not request.is_unmet:
-        return demand.of_pods(cluster, pods, unused)
+        return demand.of_pods(cluster, pods, backoffs)
     reason = Reason(Code.NOT_PROVISIONED, f"ProvisioningRequest {request.group.name} is not met yet")
     return demand.Demand(waits=dict.fromkeys(pods, demand.Wait(reason)))
 

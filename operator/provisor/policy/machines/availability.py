@@ -1,21 +1,20 @@
-"""Learn from what was bought: hide offerings that fail, and correct sizes that the catalog has wrong."""
+"""Hide the offerings that fail, for a time that grows, and blame no more than what failed."""
 
 from collections.abc import Sequence
-from math import inf
 
 from provisor.model.backoff import Growth
-from provisor.model.catalog import Scope
-from provisor.model.cluster import Node
+from provisor.model.catalog import Choice, Scope
 from provisor.model.instances import Failure, FailureKind, Notice
 from provisor.model.machines import Machine, Phase
 from provisor.model.provisioners import Outage
 from provisor.model.reasons import Code, Reason
-from provisor.model.resources import Resources
 from provisor.model.template import as_launched
-from provisor.model.values import EMPTY, FrozenMap
+from provisor.model.values import EMPTY
 from provisor.policy.state import Changes, Cluster
 
 _LONGEST_FREE_WAIT = 300.0  # a refused launch costs nothing, so it is soon tried again
+_LONGEST_WAIT = 3600.0
+_AVOID = Growth(600.0, 21_600.0, factor=3)
 _REMEMBERED = 86_400.0
 _MOST_REFUSALS = 300  # for one capacity type, since a status has a size limit
 
@@ -28,12 +27,25 @@ def forget_stale(changes: Changes) -> None:
         if status.generation != provisioner.generation:
             shared = tuple(outage for outage in status.outages if outage.shared)
             changes.edit_provisioner_status(
-                name, outages=shared, observed=EMPTY, generation=provisioner.generation
+                name,
+                outages=shared,
+                observed=EMPTY,
+                measured=EMPTY,
+                backoffs=(),
+                generation=provisioner.generation,
             )
         elif status.outages:
-            forgotten = {True: cluster.now, False: cluster.now - _REMEMBERED}
-            current = (outage for outage in status.outages if outage.until > forgotten[outage.shared])
+            current = (
+                outage for outage in status.outages if cluster.now < outage.until + _remembered(outage)
+            )
             changes.edit_provisioner_status(name, outages=tuple(current))
+
+
+def _remembered(outage: Outage) -> float:
+    """How long after its end an outage is kept, so that the next is longer."""
+    if outage.soft:
+        return max(_LONGEST_WAIT, 2 * _AVOID.after(outage.strikes))
+    return 0 if outage.shared else _REMEMBERED
 
 
 def record_failure(changes: Changes, provisioner: str, failure: Failure) -> None:
@@ -42,18 +54,21 @@ def record_failure(changes: Changes, provisioner: str, failure: Failure) -> None
     why = f"{failure.code}: {failure.message}".rstrip(": ")
     shared = failure.kind in (FailureKind.CAPACITY, FailureKind.QUOTA)
     scope = _widened(changes, provisioner, failure.scope, shared)
-    first = changes.cluster.timeouts.out_of_stock if shared else changes.cluster.timeouts.backoff
-    _hide(changes, provisioner, [scope], why, first, first if shared else _LONGEST_FREE_WAIT, shared=shared)
+    stock, backoff = changes.cluster.timeouts.out_of_stock, changes.cluster.timeouts.backoff
+    growth = Growth(stock, stock) if shared else Growth(backoff, _LONGEST_FREE_WAIT)
+    _hide(changes, provisioner, [scope], why, growth, shared=shared)
 
 
 def _widened(changes: Changes, name: str, scope: Scope, shared: bool) -> Scope:
-    """When one offering after another is refused, the cause is none of them, so one outage covers all."""
+    """The scope to hide. When one offering after another is refused, one outage covers them all."""
     cluster = changes.cluster
     if not scope.capacity_type:
         return scope
     whole, outages = Scope(capacity_type=scope.capacity_type), cluster.provisioners[name].status.outages
     kin = [
-        each for each in outages if (each.scope.capacity_type, each.shared) == (scope.capacity_type, shared)
+        each
+        for each in outages
+        if (each.scope.capacity_type, each.shared, each.soft) == (scope.capacity_type, shared, False)
     ]
     if any(each.scope == whole and each.until > cluster.now for each in kin):
         return whole
@@ -65,39 +80,46 @@ def _widened(changes: Changes, name: str, scope: Scope, shared: bool) -> Scope:
 
 
 def record_waste(changes: Changes, machine: Machine, reason: Reason, device: str = "") -> None:
-    """An instance was paid for and never became a node, or one with this device.
+    """Hide the type of an instance that was paid for and never became a node, or one with this device.
 
-    The waits double without a ceiling, so a Provisioner whose nodes never join all but stops buying.
-    All that is under suspicion waits, or the solver would try each type in turn, and no more than that,
-    or one pod could keep every other from its machine.
+    What else is under suspicion is only avoided, so that one pod never keeps another from its machine.
     """
-    cluster = changes.cluster
-    name, launched, catalog = machine.provisioner, machine.status.launched, cluster.snapshot.catalogs
+    cluster, name, launched = changes.cluster, machine.provisioner, machine.status.launched
     types = [launched.instance_type] if launched else []
-    if device and name in catalog:
-        types += (
-            kind.name for kind in catalog[name].types if as_launched(kind, machine.template).capacity[device]
-        )
-    _hide(changes, name, [Scope(each) for each in types], reason.message, cluster.timeouts.out_of_stock, inf)
-    if not device:
-        _hide(changes, name, [_suspect(cluster, machine)], reason.message, cluster.timeouts.backoff, inf)
+    if device and (catalog := cluster.snapshot.catalogs.get(name)):
+        types += (kind.name for kind in catalog.types if as_launched(kind, machine.template).capacity[device])
+    growth = Growth(cluster.timeouts.out_of_stock, _LONGEST_WAIT)
+    _hide(changes, name, [Scope(kind) for kind in types], reason.message, growth)
+    if launched and not device:
+        # The next try must not fail the same way, so this outlasts the time that the failure took to show.
+        growth = Growth(2 * cluster.timeouts.registration, _AVOID.ceiling, _AVOID.factor)
+        _hide(changes, name, _suspects(cluster, machine, launched), reason.message, growth, soft=True)
 
 
-def _suspect(cluster: Cluster, machine: Machine) -> Scope:
-    """Its zone, if nodes with its settings work and none of them is there. Otherwise everything."""
-    proven = {
-        each.status.launched.zone
-        for each in cluster.snapshot.machines
-        if each.status.launched
-        and each.status.phase == Phase.READY
-        and (each.provisioner, each.template) == (machine.provisioner, machine.template)
-    }
-    launched = machine.status.launched
-    return Scope(zone=launched.zone) if launched and proven and launched.zone not in proven else Scope()
+def _suspects(cluster: Cluster, machine: Machine, launched: Choice) -> list[Scope]:
+    """The parts of an offering that no working node with the same settings has."""
+    proven = [
+        other.status.launched
+        for other in cluster.machines_of(machine.provisioner)
+        if other.status.launched and other.status.phase == Phase.READY and other.template == machine.template
+    ]
+    suspects = [] if proven else [Scope()]
+    if all(other.instance_type != launched.instance_type for other in proven):
+        suspects.append(Scope(launched.instance_type))
+    if proven and all(other.zone != launched.zone for other in proven):
+        suspects.append(Scope(zone=launched.zone))
+    return suspects
+
+
+def record_interruption(changes: Changes, machine: Machine, notice: Notice) -> None:
+    """Avoid a spot offering that takes a running node back, for longer each time."""
+    if (launched := machine.status.launched) and notice.kind == "SpotInterruption":
+        why = f"instance {notice.instance_id} was interrupted"
+        _hide(changes, machine.provisioner, [Scope(*launched.place)], why, _AVOID, soft=True)
 
 
 def record_notice(changes: Changes, machine: Machine, notice: Notice) -> None:
-    """The cloud takes back an instance that was still starting."""
+    """Hide the offering of an instance that the cloud takes back while it is still starting."""
     launched = machine.status.launched
     reason = Reason(
         Code.INSTANCE_GONE, f"instance {notice.instance_id} got a {notice.kind} notice as it started"
@@ -112,14 +134,14 @@ def record_notice(changes: Changes, machine: Machine, notice: Notice) -> None:
 
 
 def record_success(changes: Changes, machine: Machine) -> None:
-    cluster = changes.cluster
-    provisioner, launched = cluster.provisioners.get(machine.provisioner), machine.status.launched
-    if provisioner and launched:
+    """Clear the outages that a node which has started disproves. It says nothing of interruptions."""
+    cluster, launched = changes.cluster, machine.status.launched
+    if launched and (provisioner := cluster.provisioners.get(machine.provisioner)):
         remaining = tuple(
             outage
             for outage in provisioner.status.outages
-            if outage.until > cluster.now
-            or not outage.scope.covers(launched.instance_type, launched.zone, launched.capacity_type)
+            if not outage.scope.covers(*launched.place)
+            or (bool(outage.scope.capacity_type) if outage.soft else outage.until > cluster.now)
         )
         changes.edit_provisioner_status(provisioner.name, outages=remaining)
 
@@ -129,49 +151,28 @@ def _hide(
     name: str,
     scopes: Sequence[Scope],
     why: str,
-    first: float,
-    longest: float,
+    growth: Growth,
     *,
     shared: bool = False,
+    soft: bool = False,
 ) -> None:
-    cluster = changes.cluster
-    if (provisioner := cluster.provisioners.get(name)) is None:
+    now = changes.cluster.now
+    if (provisioner := changes.cluster.provisioners.get(name)) is None:
         return
-    outages, new = {(each.scope, each.shared): each for each in provisioner.status.outages}, []
+    outages, new = {(each.scope, each.shared, each.soft): each for each in provisioner.status.outages}, []
     for scope in scopes:
-        earlier = outages.get((scope, shared))
-        if earlier and earlier.until > cluster.now:
+        earlier = outages.get((scope, shared, soft))
+        if earlier and earlier.until > now:
             continue  # Machines that were bought together fail together, and that is one strike.
         strikes = earlier.strikes + 1 if earlier else 1
-        wait = Growth(first, longest).after(strikes)
-        outages[scope, shared] = Outage(scope, cluster.now + wait, why, strikes, shared)
-        new.append((scope, wait))
+        outages[scope, shared, soft] = Outage(scope, now + growth.after(strikes), why, strikes, shared, soft)
+        new.append((scope, growth.after(strikes)))
     if not new:
         return
     changes.edit_provisioner_status(name, outages=tuple(outages.values()))
     scope, wait = new[0]
     what = " ".join(filter(None, (scope.instance_type, scope.zone, scope.capacity_type))) or "anything"
     what += f" and {len(new) - 1} like it" if len(new) > 1 else ""
-    changes.notify(
-        provisioner, Reason(Code.UNAVAILABLE, f"not buying {what} for {wait:.0f} s: {why}"), warning=True
-    )
-
-
-def record_size(changes: Changes, machine: Machine, node: Node) -> None:
-    """Remember what a type really registers with, keeping the least that any of its nodes has shown."""
-    cluster = changes.cluster
-    provisioner, launched = cluster.provisioners.get(machine.provisioner), machine.status.launched
-    if not provisioner or not launched or machine.template != provisioner.template:
-        return
-    observed, listed = provisioner.status.observed, machine.status.allocatable
-    known = observed.get(launched.instance_type, EMPTY)
-    news = {
-        name: amount
-        for name, amount in node.allocatable.items()
-        if (amount < known[name] if name in known else name in listed and amount != listed[name])
-        # A count of devices falls when one card fails, which says nothing of the type.
-        and "/" not in name
-    }
-    if news:
-        corrected = FrozenMap({**observed, launched.instance_type: Resources({**known, **news})})
-        changes.edit_provisioner_status(provisioner.name, observed=corrected)
+    unless = " unless nothing else will do" if soft else ""
+    message = f"not buying {what} for {wait:.0f} s{unless}: {why}"
+    changes.notify(provisioner, Reason(Code.UNAVAILABLE, message), warning=True)

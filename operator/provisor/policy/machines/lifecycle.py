@@ -5,10 +5,11 @@ from provisor.model.cluster import Node
 from provisor.model.instances import InstanceState
 from provisor.model.machines import Machine, Phase
 from provisor.model.reasons import Code, Reason
-from provisor.policy.machines import availability, launch, registration, termination
+from provisor.policy.machines import availability, launch, measuring, outcomes, registration, termination
 from provisor.policy.state import Changes, Cluster, Nominations, taints
 from provisor.policy.state.phases import BOOTING
 
+_NOTICE_SECONDS = 120.0
 # Pending is advanced batch by batch in `launch`, and Reserved by steering, once the plan is known.
 _STEPS = {Phase.LAUNCHED: registration.register, Phase.REGISTERED: registration.initialize}
 
@@ -22,6 +23,8 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
             )
     launch.advance(cluster, changes)
     _learn_from_notices(cluster, changes)
+    measuring.measure(cluster, changes)
+    outcomes.note_unused(cluster, changes)
     for machine in cluster.snapshot.machines:
         status, node = machine.status, cluster.node_of(machine)
         rebound = cluster.machines[machine.name].status.instance_id != status.instance_id
@@ -39,12 +42,14 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
 
 
 def _learn_from_notices(cluster: Cluster, changes: Changes) -> None:
-    """Count instances that the cloud takes back as they start. No listing would show that they failed."""
+    """Hold the cloud's notices against their offerings, before the Machines are deleted for them."""
     notices = {notice.instance_id: notice for notice in cluster.snapshot.cloud.notices if not notice.advisory}
     for machine in list(cluster.machines.values()) if notices else ():
         notice = notices.get(machine.status.instance_id)
         if notice and machine.deleted is None and machine.status.phase in BOOTING:
             availability.record_notice(changes, machine, notice)
+        elif notice and cluster.now < (machine.deleted or cluster.now) + _NOTICE_SECONDS:
+            availability.record_interruption(changes, machine, notice)
 
 
 def _is_double(nominations: Nominations, machine: Machine) -> bool:
@@ -74,7 +79,5 @@ def _reason_to_go(cluster: Cluster, machine: Machine, node: Node | None) -> Reas
 def _advance_living(cluster: Cluster, changes: Changes, machine: Machine, node: Node | None) -> None:
     if keys.FINALIZER not in machine.finalizers:
         changes.edit_machine(machine.name, finalizers=taints.with_finalizer(machine.finalizers))
-    if node and node.ready and node.allocatable != machine.status.allocatable:
-        availability.record_size(changes, machine, node)
     if step := _STEPS.get(machine.status.phase):
         step(cluster, changes, machine, node)

@@ -15,6 +15,8 @@ from provisor.model.values import FrozenMap
 from provisor.policy.machines import availability
 from provisor.policy.state import Changes, Cluster, hosts, phases, taints
 
+_LAST_TRIES_SECONDS = 60.0
+
 
 def register(cluster: Cluster, changes: Changes, machine: Machine, node: Node | None) -> None:
     """Wait for a Machine's Node, and give it our labels, taints, cordon and finalizer."""
@@ -24,6 +26,7 @@ def register(cluster: Cluster, changes: Changes, machine: Machine, node: Node | 
             _give_up(changes, machine, Reason(Code.REGISTRATION_TIMEOUT, message))
     elif keys.FINALIZER not in node.finalizers:
         changes.put_node(_adopted(cluster, machine, node))
+        enforce_write(changes, machine, node, phases.deadline(machine, cluster.timeouts))
     else:
         machine = changes.advance_phase(machine.name, node=node.name)
         changes.notify(machine, Reason(Code.REGISTERED, f"joined as Node {node.name}"))
@@ -77,6 +80,20 @@ def initialize(cluster: Cluster, changes: Changes, machine: Machine, node: Node 
             _give_up(changes, machine, Reason(Code.INITIALIZATION_TIMEOUT, message), device)
     elif not _wait_for_daemons(cluster, changes, machine, node):
         changes.put_node(taints.tainted(taints.uncordoned(node), reservation))
+        enforce_write(changes, machine, node, phases.deadline(machine, cluster.timeouts))
+
+
+def enforce_write(changes: Changes, machine: Machine, node: Node, deadline: float) -> None:
+    """Give a Machine up whose Node cannot be written, as when an admission policy refuses it."""
+    if changes.wait_until(deadline):
+        return
+    # The operator may have been down until now, so the write gets some more time.
+    since = machine.status.overdue_at or changes.cluster.now
+    changes.edit_status(machine.name, overdue_at=since)
+    if not changes.wait_until(since + _LAST_TRIES_SECONDS):
+        message = f"Node {node.name} could not be updated in time; see its WriteFailed events"
+        changes.delete_machine(machine.name, Reason(Code.NODE_NOT_WRITABLE, message), warning=True)
+        changes.solve_now()
 
 
 def _obstacle(machine: Machine, node: Node) -> Reason | None:

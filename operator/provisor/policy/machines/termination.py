@@ -6,6 +6,7 @@ from provisor.model.cluster import Node
 from provisor.model.instances import InstanceState
 from provisor.model.machines import Machine, Phase
 from provisor.model.reasons import Code, Reason
+from provisor.policy.machines import outcomes
 from provisor.policy.machines.drain import deadline_of, drain
 from provisor.policy.state import Changes, Cluster, taints
 
@@ -80,7 +81,10 @@ def remove_node(changes: Changes, node: Node) -> bool:
 
 
 def _remove_finalizer(changes: Changes, machine: Machine) -> None:
-    if keys.FINALIZER in machine.finalizers:
+    cluster = changes.cluster
+    if cluster.machines[machine.name].status.evictions or not outcomes.are_stored(cluster, machine):
+        changes.wake_by(cluster.now + _POLL_SECONDS)  # What it knows would be lost with it.
+    elif keys.FINALIZER in machine.finalizers:
         changes.edit_machine(machine.name, finalizers=taints.without_finalizer(machine.finalizers))
-        if changes.cluster.unbound:
+        if cluster.unbound:
             changes.solve_now()  # It no longer counts against the limits.

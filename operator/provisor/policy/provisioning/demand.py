@@ -1,19 +1,18 @@
 """The pods that may be bought for, source by source, and why the others wait."""
 
 from collections.abc import Iterable, Mapping
+from math import inf
 from types import MappingProxyType
 from typing import NamedTuple
 
+from provisor.model.outcomes import Tried
 from provisor.model.plan import Gang
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
-from provisor.model.values import FrozenMap
-from provisor.policy.machines.drain import deadline_of
+from provisor.policy.machines.drain import needs_room_at
 from provisor.policy.state import Changes, Cluster
+from provisor.policy.state.backoffs import Backoffs, reason_of
 from provisor.policy.state.nominations import Nominations, comes_back
-
-MOST_RESERVATIONS = 4
-Unused = Mapping[str, frozenset[str]]
 
 
 class Wait(NamedTuple):
@@ -31,61 +30,52 @@ class Demand(NamedTuple):
     pods: tuple[Pod, ...] = ()
     gangs: tuple[Gang, ...] = ()
     waits: Mapping[Pod, Wait] = MappingProxyType({})
+    more_at: float = inf  # when time alone adds to `pods`
 
 
-def count_unused(cluster: Cluster) -> FrozenMap[frozenset[str]]:
-    """By pod uid, the Machines that came and went while it waited."""
-    known = cluster.snapshot.memo.unused
-    gone = [each for each in cluster.snapshot.machines if each.deleted is not None and each.status.ready_at]
-    if not gone and not known:
-        return known
-    waiting = {pod.uid for pod in cluster.unbound}
-    unused = {uid: names for uid, names in known.items() if uid in waiting}
-    for machine in gone:
-        for uid in waiting.intersection(each.uid for each in machine.pods):
-            unused[uid] = unused.get(uid, frozenset()) | {machine.name}
-    return FrozenMap(unused)
-
-
-def of_pods(cluster: Cluster, pods: Iterable[Pod], unused: Unused) -> Demand:
+def of_pods(cluster: Cluster, pods: Iterable[Pod], backoffs: Backoffs) -> Demand:
     """Sort unbound pods that have no nomination into those to solve for and those that wait."""
     wanted, waits = [], {}
     for pod in pods:
-        plain = pod.unschedulable and not (pod.gates or pod.nominated or pod.reserved_for or unused)
-        if plain or (wait := why_waits(cluster, pod, unused)) is None:
+        plain = pod.unschedulable and not (pod.gates or pod.nominated or backoffs.in_force)
+        if plain or (wait := why_waits(cluster, pod, backoffs)) is None:
             wanted.append(pod)
         else:
             waits[pod] = wait
     return Demand(tuple(wanted), waits=waits)
 
 
-def pending_pods(cluster: Cluster, nominations: Nominations, unused: Unused) -> Demand:
+def pending_pods(cluster: Cluster, nominations: Nominations, backoffs: Backoffs) -> Demand:
     """Pods outside any group that the scheduler cannot place, and that no plan keeps room for."""
     hosts = nominations.hosts
     single = [
         pod for pod in cluster.unbound if not (pod.group or pod.provisioning_request or pod.uid in hosts)
     ]
-    return of_pods(cluster, single, unused)
+    return of_pods(cluster, single, backoffs)
 
 
-def displaced_pods(cluster: Cluster, nominations: Nominations) -> Demand:
+def displaced_pods(cluster: Cluster, nominations: Nominations, backoffs: Backoffs) -> Demand:
     """Pods of Machines that are going. Their successors' room is bought while they are evicted."""
-    displaced = []
+    displaced, times = [], [inf]
     for machine in cluster.snapshot.machines:
-        if machine.deleted is not None and (node := cluster.node_of(machine)):
-            forced = deadline_of(cluster, machine) is not None
-            displaced += [
-                pod
-                for pod in cluster.pods_on(node.name)
-                if comes_back(pod)
-                and not pod.group
-                and pod not in nominations
-                and (forced or not pod.do_not_disrupt)
-            ]
-    return Demand(tuple(displaced))
+        if machine.deleted is None or (node := cluster.node_of(machine)) is None:
+            continue
+        pods = [
+            pod
+            for pod in cluster.pods_on(node.name)
+            if comes_back(pod) and not pod.group and pod not in nominations
+        ]
+        pinned = needs_room_at(cluster, machine, pods) if pods else {}
+        for pod in pods:
+            backoff = backoffs.holding(Tried.REPLACEMENT, [pod])
+            if cluster.now >= (when := max(pinned.get(pod.uid, 0), backoff.until if backoff else 0)):
+                displaced.append(pod)
+            else:
+                times.append(when)
+    return Demand(tuple(displaced), more_at=min(times))
 
 
-def why_waits(cluster: Cluster, pod: Pod, unused: Unused) -> Wait | None:
+def why_waits(cluster: Cluster, pod: Pod, backoffs: Backoffs) -> Wait | None:
     """What keeps an unbound pod from the solver, if anything does."""
     if pod.gates:
         return Wait(Reason(Code.GATED, f"held by the scheduling gate {', '.join(pod.gates)}"))
@@ -93,13 +83,13 @@ def why_waits(cluster: Cluster, pod: Pod, unused: Unused) -> Wait | None:
         return Wait(Reason(Code.NOT_TRIED, f"{pod.scheduler} has not tried to place it yet"))
     if wait := preemption_wait(cluster, pod):
         return wait
-    if (tries := len({*pod.reserved_for, *unused.get(pod.uid, ())})) >= MOST_RESERVATIONS:
-        message = (
-            f"{tries} machines were reserved for it and the scheduler used none, so no more "
-            "are bought; see its FailedScheduling events, then recreate the pod"
-        )
-        return Wait(Reason(Code.GAVE_UP, message), warning=True)
-    return None
+    return backoff_wait(backoffs, [pod])
+
+
+def backoff_wait(backoffs: Backoffs, pods: Iterable[Pod]) -> Wait | None:
+    """The wait of pods that machines were bought for in vain."""
+    backoff = backoffs.holding(Tried.PURCHASE, pods)
+    return Wait(reason_of(backoff), backoff.until, warning=True) if backoff else None
 
 
 def preemption_wait(cluster: Cluster, pod: Pod) -> Wait | None:

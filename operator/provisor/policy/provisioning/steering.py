@@ -8,8 +8,9 @@ from provisor.model.cluster import Node
 from provisor.model.machines import Machine, Phase
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
+from provisor.policy.machines import outcomes, registration
 from provisor.policy.provisioning.ordering import has_topology_rules, out_of_turn
-from provisor.policy.state import Changes, Cluster, Nominations, taints
+from provisor.policy.state import Changes, Cluster, Nominations, phases, taints
 
 _SAME_PLAN_SECONDS = 10.0
 
@@ -91,6 +92,9 @@ def _lift_reservation(
         if changes.wait_until(released + cluster.timeouts.reservation):
             return
     changes.put_node(taints.untainted(node, keys.RESERVED))
+    if outcomes.is_idle(cluster, machine):
+        since = machine.status.released_at or phases.entered_at(machine)
+        registration.enforce_write(changes, machine, node, since + cluster.timeouts.initialization)
     late = Reason(
         Code.RESERVATION_EXPIRED, f"the scheduler did not bind it to {node.name} in time; it is solved again"
     )

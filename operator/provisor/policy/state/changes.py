@@ -1,6 +1,6 @@
 """What one decision changes: edits of objects, other actions, and timers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from math import inf
 from typing import Any
 
@@ -10,12 +10,16 @@ from provisor.model.actions import Action, CreateMachine, Notify, UpdateMachine,
 from provisor.model.cluster import Node, Ref
 from provisor.model.groups import is_stand_in
 from provisor.model.machines import Machine
+from provisor.model.outcomes import Setback, Tried
 from provisor.model.pods import Pod
 from provisor.model.provisioners import Provisioner
 from provisor.model.reasons import Reason
 from provisor.model.snapshot import Snapshot
 from provisor.policy.state.cluster import Cluster
 from provisor.policy.state.phases import PHASES
+
+_SAME_SETBACK_SECONDS = 300.0
+_MOST_SETBACKS = 256
 
 
 class Changes:
@@ -43,13 +47,32 @@ class Changes:
         """Move a starting Machine to its next phase, and note the time."""
         phase = PHASES[self._machines[name].status.phase].next
         assert phase is not None
-        return self.edit_status(name, phase=phase, **{PHASES[phase].entered_at: self.cluster.now}, **fields)
+        return self.edit_status(
+            name, phase=phase, overdue_at=None, **{PHASES[phase].entered_at: self.cluster.now}, **fields
+        )
 
     def delete_machine(self, name: str, reason: Reason, *, warning: bool = False) -> None:
         """Delete a Machine for good. Later decisions drain its node and terminate its instance."""
         if self._machines[name].deleted is None:
             self.edit_status(name, reason=reason)
             self.notify(self.edit_machine(name, deleted=self.cluster.now), reason, warning=warning)
+
+    def note_setback(self, name: str, tried: Tried, workload: str, why: str) -> None:
+        """Store on a Machine that buying it, or evicting from it, did not help a workload."""
+        earlier = self._machines[name].status.setbacks
+        same = [setback for setback in earlier if (setback.tried, setback.workload) == (tried, workload)]
+        # A Machine is bought once, but may be evicted from again and again.
+        if not same or (tried is Tried.EVICTION and self.cluster.now > same[0].at + _SAME_SETBACK_SECONDS):
+            others = [setback for setback in earlier if setback not in same][-_MOST_SETBACKS:]
+            self.edit_status(name, setbacks=(*others, Setback(tried, workload, self.cluster.now, why)))
+
+    def note_setbacks(self, name: str, pods: Iterable[Pod], why: str) -> None:
+        """Store on a Machine that buying it did not help these pods."""
+        failed = {
+            (Tried.REPLACEMENT if pod.node else Tried.PURCHASE, self.cluster.shape_of(pod)) for pod in pods
+        }
+        for tried, workload in sorted(failed):
+            self.note_setback(name, tried, workload, why)
 
     def put_node(self, node: Node) -> Node:
         self._nodes[node.name] = node

@@ -1,14 +1,17 @@
 """The cluster as one decision reads it. Nothing here changes anything."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
 from provisor.model.cluster import Node
+from provisor.model.instances import InstanceState
 from provisor.model.machines import Machine
-from provisor.model.pods import Pod
+from provisor.model.outcomes import workload_of
+from provisor.model.pods import Daemon, Pod
 from provisor.model.provisioners import Provisioner
 from provisor.model.snapshot import Snapshot
+from provisor.model.values import digest_of_values
 
 
 class Cluster:
@@ -27,6 +30,7 @@ class Cluster:
         self.stored_nodes: Mapping[str, Node] = {node.name: node for node in snapshot.nodes}
         self.machines, self.nodes = self.stored_machines, self.stored_nodes
         self.provisioners: Mapping[str, Provisioner] = {each.name: each for each in snapshot.provisioners}
+        self._shapes: dict[tuple[object, ...], str] = {}
 
     @cached_property
     def pods(self) -> Mapping[str, Pod]:
@@ -58,6 +62,44 @@ class Cluster:
     def pods_on(self, node: str) -> Sequence[Pod]:
         """A node's unfinished pods, terminating ones included."""
         return self._bound.get(node, ())
+
+    @cached_property
+    def daemons(self) -> tuple[Daemon, ...]:
+        """The DaemonSets that machines are sized for. One below the cut-off is there to be preempted."""
+        return tuple(daemon for daemon in self.snapshot.daemons if not self.is_expendable(daemon))
+
+    def is_expendable(self, pod: Pod | Daemon) -> bool:
+        """Whether a pod's priority is below the cut-off, so that nothing is bought or kept for it."""
+        cutoff = self.settings.priority_cutoff
+        return cutoff is not None and pod.spec.priority < cutoff
+
+    @cached_property
+    def members(self) -> Counter[str]:
+        """By workload, the pods that its controller counts: those neither failed nor deleted."""
+        owned = Counter(
+            [(p.namespace, p.owner) for p in self.snapshot.pods if p.deleted is None and p.phase != "Failed"]
+        )
+        return Counter(
+            {f"{ns}/{owner.kind}/{owner.name}": count for (ns, owner), count in owned.items() if owner}
+        )
+
+    @cached_property
+    def short_workloads(self) -> frozenset[str]:
+        """The ReplicaSets and StatefulSets that have some pods, and fewer than they want."""
+        wanted = self.snapshot.replicas
+        return frozenset(
+            name for name, count in (self.members.items() if wanted else ()) if count < wanted.get(name, 0)
+        )
+
+    def shape_of(self, pod: Pod) -> str:
+        """A pod's workload with a digest of what it asks of a node. All of a gang's pods have one shape."""
+        if pod.group or pod.provisioning_request:
+            return workload_of(pod)
+        places = tuple(volume.terms for volume in pod.volumes) if pod.volumes else ()
+        key = pod.namespace, pod.owner, pod.spec, places
+        if (shape := self._shapes.get(key)) is None:
+            shape = self._shapes[key] = f"{workload_of(pod)}#{digest_of_values(pod.spec, places)}"
+        return shape
 
     @cached_property
     def unreadable_nodes(self) -> frozenset[str]:
@@ -95,6 +137,17 @@ class Cluster:
     def stored(self, machine: Machine) -> Machine:
         """A Machine without this decision's edits."""
         return self.stored_machines.get(machine.name, machine)
+
+    def has_ended(self, machine: Machine) -> bool:
+        """Whether a Machine's instance and Node are gone, and it stays only for what it records."""
+        status = machine.status
+        if machine.deleted is None or not (status.evictions or status.setbacks) or self.node_of(machine):
+            return False
+        instance = self.snapshot.cloud.instances.get(status.instance_id)
+        listed = self.snapshot.cloud.listed_at or 0
+        if instance is None:
+            return listed > (status.launched_at or 0) + self.snapshot.cloud.visibility
+        return instance.state == InstanceState.TERMINATED
 
     def node_with(self, provider_id: str) -> Node | None:
         return self.nodes.get(self._node_names.get(provider_id, ""))

@@ -32,7 +32,7 @@ def problem(
         demand,
         pools,
         _hosts(cluster, nominated, demand, closed) if cluster.nodes or cluster.machines else (),
-        daemons=snapshot.daemons,
+        daemons=cluster.daemons,
         namespaces=snapshot.namespaces,
         gangs=gangs,
         room=room,
@@ -146,11 +146,10 @@ def expected_node(cluster: Cluster, machine: Machine) -> Node | None:
     offering = kind.offering(choice.zone, choice.capacity_type) or Offering(choice.zone, choice.capacity_type)
     labels = node_labels(machine.provisioner, {**machine.template.labels, **machine.labels}, kind, offering)
     provisioner = cluster.provisioners.get(machine.provisioner)
-    observed = provisioner.status.observed.get(kind.name, EMPTY) if provisioner else EMPTY
     return Node(
         machine.name,
         FrozenMap({**labels, keys.HOSTNAME: machine.name}),
-        Resources.of({**kind.allocatable, **observed}),
+        offerings.as_measured(kind, provisioner.status).allocatable if provisioner else kind.allocatable,
         kind.capacity,
         machine.template.taints,
     )
@@ -162,7 +161,7 @@ def absent_daemons(cluster: Cluster, node: Node) -> list[Daemon]:
     present = {(pod.namespace, pod.owner.name) for pod in pods if pod.owner and pod.tied_to_node}
     return [
         daemon
-        for daemon in cluster.snapshot.daemons
+        for daemon in cluster.daemons
         if (daemon.namespace, daemon.name) not in present
         and daemon.spec.admits(node.labels, node.taints, node.name)
     ]
@@ -170,5 +169,8 @@ def absent_daemons(cluster: Cluster, node: Node) -> list[Daemon]:
 
 def free_room(cluster: Cluster, node: Node, coming: Iterable[Pod | Daemon]) -> Resources:
     """What a node has left beside its bound pods and those that are `coming`."""
-    takers = *cluster.pods_on(node.name), *coming
+    bound = (
+        pod for pod in cluster.pods_on(node.name) if not (pod.tied_to_node and cluster.is_expendable(pod))
+    )
+    takers = *bound, *coming
     return node.allocatable - Resources.total(taker.spec.requests for taker in takers)

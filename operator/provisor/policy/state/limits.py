@@ -9,9 +9,12 @@ from provisor.model.plan import Pool
 from provisor.model.resources import MICROS, NOTHING, UNLIMITED, Limits, Resources, Usage, micros
 from provisor.policy.state import offerings
 from provisor.policy.state.cluster import Cluster
+from provisor.policy.state.offerings import Resort
 
 
-def pools(cluster: Cluster, without: Machine | None = None) -> tuple[tuple[Pool, ...], Limits]:
+def pools(
+    cluster: Cluster, without: Machine | None = None, *, resort: Resort = Resort.FIRST
+) -> tuple[tuple[Pool, ...], Limits]:
     """The Provisioners that can buy, and what is left of the cluster's cap, had `without` already gone."""
     used, outages, cap = usage(cluster, without), offerings.current_outages(cluster), cluster.settings.limits
     # What an unreadable Machine costs is unknown, so no limit can be shown to hold.
@@ -19,7 +22,7 @@ def pools(cluster: Cluster, without: Machine | None = None) -> tuple[tuple[Pool,
     found = tuple(
         Pool(
             provisioner,
-            offerings.offered(cluster, provisioner, outages),
+            offerings.offered(cluster, provisioner, outages, resort),
             Limits(nodes=0)
             if blind and (provisioner.limits, cap) != (UNLIMITED, UNLIMITED)
             else provisioner.limits.less(used[provisioner.name]),
@@ -44,7 +47,7 @@ def usage(cluster: Cluster, without: Machine | None = None) -> dict[str, Usage]:
     """What each Provisioner has bought. A Machine counts until it is gone, and so does an orphan."""
     parts: dict[str, list[tuple[Resources, float]]] = defaultdict(list)
     for machine in cluster.machines.values():
-        if without is None or machine.name != without.name:
+        if (without is None or machine.name != without.name) and not cluster.has_ended(machine):
             parts[machine.provisioner].append((_capacity_of(cluster, machine), machine.price))
     for instance in orphans(cluster):
         kind = offerings.listed_type(cluster, instance.provisioner, instance.instance_type)

@@ -73,7 +73,11 @@ class Nominations:
             planned = (cluster.pods.get(entry.uid) for entry in machine.pods if entry.uid not in self._hosts)
             awaited = [pod for pod in planned if pod and self._is_awaited(machine, pod)]
             self.hold(awaited, cluster.host_name(machine))
-            self.withdraw(self._too_large(machine, awaited))
+            self.withdraw(self._too_large(machine, awaited), "had less room than was planned")
+        for pod in cluster.unbound:
+            if pod.selected_node and pod.selected_node in cluster.nodes:
+                # The scheduler has chosen the node, and binds the pod once its volumes are made.
+                self.hold([pod], pod.selected_node)
 
     def _is_awaited(self, machine: Machine, pod: Pod) -> bool:
         if not pod.node:
@@ -122,8 +126,12 @@ class Nominations:
         # Pods that are gone are forgotten, so that a node that is reserved for long keeps a short list.
         earlier = (each for each in machine.pods if each.uid in self._cluster.pods and each.uid not in fresh)
         entries = (PlannedPod(pod.namespace, pod.name, pod.uid, order) for order, pod in ordered)
+        shapes = {*machine.workloads, *(self._cluster.shape_of(pod) for _, pod in ordered)}
         self._changes.edit_machine(
-            machine.name, pods=(*earlier, *entries), requests=machine.requests + requests
+            machine.name,
+            pods=(*earlier, *entries),
+            requests=machine.requests + requests,
+            workloads=tuple(sorted(shapes)),
         )
         self.hold((pod for _, pod in ordered), self._cluster.host_name(machine))
 
@@ -141,14 +149,16 @@ class Nominations:
         """Check a nomination on a Machine that has started, and withdraw it if the Node is of no use."""
         cluster, host = self._cluster, self._hosts[pod.uid]
         machine = cluster.machine_of(host)
-        if machine is None or hosts.is_starting(cluster, host):
+        if pod.selected_node == host:
+            self._confirmed.add(pod.uid)
+        if pod.selected_node == host or machine is None or hosts.is_starting(cluster, host):
             return
         node = hosts.usable_node(cluster, host)
         stored = any(entry.uid == pod.uid for entry in machine.pods)
         if node and stored and pod.spec.admits(node.labels, node.taints, host):
             self._confirmed.add(pod.uid)
         else:
-            self.withdraw([pod])
+            self.withdraw([pod], "became a Node that cannot take it")
 
     def confirm_on_open_nodes(self, pods: Iterable[Pod]) -> None:
         """Confirm the room that this decision's plan found on open nodes."""
@@ -159,16 +169,17 @@ class Nominations:
 
     # Taking back.
 
-    def withdraw(self, pods: Sequence[Pod]) -> None:
-        """Take back nominations that failed. Their pods are solved again once that is stored."""
-        if pods:
+    def withdraw(self, pods: Sequence[Pod], why: str) -> None:
+        """Take back failed nominations on one Machine, as a setback, and have their pods solved again."""
+        if pods and (machine := self._cluster.machine_of(self._hosts[pods[0].uid])):
+            self._changes.note_setbacks(machine.name, pods, f"Machine {machine.name} {why}")
             self._remove_entries(pods)
             self._changes.solve_now()
 
-    def release(self, pods: Iterable[Pod], *, refund: bool = False) -> None:
+    def release(self, pods: Iterable[Pod]) -> None:
         """Take back nominations that are no longer wanted. Their room is free at once."""
         pods = [pod for pod in pods if pod.uid in self._hosts]
-        self._remove_entries(pods, refund)
+        self._remove_entries(pods)
         for pod in pods:
             self._forget(pod.uid)
 
@@ -177,16 +188,14 @@ class Nominations:
         if (host := self._hosts.pop(uid, None)) is not None:
             self._by_host[host].discard(uid)
 
-    def _remove_entries(self, pods: Iterable[Pod], refund: bool = False) -> None:
+    def _remove_entries(self, pods: Iterable[Pod]) -> None:
         by_host: dict[str, dict[str, Resources]] = defaultdict(dict)
         for pod in pods:
             by_host[self._hosts[pod.uid]][pod.uid] = pod.spec.requests
         for host, requests in by_host.items():
-            if (machine := self._cluster.machine_of(host)) and (
-                refund or not hosts.is_open(self._cluster, host)
-            ):
+            if (machine := self._cluster.machine_of(host)) and not hosts.is_open(self._cluster, host):
                 freed = Resources.total(
-                    requests[entry.uid] for entry in machine.pods if entry.uid in requests and refund
+                    requests[entry.uid] for entry in machine.pods if entry.uid in requests
                 )
                 self._changes.edit_machine(
                     machine.name,

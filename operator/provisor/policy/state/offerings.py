@@ -1,15 +1,19 @@
 """What each Provisioner can buy now: its catalog, less its outages and with what its nodes have shown."""
 
+from enum import IntEnum
+
 from msgspec.structs import replace
 
 from provisor.model.catalog import Choice, InstanceType, Offering, Scope
 from provisor.model.machines import Machine
 from provisor.model.offerings import Place, launched_types, price_of
-from provisor.model.provisioners import Outage, Provisioner
-from provisor.model.resources import Resources
+from provisor.model.provisioners import Outage, Provisioner, ProvisionerStatus
+from provisor.model.resources import NOTHING, Resources
 from provisor.model.template import as_launched
 from provisor.model.values import FrozenMap
 from provisor.policy.state.cluster import Cluster
+
+TRUSTED_SECONDS = 3600.0  # after which a measurement alone no longer keeps a pod from every machine
 
 
 def buyers(cluster: Cluster) -> list[Provisioner]:
@@ -26,24 +30,77 @@ def current_outages(cluster: Cluster) -> list[Outage]:
     return [outage for outage in outages if outage.until > cluster.now]
 
 
-def offered(cluster: Cluster, provisioner: Provisioner, outages: list[Outage]) -> tuple[InstanceType, ...]:
-    """A Provisioner's types as its nodes would be, with what `outages` hide from it marked unavailable."""
-    catalog, status = cluster.snapshot.catalogs[provisioner.name], provisioner.status
-    types = launched_types(provisioner, catalog)
-    hidden = {outage.scope for outage in outages if outage.shared}
-    hidden.update(outage.scope for outage in status.outages if outage.until > cluster.now)
-    if not hidden and not status.observed:
-        return types
-    return catalog.derived.get(
-        ("offered", provisioner.name),
-        (provisioner.template.kubelet, provisioner.template.devices, status.observed, hidden),
-        lambda: tuple(_adjusted(kind, status.observed, hidden) for kind in types),
+class Resort(IntEnum):
+    """How much of what is avoided may be bought, for a pod that nothing else can serve."""
+
+    FIRST = 0
+    SUSPECTED = 1  # the zones and Provisioners in which some type has failed
+    LAST = 2  # the types that failed or were interrupted, and measurements that may no longer hold
+
+
+def _lifted_at(outage: Outage) -> int:
+    return len(Resort) if not outage.soft else Resort.LAST if outage.scope.instance_type else Resort.SUSPECTED
+
+
+def further_resorts(cluster: Cluster) -> list[Resort]:
+    """The resorts after the first that offer anything more."""
+    levels = set(map(_lifted_at, current_outages(cluster)))
+    if any(
+        _trusted(each.status, cluster.now) != _learned(each.status) for each in cluster.provisioners.values()
+    ):
+        levels.add(Resort.LAST)
+    return [resort for resort in Resort if resort in levels]
+
+
+def _learned(status: ProvisionerStatus) -> ProvisionerStatus:
+    return ProvisionerStatus(observed=status.observed, measured=status.measured)
+
+
+def _trusted(status: ProvisionerStatus, now: float) -> ProvisionerStatus:
+    """What was learned within the last hour, less devices: one faulty card must not rule out a whole type."""
+    recent = {kind: each for kind, each in status.measured.items() if now < each.at + TRUSTED_SECONDS}
+    stale = status.measured.keys() - recent.keys()
+    return ProvisionerStatus(
+        observed=FrozenMap({kind: size for kind, size in status.observed.items() if kind not in stale}),
+        measured=FrozenMap({kind: replace(each, devices=NOTHING) for kind, each in recent.items()}),
     )
 
 
-def _adjusted(kind: InstanceType, observed: FrozenMap[Resources], hidden: set[Scope]) -> InstanceType:
-    if kind.name in observed:
-        kind = replace(kind, allocatable=Resources.of({**kind.allocatable, **observed[kind.name]}))
+def offered(
+    cluster: Cluster, provisioner: Provisioner, outages: list[Outage], resort: Resort
+) -> tuple[InstanceType, ...]:
+    """A Provisioner's types as its nodes would be, with what `outages` hide from it marked unavailable."""
+    catalog, status = cluster.snapshot.catalogs[provisioner.name], provisioner.status
+    types = launched_types(provisioner, catalog)
+    own = (outage for outage in status.outages if outage.until > cluster.now)
+    applying = (*own, *(outage for outage in outages if outage.shared))
+    hidden = {outage.scope for outage in applying if resort < _lifted_at(outage)}
+    learned = _trusted(status, cluster.now) if resort is Resort.LAST else _learned(status)
+    if not (hidden or learned.observed or learned.measured):
+        return types
+    sizes = {kind: (each.overhead, each.devices) for kind, each in learned.measured.items()}
+    return catalog.derived.get(
+        ("offered", provisioner.name, resort),
+        (provisioner.template.kubelet, provisioner.template.devices, learned.observed, sizes, hidden),
+        lambda: tuple(_unless_out(as_measured(kind, learned), hidden) for kind in types),
+    )
+
+
+def as_measured(kind: InstanceType, status: ProvisionerStatus) -> InstanceType:
+    """A type with the room that its nodes have shown. One not yet measured has the overhead common to all."""
+    if not (status.measured or kind.name in status.observed):
+        return kind
+    own = status.measured.get(kind.name)
+    overheads = [own.overhead] if own else [each.overhead for each in status.measured.values()] or [NOTHING]
+    common = {name: min(overhead[name] for overhead in overheads) for name in overheads[0]}
+    real = Resources.of(
+        {**kind.allocatable, **status.observed.get(kind.name, {}), **(own.devices if own else {})}
+    )
+    allocatable = (real - common).at_least({})
+    return kind if allocatable == kind.allocatable else replace(kind, allocatable=allocatable)
+
+
+def _unless_out(kind: InstanceType, hidden: set[Scope]) -> InstanceType:
     if scopes := [scope for scope in hidden if scope.instance_type in ("", kind.name)]:
         kind = replace(kind, offerings=tuple(_unless_hidden(kind, each, scopes) for each in kind.offerings))
     return kind

@@ -29,6 +29,7 @@ def verify(problem: Problem, plan: Plan) -> list[str]:
     for site in sites:
         faults += [f"{site.name}: {fault}" for fault in (*misfits(site), *_waste(problem, site))]
     faults += limit_faults(problem, plan, by_name)
+    faults += _split_claims(problem, plan)
     faults += _gang_faults(problem, plan, by_name)
     return list(dict.fromkeys(faults))
 
@@ -61,6 +62,17 @@ def _waste(problem: Problem, site: Site) -> Iterator[str]:
         yield "bought for no pod"
     elif cutoff is not None and all(pod.spec.priority < cutoff for pod in site.placed):
         yield "bought only for pods below the priority cut-off"
+
+
+def _split_claims(problem: Problem, plan: Plan) -> Iterator[str]:
+    nodes: dict[str, set[str]] = {}
+    for host in problem.hosts:
+        for volume in (volume for pod in host.pods if pod.deleted is None for volume in pod.volumes):
+            nodes.setdefault(volume.id, set()).add(host.node.name)
+    for placement in plan.placements:
+        for volume in (volume for volume in placement.pod.volumes if volume.single_node):
+            if placement.node not in nodes.setdefault(volume.id, {placement.node}):
+                yield f"{placement.pod.key}: its ReadWriteOnce claim {volume.id} is in use on another node"
 
 
 def _gang_faults(problem: Problem, plan: Plan, sites: dict[str, Site]) -> Iterator[str]:
