@@ -1,5 +1,6 @@
 """The PodGroup resource, and the parts of it that other projects' groups share."""
 
+import json
 from collections.abc import Callable, Mapping
 from typing import Any, Literal
 
@@ -14,6 +15,7 @@ from provisor.api.schema import (
     ResourceList,
     Schema,
     Time,
+    other_conditions,
     read_metadata,
     validate,
     with_condition,
@@ -82,7 +84,7 @@ class PodGroupStatus(Schema):
     retry_at: Time | None = None
     """When its back-off ends; for a gang that was let go, when the last wait for the scheduler does."""
     conditions: Conditions | None = None
-    """Admitted, and Scheduled once minMember pods are bound."""
+    """`Valid` for its spec, `Admitted`, and `Scheduled` once minMember pods are bound."""
 
 
 CRD = Crd(
@@ -106,6 +108,7 @@ CRD = Crd(
 
 def read_pod_group(body: Body) -> PodGroup:
     group = identified(body, Source.PROVISOR, read_status(body.get("status")))
+    group = replace(group, other_conditions=other_conditions(body, "Admitted", "Scheduled"))
     return or_problem(group, lambda: with_spec(group, validate(PodGroupSpec, body.get("spec") or {})))
 
 
@@ -211,10 +214,8 @@ def write_pod_group(group: PodGroup) -> dict[str, Any]:
     status = group.status
     reason, when = reason_of(status), status.changed_at or group.created
     conditions = with_condition([], "Admitted", status.phase is not GroupPhase.PENDING, reason, when)
-    return {
-        "status": write_record(status)
-        | {"conditions": with_condition(conditions, "Scheduled", is_scheduled(status), reason, when)}
-    }
+    conditions = with_condition(conditions, "Scheduled", is_scheduled(status), reason, when)
+    return {"status": write_record(status) | {"conditions": conditions + json.loads(group.other_conditions)}}
 
 
 def reason_of(status: GroupStatus) -> Reason:

@@ -1,5 +1,6 @@
 """The Queue resource."""
 
+import json
 from collections.abc import Mapping
 from fractions import Fraction
 from typing import Annotated, Any, Literal
@@ -13,6 +14,7 @@ from provisor.api.schema import (
     Crd,
     ResourceList,
     Schema,
+    other_conditions,
     read_metadata,
     validate,
     with_condition,
@@ -60,7 +62,7 @@ class QueueState(Schema):
     running: int = 0
     """Groups that are running."""
     conditions: Conditions | None = None
-    """Ready, unless its spec or its place in the hierarchy is wrong."""
+    """`Valid` for its own spec, and `Ready` unless that or its place in the hierarchy is wrong."""
 
 
 CRD = Crd(
@@ -83,7 +85,7 @@ CRD = Crd(
 
 
 def read_queue(body: Mapping[str, Any]) -> Queue:
-    queue = identified(body, Source.PROVISOR)
+    queue = replace(identified(body, Source.PROVISOR), other_conditions=other_conditions(body, "Ready"))
     try:
         spec = validate(QueueSpec, body.get("spec") or {})
     except InvalidInput as error:
@@ -154,4 +156,4 @@ def write_queue(queue: Queue) -> dict[str, Any]:
         else Reason(Code.OPEN, "it admits groups")
     )
     ready = with_condition([], "Ready", not status.problem, reason, status.changed_at or 0)
-    return {"status": write_counts(status) | {"conditions": ready}}
+    return {"status": write_counts(status) | {"conditions": ready + json.loads(queue.other_conditions)}}

@@ -5,6 +5,7 @@ The string below a field is its description in the CRD and the docs.
 """
 
 import difflib
+import json
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -238,6 +239,14 @@ def with_condition(
         **({"observedGeneration": generation} if generation else {}),
     }
     return [new if each is old else each for each in conditions] if old else [*conditions, new]
+
+
+def other_conditions(body: Mapping[str, Any], *own: str) -> str:
+    """An object's conditions but for these types, as JSON."""
+    status = body.get("status")
+    conditions = status.get("conditions") if isinstance(status, Mapping) else None
+    listed = conditions if isinstance(conditions, list) else []
+    return json.dumps([each for each in listed if isinstance(each, dict) and each.get("type") not in own])
 
 
 class Metadata(Value, frozen=True):

@@ -19,6 +19,7 @@ from provisor.report.text import table
 SIZES = (1, 50, 100, 500, 1000, 2000, 5000)
 _MOST_PODS, _MOST_TYPES = 150_000, 5000
 _MOST_SOLVES_PER_SEARCH = 5
+_MOST_GROWTH_MIB = 5
 
 
 class Format(StrEnum):
@@ -146,6 +147,42 @@ def consolidation(
     _print_cases([timing], ["NODES", "PODS", "SOLVE S", "SEARCH S", "SETTLED S", "NODES LEAVING"], output)
     if timing.search_seconds > _MOST_SOLVES_PER_SEARCH * timing.solve_seconds:
         raise ProvisorError(f"the search took longer than {_MOST_SOLVES_PER_SEARCH} solves")
+
+
+@app.command()
+def memory(
+    days: Annotated[int, typer.Option(min=2, max=60, help="Simulated days.")] = 7,
+    types: Annotated[
+        int, typer.Option(min=10, max=_MOST_TYPES, help="Instance types, of 12 offerings.")
+    ] = 80,
+    output: Output = Format.TABLE,
+) -> None:
+    """Follow memory while prices change and a gang waits. Exits 1 if it grows after the first day."""
+    from provisor.simulate import growth
+
+    results = growth.memory(days, types)
+    _print_cases(results, ["DAY", "PRICE CHANGES", "DECISIONS", "PEAK MIB"], output)
+    if (grown := results[-1].peak_mib - results[0].peak_mib) > _MOST_GROWTH_MIB:
+        raise ProvisorError(f"memory grew by {grown:.0f} MiB after the first day")
+
+
+@app.command()
+def provisioners(
+    types: Annotated[
+        int, typer.Option(min=10, max=_MOST_TYPES, help="Instance types, of 12 offerings.")
+    ] = 800,
+    arrivals: Annotated[
+        int, typer.Option(min=2, max=1000, help="Pods, each with a decision of its own.")
+    ] = 30,
+    output: Output = Format.TABLE,
+) -> None:
+    """Time decisions with 30 and 100 Provisioners. Exits 1 above four times the time, or above 600 MiB."""
+    from provisor.simulate import growth
+
+    few, many = (growth.provisioners(count, types, arrivals) for count in (30, 100))
+    _print_cases([few, many], ["PROVISIONERS", "FIRST S", "DECISION S", "PEAK MIB"], output)
+    if many.decision_seconds > 4 * few.decision_seconds or many.peak_mib > 600:
+        raise ProvisorError("100 Provisioners take over four times as long as 30, or over 600 MiB")
 
 
 def _print_cases(cases: Sequence[msgspec.Struct], headers: list[str], output: Format) -> None:

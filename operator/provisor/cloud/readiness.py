@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from provisor.cloud.provider import Provider
 from provisor.model.errors import ProvisorError
 from provisor.model.offerings import launchable
-from provisor.model.provisioners import Provisioner
+from provisor.model.provisioners import Outage, Provisioner
 from provisor.model.reasons import Code, Reason
 
 READY = Reason(Code.READY, "it can launch machines")
@@ -80,9 +80,14 @@ class Readiness:
             self._on_change()
 
 
+def hidden(provisioner: Provisioner, now: float) -> list[Outage]:
+    """The outages that keep a Provisioner from buying something. A soft one does not."""
+    return [each for each in provisioner.status.outages if each.until > now and not each.soft]
+
+
 def stock_of(provisioner: Provisioner, now: float) -> Reason:
     """IN_STOCK, or why offerings are hidden: a stock-out, a quota or failed machines."""
-    causes = sorted({each.reason for each in provisioner.status.outages if each.until > now})
+    causes = sorted({each.reason for each in hidden(provisioner, now)})
     if not causes:
         return IN_STOCK
     return Reason(Code.OFFERINGS_HIDDEN, f"see status.outages: {'; '.join(causes[:3])}")

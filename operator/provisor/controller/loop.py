@@ -45,6 +45,9 @@ class Loop:
     ) -> None:
         self.snapshot: Snapshot | None = None  # the latest whose writes are all answered
         self.turned_at = time.monotonic()
+        # Called when a Provisioner's readiness may have changed, and after each decision.
+        self.on_readiness: Callable[[], None] = lambda: None
+        self.on_decision: Callable[[], None] = lambda: None
         self._config, self._metrics = config, metrics
         self._woken, self._stopped, self._cloud_changed = (
             threading.Event(),
@@ -92,9 +95,14 @@ class Loop:
         for watcher in self._watchers:
             watcher.stop()
 
+    def wake(self) -> None:
+        """Have the loop take in what its watches have delivered, and decide if that calls for it."""
+        self._woken.set()
+
     def _on_cloud_change(self) -> None:
         self._cloud_changed.set()
         self._woken.set()
+        self.on_readiness()
 
     def _run(self) -> None:
         while not self._stopped.is_set():
@@ -157,6 +165,7 @@ class Loop:
         answers = self._applier.apply(step.writes)
         self._reporter.decided(step, answers, self._reconciler.applied(step, answers, time.time()))
         self.snapshot = step.snapshot
+        self.on_decision()
 
 
 def _content(entry: Entry | None) -> object:

@@ -79,6 +79,7 @@ class PodGroup(Value, frozen=True):
     version: str = ""
     created: float = 0.0
     deleted: float | None = None
+    other_conditions: str = "[]"  # as JSON: those that the loop does not own, and must write back as they are
 
     @property
     def key(self) -> str:
@@ -153,6 +154,7 @@ class Queue(Value, frozen=True):
     status: QueueStatus = QueueStatus()
     uid: str = ""
     version: str = ""
+    other_conditions: str = "[]"  # as for a PodGroup
 
     @property
     def ref(self) -> Ref:

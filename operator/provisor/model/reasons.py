@@ -131,6 +131,7 @@ class Code(StrEnum):
     UP_TO_DATE = "UpToDate"
     USER_LIMIT = "UserLimit"
     VACATING = "Vacating"
+    VALID = "Valid"
     WAITING_FOR_CATALOG = "WaitingForCatalog"
     WAITING_FOR_DAEMONS = "WaitingForDaemons"
     WAITING_FOR_PODS = "WaitingForPods"

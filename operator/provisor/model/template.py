@@ -85,9 +85,13 @@ def as_launched(kind: InstanceType, template: Template) -> InstanceType:
         allocatable[device.resource] = kind.allocatable[device.source] * device.replicas
         if device.bins:
             bins[device.resource] = device.bins
-    return replace(
-        kind, capacity=Resources.of(capacity), allocatable=Resources.of(allocatable), bins=FrozenMap(bins)
+    launched = replace(
+        kind,
+        capacity=Resources.of(capacity),
+        allocatable=Resources.of(allocatable),
+        bins=FrozenMap(bins) or EMPTY,
     )
+    return kind if launched == kind else launched  # A provider may have applied the settings already.
 
 
 def _apply_kubelet(kubelet: Kubelet, capacity: dict[str, int], allocatable: dict[str, int]) -> None:

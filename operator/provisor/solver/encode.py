@@ -35,17 +35,17 @@ class Encoding:
         sets = list(groups.masks)
         reachable = frozenset(sets[mask] & every for mask in set(groups.mask.tolist()))
         self.pruned = pruned = prune(
+            market,
             PruningKey(
-                market,
-                Frozen.of(self.sizing.free[:offers]),
-                Frozen.of(self.limit_table.usage),
-                Frozen.of(daemon_set[:offers]),
+                Frozen(self.sizing.free[:offers]),
+                Frozen(self.limit_table.usage),
+                Frozen(daemon_set[:offers]),
                 reachable,
                 frozenset(each & every for each in sets) - reachable,
                 frozenset(
                     Domains(domain_set.key, domain_set.shapes & every) for domain_set in topology.domain_sets
                 ),
-            )
+            ),
         )
         domain_set_mask = ints([groups.masks[domain_set.shapes] for domain_set in topology.domain_sets])
         wide = Numbering[str]()

@@ -1,10 +1,11 @@
 """Everything that the pools may buy, as one table of offers, cheapest first. It is kept between calls."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
-from functools import cached_property, lru_cache
+from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
+from functools import cached_property
 from itertools import product
 from operator import attrgetter, methodcaller
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -17,6 +18,7 @@ from provisor.model.values import FrozenMap
 from provisor.solver.arrays import Numbering, amounts, ints, to_bits
 from provisor.solver.columns import NAME, Column, Index
 from provisor.solver.kernels.tables import NONE, PLENTY, Bools, Ints
+from provisor.solver.recent import Recent
 
 _UNLAUNCHED = "<unlaunched>"  # the name of a machine that is not bought yet; no real node can have it
 _DEAREST = 1e6  # per hour; it keeps sums of prices within 64 bits
@@ -26,6 +28,8 @@ class Listing:
     """A catalog by columns, with one row for each offering."""
 
     def __init__(self, types: tuple[InstanceType, ...]) -> None:
+        self.types = types
+        self.open_keys: dict[Hashable, frozenset[str]] = {}  # see `_open_keys`
         self.kinds = sorted(types, key=attrgetter("name"))
         self.offerings = [offering for kind in self.kinds for offering in kind.offerings]
         self.kind = np.repeat(np.arange(len(types)), ints([len(kind.offerings) for kind in self.kinds]))
@@ -70,22 +74,13 @@ class Listing:
         return column.otherwise(self.label(keys.ALIASES[key], pool, own)) if key in keys.ALIASES else column
 
 
-class _Same:
-    """Compares a catalog by identity, since hashing one costs about as much as encoding it."""
-
-    def __init__(self, types: tuple[InstanceType, ...]) -> None:
-        self.types = types
-
-    def __hash__(self) -> int:
-        return id(self.types)
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, _Same) and other.types is self.types
+# By the id of their types, since hashing a catalog costs about as much as encoding it. A listing lives
+# only for as long as a market that is made of it.
+_LISTINGS: WeakValueDictionary[int, Listing] = WeakValueDictionary()
 
 
-@lru_cache(maxsize=32)
-def _listing(catalog: _Same) -> Listing:
-    return Listing(catalog.types)
+def _listing(types: tuple[InstanceType, ...]) -> Listing:
+    return _LISTINGS.get(id(types)) or _LISTINGS.setdefault(id(types), Listing(types))
 
 
 class PoolTerms(NamedTuple):
@@ -146,6 +141,7 @@ class Market:
         self.weight = ints([each.weight for each in pool_terms])[self.pool]
         self.of_pool = [to_bits(self.pool == pool) for pool in range(len(pool_terms))]
         self.index = Index(self.size, self._label)
+        self.pruned = Recent[Any](most=64, most_size=500_000)  # see `pruning.prune`
         self._choices: dict[int, Choice] = {}
         self._bins: dict[str, dict[Bins | None, int]] = {}
 
@@ -209,17 +205,21 @@ class Market:
         return stock, supply
 
 
-_market = lru_cache(maxsize=16)(Market)
+_NO_MARKET = Market((), frozenset())
+# A decision solves on a few markets: as offered, with everything in stock, and with what is avoided.
+_MARKETS = Recent[Market](most=6, most_size=1_500_000)
 
 
-@lru_cache(maxsize=256)
 def _open_keys(terms: PoolTerms) -> frozenset[str]:
-    return frozenset(terms.open_labels())
+    known, key = terms.listing.open_keys, (terms.name, terms.requirements, terms.labels)
+    if key not in known:
+        known[key] = frozenset(terms.open_labels())
+    return known[key]
 
 
 def terms_of(pool: Pool) -> PoolTerms:
     owner, template = pool.provisioner, pool.provisioner.template
-    listing = _listing(_Same(pool.types))
+    listing = _listing(pool.types)
     return PoolTerms(
         owner.name,
         listing,
@@ -235,4 +235,8 @@ def market_of(pools: Collection[Pool], keys_in_use: Callable[[], set[str]]) -> M
     """`keys_in_use` names the node labels that rules read. Other open labels just take their first value."""
     pool_terms = tuple(map(terms_of, pools))
     undecided = frozenset[str]().union(*map(_open_keys, pool_terms))
-    return _market(pool_terms, undecided & keys_in_use() if undecided else undecided)
+    asked = undecided & keys_in_use() if undecided else undecided
+    if not pool_terms:
+        return _NO_MARKET
+    size = sum(len(terms.listing.kind) for terms in pool_terms)
+    return _MARKETS.get((pool_terms, asked), size, lambda: Market(pool_terms, asked))

@@ -1,7 +1,8 @@
 """Narrow the offers to those worth buying for this demand. Like demands share the result."""
 
-from functools import lru_cache
 from typing import NamedTuple
+from weakref import proxy
+from zlib import crc32
 
 import numpy as np
 
@@ -13,24 +14,23 @@ from provisor.solver.market import Market
 from provisor.solver.topology import Domains
 
 
-class Frozen(NamedTuple):
-    """An array as a key."""
+class Frozen:
+    """An array as a key. It is not copied, and must not be changed."""
 
-    data: bytes
-    shape: tuple[int, ...]
+    def __init__(self, array: Ints) -> None:
+        self.array = np.ascontiguousarray(array)
+        self._hash = crc32(self.array.data) if array.size else 0
 
-    @staticmethod
-    def of(array: Ints) -> "Frozen":
-        return Frozen(array.tobytes(), array.shape)
+    def __hash__(self) -> int:
+        return self._hash
 
-    def thawed(self) -> Ints:
-        return np.frombuffer(self.data, np.int64).reshape(self.shape).copy()
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Frozen) and np.array_equal(self.array, other.array)
 
 
 class PruningKey(NamedTuple):
     """All that decides which offers are kept. Its sets hold offers only."""
 
-    market: Market
     free: Frozen
     usage: Frozen
     daemon_set: Frozen
@@ -42,16 +42,16 @@ class PruningKey(NamedTuple):
 class PrunedOffers:
     """The fields are those of `Tables` with the same names."""
 
-    def __init__(self, question: PruningKey) -> None:
-        market = self._market = question.market
-        self.own_free, self.own_usage = question.free.thawed(), question.usage.thawed()
-        self.free, self.usage, self._daemon_set = self.own_free, self.own_usage, question.daemon_set.thawed()
+    def __init__(self, market: Market, key: PruningKey) -> None:
+        self._market: Market = proxy(market)  # It owns this, and must be free to go without a collection.
+        self.own_free, self.own_usage = key.free.array, key.usage.array
+        self.free, self.usage, self._daemon_set = self.own_free, self.own_usage, key.daemon_set.array
         self.cell = classes(
-            [market.variant, self._daemon_set, *map(self._domains, question.domain_sets)], market.size
+            [market.variant, self._daemon_set, *map(self._domains, key.domain_sets)], market.size
         )
-        self._masks = unpacked(sorted(question.masks), market.size)
+        self._masks = unpacked(sorted(key.masks), market.size)
         self._wanted = np.asarray(self._masks.any(axis=0))
-        kept = self._unbeaten(np.vstack([self._masks, unpacked(sorted(question.likes), market.size)]))
+        kept = self._unbeaten(np.vstack([self._masks, unpacked(sorted(key.likes), market.size)]))
         peers: list[list[int]] = []
         self.lacks_peers = 0  # offers that cannot be listed with enough others
         self.needs_peers = any(
@@ -146,4 +146,7 @@ class PrunedOffers:
         return shapes & ~self.lacks_peers & ~to_bits(np.diff(outside[self.peer_start]) > 0)
 
 
-prune = lru_cache(maxsize=64)(PrunedOffers)
+def prune(market: Market, key: PruningKey) -> PrunedOffers:
+    """The result is kept by the market, and goes with it."""
+    pruned: PrunedOffers = market.pruned.get(key, market.size, lambda: PrunedOffers(market, key))
+    return pruned

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -64,23 +64,44 @@ class Market:
     def _types(
         self, kubelet: Kubelet, disk_gib: int, zones: Mapping[str, bool], image: Callable[[Shape], str | None]
     ) -> Iterator[InstanceType]:
-        priced = self._priced()
+        priced, usable = self._priced(), FrozenMap(zones)
         for name, shape in sorted(self.shapes.items()):
             if name not in priced or (booted := image(shape)) is None:
                 continue
-            offerings = tuple(
-                Offering(zone, capacity_type, price, zones[zone], self.zones[zone])
-                for zone in sorted(self.offered[name] & zones.keys())
-                for capacity_type in shape.capacity_types
-                if (price := self.price(name, zone, capacity_type))
-            )
+            offerings = self._offerings(name, usable)
             capacity, allocatable = shapes.size(shape, kubelet, disk_gib)
             if offerings and all(allocatable[each] for each in (CPU, MEMORY, EPHEMERAL_STORAGE)):
-                labels = FrozenMap({**shape.labels, keys.REGION: self.region})
                 limits = shapes.attach_limits(shape)
                 yield InstanceType(
-                    name, capacity, allocatable, offerings, labels, attach_limits=limits, image=booted
+                    name,
+                    capacity,
+                    allocatable,
+                    offerings,
+                    self._labels[name],
+                    attach_limits=limits,
+                    image=booted,
                 )
+
+    @cached_property
+    def _labels(self) -> dict[str, Labels]:
+        return {
+            name: FrozenMap({**shape.labels, keys.REGION: self.region}) for name, shape in self.shapes.items()
+        }
+
+    @cached_property
+    def _sold(self) -> dict[tuple[str, FrozenMap[bool]], tuple[Offering, ...]]:
+        return {}
+
+    def _offerings(self, name: str, zones: FrozenMap[bool]) -> tuple[Offering, ...]:
+        """A type's offerings in some zones. Provisioners share them, since they are most of a catalog."""
+        if (name, zones) not in self._sold:
+            self._sold[name, zones] = tuple(
+                Offering(zone, capacity_type, price, zones[zone], self.zones[zone])
+                for zone in sorted(self.offered[name] & zones.keys())
+                for capacity_type in self.shapes[name].capacity_types
+                if (price := self.price(name, zone, capacity_type))
+            )
+        return self._sold[name, zones]
 
     def remarks(self) -> list[str]:
         """What the user should know of the gaps in it."""

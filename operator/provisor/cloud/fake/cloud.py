@@ -61,6 +61,12 @@ class FakeCloud:
         # `spec.provider` is for a real cloud. Accepting it lets a user try real Provisioners unedited.
         return []
 
+    def set_catalog(self, catalog: Catalog) -> None:
+        """Sell from another catalog from now on, as after a change of prices."""
+        with self._lock:
+            self._given = self._catalog = catalog
+            self._types, self._image = {kind.name: kind for kind in catalog.types}, ""
+
     def catalog(self, provisioner: Provisioner) -> Catalog:
         with self._lock:
             self._use_image(self.faults.image)
