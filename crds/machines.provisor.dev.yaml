@@ -540,6 +540,12 @@ spec:
                       type: string
                     reason:
                       type: string
+                    replicas:
+                      description: How many pods the workload had, if a successor never came and its controller
+                        states no count.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
                   required:
                   - tried
                   - workload

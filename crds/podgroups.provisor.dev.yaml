@@ -187,5 +187,5 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-                description: Admitted, and Scheduled once minMember pods are bound.
+                description: '`Valid` for its spec, `Admitted`, and `Scheduled` once minMember pods are bound.'
             type: object

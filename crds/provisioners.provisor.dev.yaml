@@ -531,6 +531,12 @@ spec:
                       type: string
                     reason:
                       type: string
+                    replicas:
+                      description: Until the workload has this many pods again, or a new one, none of its pods is
+                        evicted.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
                   required:
                   - tried
                   - workload

@@ -171,5 +171,6 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
-                description: Ready, unless its spec or its place in the hierarchy is wrong.
+                description: '`Valid` for its own spec, and `Ready` unless that or its place in the hierarchy is
+                  wrong.'
             type: object

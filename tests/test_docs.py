@@ -13,6 +13,7 @@ import yaml
 
 from provisor.api.files import load
 from provisor.cli.main import COMMANDS, app
+from provisor.model.reasons import Code
 from tests.manual import PAGES, ROOT, blocks
 
 OFFLINE = ("plan", "explain", "simulate", "import", "iam-policy")
@@ -121,3 +122,10 @@ def test_the_shell_completes_commands_and_flags():
 
     assert offered("provisor sim") == ["simulate"]
     assert offered("provisor plan --rep") == ["--repack"]
+
+
+def test_every_reason_code_is_explained_and_no_other():
+    rows = [
+        line.split("|")[1] for line in (ROOT / "docs" / "reasons.md").read_text().splitlines() if "|" in line
+    ]
+    assert {code for row in rows for code in re.findall(r"`(\w+)`", row)} == set(Code)

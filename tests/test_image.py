@@ -74,7 +74,8 @@ class Image:
 
 def test_the_image_plans_from_a_read_only_root_without_compiling(tmp_path):
     def stamps():
-        return {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
+        # Links lead to the packages of the running tests, where other workers write bytecode.
+        return {path: path.lstat().st_mtime_ns for path in tmp_path.rglob("*")}
 
     image = Image(tmp_path)
     (home := tmp_path / "home").mkdir()

@@ -7,7 +7,7 @@ import yaml
 
 from provisor.kube import kinds
 from tests.e2e import fleet
-from tests.e2e.harness import deployment, provisioner, wait_for
+from tests.e2e.harness import deployment, pod, provisioner, stays, wait_for
 
 BUDGET = {
     "apiVersion": "policy/v1",
@@ -80,3 +80,68 @@ def test_an_interruption_replaces_the_node_while_it_drains(cluster):
     assert replacement["metadata"]["name"] != old
     wait_for(lambda: cluster.events("Interrupted"), "an event about the interruption")
     fleet.assert_no_fault(operator)
+
+
+def test_a_move_stops_when_the_api_server_refuses_the_first_successor(cluster):
+    operator, cloud = fleet.start(cluster, "--timeout=reservation=3s")
+    cluster.apply(fleet.steady(), deployment("web", 3, cpu="500m"), deployment("filler", 1, cpu="6"))
+    fleet.settle(cluster, cloud, 4)
+    probe = pod("probe", labels={"app": "web"})
+    allow = fleet.refuse(
+        cluster,
+        "",
+        "pods",
+        "CREATE",
+        "has(object.metadata.labels) && 'app' in object.metadata.labels",
+        lambda: cluster.client.create(kinds.POD, probe, dry_run=True),
+    )
+    cluster.apply(deployment("filler", 0, cpu="6"), provisioner(disruption={"consolidateAfter": "1s"}))
+    (event,) = wait_for(lambda: cluster.events("DisruptionAbandoned"), "the move to be given up")
+    assert event["type"] == "Warning" and "no successor was created" in event["message"]
+
+    def backoffs():
+        recorded = cluster.client.get(kinds.PROVISIONER, "general")["status"].get("backoffs", [])
+        return [each for each in recorded if each["tried"] == "Eviction"]
+
+    (backoff,) = wait_for(backoffs, "the failure to be recorded")
+    assert backoff["workload"].startswith("default/ReplicaSet/web-")
+    operator.restart()
+    stays(lambda: len(cluster.running()) == 2, "the other two replicas to run")
+    assert (
+        "ReplicasMissing"
+        in cluster.provisor("explain", f"node/{cluster.running()[0]['spec']['nodeName']}").stdout
+    )
+    allow()
+    fleet.assert_no_fault(operator)
+
+
+def test_a_node_stays_for_a_pod_whose_volume_is_being_made(cluster):
+    operator, _ = fleet.start(cluster, "--timeout=reservation=1s")
+    disks = {
+        "apiVersion": "storage.k8s.io/v1",
+        "kind": "StorageClass",
+        "metadata": {"name": "slow"},
+        "provisioner": "disk.example.com",
+        "volumeBindingMode": "WaitForFirstConsumer",
+    }
+    wanted = {
+        "storageClassName": "slow",
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": "1Gi"}},
+    }
+    claim = {
+        "apiVersion": "v1",
+        "kind": "PersistentVolumeClaim",
+        "metadata": {"name": "data", "namespace": "default"},
+        "spec": wanted,
+    }
+    volumes = [{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}]
+    cluster.apply(
+        provisioner(disruption={"consolidateAfter": "0s"}), disks, claim, pod("restore", volumes=volumes)
+    )
+    wait_for(
+        lambda: [each.get("status", {}).get("phase") for each in cluster.machines()] == ["Ready"],
+        "the node to open",
+    )
+    stays(lambda: not any(map(fleet.marks, cluster.nodes())) and cluster.nodes(), "the node to stay open", 3)
+    assert fleet.metric(operator, "machines_created_total") == 1

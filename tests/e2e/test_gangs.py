@@ -183,3 +183,30 @@ def test_the_scheduler_keeps_other_pods_off_the_room_that_is_held_for_a_gang(clu
         "the room to be freed",
     )
     wait_for(lambda: len(cluster.machines()) == 1, "the gang's machine to be given back")
+
+
+def test_each_group_and_queue_shows_whether_its_own_spec_is_valid(cluster):
+    def shown(name, kind=kinds.POD_GROUP):
+        return {each["type"]: each for each in status(cluster, name, kind).get("conditions", [])}
+
+    def valid(name, kind=kinds.POD_GROUP):
+        return shown(name, kind).get("Valid", {}).get("status")
+
+    start(cluster)
+    queue = {
+        "apiVersion": keys.API_VERSION,
+        "kind": "Queue",
+        "metadata": {"name": "own"},
+        "spec": {"parent": "own"},
+    }
+    cluster.apply(fleet.steady(), queue, pod_group("job", -1), *members("job", 1))
+    wait_for(lambda: valid("job") == "False", "the group to be found invalid")
+    assert "spec.minMember: -1 is negative" in shown("job")["Valid"]["message"]
+    cluster.client.patch(kinds.POD_GROUP, "job", {"spec": {"minMember": 1}}, "default")
+    wait_until(cluster, "job", phase="Running")
+    wait_for(lambda: valid("job") == "True" and valid("own", kinds.QUEUE) == "True", "both to be valid")
+    assert shown("job").keys() == {"Valid", "Admitted", "Scheduled"}
+    wait_for(
+        lambda: shown("own", kinds.QUEUE).get("Ready", {}).get("status") == "False",
+        "the queue's cycle to show",
+    )

@@ -1,5 +1,6 @@
 """Whatever was bought in vain is tried again after a growing wait, and nothing else waits with it."""
 
+import random
 from itertools import pairwise
 
 import pytest
@@ -13,7 +14,7 @@ from provisor.model.outcomes import Tried
 from provisor.model.pods import Owner
 from provisor.model.settings import Settings
 from provisor.simulate import World
-from tests.builders import TYPES, M, instance_type, pod, provisioner, resources
+from tests.builders import TYPES, M, instance_type, pod, provisioner, resources, spread
 from tests.policy.disruption.scenes import all_running, kinds, owner
 from tests.policy.gangs.stories import gang, runs, told
 
@@ -224,3 +225,24 @@ def test_a_node_that_joined_while_the_operator_was_down_is_not_given_up():
     world.crash()
     assert world.run(HOUR + 30, until=lambda: all_running(world))
     assert world.kubelets.started == 1
+
+
+@pytest.mark.parametrize("consolidate_after", [0, 60])
+@pytest.mark.parametrize("spreads", [[], [spread(keys.ZONE, {"app": "ci"})]])
+def test_short_pods_that_come_as_their_nodes_go_are_never_held_back(spreads, consolidate_after):
+    world, draw = World(CATALOG, owner(consolidate_after=consolidate_after)), random.Random(1)
+    for index in range(80):
+        world.add(pod(f"job-{index}", 1.5, owner=None, labels={"app": "ci"}, spreads=spreads))
+        world.cloud.set_faults(fail_terminations=2)  # so that Machines take a while to go
+        world.run(draw.choice([0, 5, 40, 100]))
+        world.finish(each for each in world.pods.values() if each.ready and draw.random() < 0.7)
+        world.run(draw.choice([0, 1, 61]))
+    assert world.kubelets.started > 20 and not backoffs(world)
+
+
+def test_a_node_that_is_a_little_too_small_for_its_last_replica_has_still_helped():
+    world = World(CATALOG, provisioner())
+    world.set_faults(shortfall={"": resources(0.1)})
+    world.scale(pod("web"), 8)
+    assert world.run(100, until=lambda: all_running(world))
+    assert not backoffs(world)

@@ -40,6 +40,8 @@ class SetbackStatus(Schema):
     workload: str
     at: Time
     reason: str = ""
+    replicas: Count = 0
+    """How many pods the workload had, if a successor never came and its controller states no count."""
 
     def to_model(self) -> Setback:
         return Setback(**dict(self))
@@ -59,6 +61,8 @@ class BackoffStatus(Schema):
     since: Time
     until: Time
     reason: str = ""
+    replicas: Count = 0
+    """Until the workload has this many pods again, or a new one, none of its pods is evicted."""
 
     def to_model(self) -> Backoff:
         return Backoff(**dict(self))

@@ -21,6 +21,7 @@ class Setback(Value, frozen=True):
     workload: str
     at: float
     reason: str
+    replicas: int = 0  # how many pods the workload should have, where a successor never came
 
 
 class Backoff(Value, frozen=True):
@@ -32,6 +33,7 @@ class Backoff(Value, frozen=True):
     since: float  # when the count last changed
     until: float
     reason: str
+    replicas: int = 0  # as in the last setback
 
 
 def workload_of(pod: Pod) -> str:

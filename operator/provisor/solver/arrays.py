@@ -72,7 +72,9 @@ def classes(columns: Iterable[Any], size: int) -> Ints:
         if span * width >= 1 << 62:
             code, span = np.unique(code, return_inverse=True)[1], size
         code, span = code * width + column + 1, span * width
-    return code if span == 1 else np.unique(code, return_inverse=True)[1]
+    if span <= size:  # Counting is then quicker than sorting.
+        return (np.cumsum(np.bincount(code, minlength=span) > 0) - 1)[code]
+    return np.unique(code, return_inverse=True)[1]
 
 
 def row_classes(table: Ints) -> Ints:

@@ -134,6 +134,7 @@ class Market:
         ranks = [self._gather(methodcaller("rank", key)) for key in (keys.CAPACITY_TYPE, keys.ZONE)]
         sizes = [-self.amount("allocatable", name) for name in (MEMORY, CPU)]
         self._order = np.lexsort((*ranks, self._gather(attrgetter("kind")), variant, *sizes, cost))
+        del ranks, sizes  # A market may have a million offers.
         self._gathered = {key: values[self._order] for key, values in self._gathered.items()}
         self.variant, self.price, self.cost = variant[self._order], price[self._order], cost[self._order]
         self.row = np.concatenate([ints([]), *(each.rows for each in self.variants)])[self._order]

@@ -74,7 +74,9 @@ class PrunedOffers:
 
     def _unbeaten(self, sets: Bools) -> Ints:
         wanted = np.flatnonzero(self._wanted)
-        order = wanted[np.argsort(self.cell[wanted], kind="stable")]
+        # Numbers of 16 bits or fewer are sorted in linear time.
+        cells = self.cell[wanted].astype(np.min_scalar_type(self.cell.max(initial=0)))
+        order = wanted[np.argsort(cells, kind="stable")]
         merits = np.ascontiguousarray(np.hstack([self.own_free, -self.own_usage, sets.T]))
         kept = np.empty_like(order)
         return kept[: unbeaten(order, self.cell, merits, self._market.stock[0] != NONE, kept)]

@@ -147,7 +147,7 @@ status:
   observedAllocatable: {}
   measured: {m7i.large: {at: "2027-01-15T08:00:00Z", overhead: {cpu: 100m, pods: "1"}, devices: {nvidia.com/gpu: "1"}}}
   backoffs:
-    - {tried: Purchase, workload: "shop/ReplicaSet/web#abcdefgh", failures: 2, since: "2027-01-15T08:00:00Z", until: "2027-01-15T08:01:00Z", reason: unused}
+    - {tried: Purchase, workload: "shop/ReplicaSet/web#abcdefgh", failures: 2, since: "2027-01-15T08:00:00Z", until: "2027-01-15T08:01:00Z", reason: unused, replicas: 0}
   learnedGeneration: 1
 ---
 apiVersion: provisor.dev/v1alpha1
@@ -166,4 +166,4 @@ status:
   disruption: {reason: Drifted, step: Draining, since: "2027-01-15T10:00:00Z", replaced: [m7i.xlarge/spot], mismatch: image a b, cures: [image a c]}
   evictions:
     - {uid: u1, name: job-1, workload: shop/Job/job, shape: "shop/Job/job#abcdefgh", at: "2027-01-15T10:00:01Z", deadline: "2027-01-15T10:01:31Z", reserved: general-c4d5e6f7, replicas: 3}
-  setbacks: [{tried: Eviction, workload: shop/Job/job, at: "2027-01-15T09:00:00Z", reason: no successor}]
+  setbacks: [{tried: Eviction, workload: shop/Job/job, at: "2027-01-15T09:00:00Z", reason: no successor, replicas: 3}]

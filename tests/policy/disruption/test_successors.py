@@ -19,7 +19,7 @@ def three_replicas(kind="ReplicaSet"):
 
 
 @pytest.mark.parametrize("restarts", [False, True])
-@pytest.mark.parametrize("kind", ["ReplicaSet", "StatefulSet"])
+@pytest.mark.parametrize("kind", ["ReplicaSet", "StatefulSet", "CloneSet"])
 def test_a_move_stops_at_the_first_successor_that_never_comes(kind, restarts):
     world = three_replicas(kind)
     world.set_faults(over_quota=["web"])
@@ -46,13 +46,6 @@ def test_a_workload_that_is_scaled_down_as_it_moves_misses_no_successor():
     world.settle()
     assert not world.objects.provisioners["default"].status.backoffs
     assert not any(each.warning for each in world.tally.events)
-
-
-def test_the_pods_of_a_controller_that_states_no_count_are_evicted_ever_more_rarely():
-    world = three_replicas("Job")
-    world.set_faults(over_quota=["web"])
-    world.run(700)
-    assert len(world.tally.evicted) == 1
 
 
 def test_the_next_replica_goes_only_once_the_successor_is_ready():

@@ -21,7 +21,9 @@ def follow_evictions(cluster: Cluster, nominations: Nominations, changes: Change
         source, eviction, record = followed.source, followed.eviction, followed.source.status.disruption
         for_saving = record is not None and record.cause == Cause.UNDERUTILIZED
         if followed.failure:
-            changes.note_setback(source.name, Tried.EVICTION, eviction.workload, followed.failure)
+            changes.note_setback(
+                source.name, Tried.EVICTION, eviction.workload, followed.failure, eviction.replicas
+            )
             _abandon_move(cluster, changes, followed, followed.failure)
         elif for_saving and (pod := _bought_for(cluster, nominations, followed)):
             why = f"a machine had to be bought for the successor {pod.key}"

@@ -65,11 +65,11 @@ class Guards:
 
     def _shortage(self, candidate: Candidate) -> Reason | None:
         """Why an evicted pod may get no successor: its controller already lacks pods that it wants."""
-        short, wanted = self._cluster.short_workloads, self._cluster.snapshot.replicas
+        short = self._cluster.short_workloads
         if name := next(
             (each for each in map(workload_of, candidate.pods if short else ()) if each in short), ""
         ):
-            message = f"{name} has fewer than the {wanted[name]} pods that it wants; see its events"
+            message = f"{name} has fewer pods than it should, so a successor may be refused; see its events"
             return Reason(Code.REPLICAS_MISSING, message)
         return None
 

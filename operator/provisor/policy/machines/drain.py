@@ -19,7 +19,7 @@ from provisor.policy.state import Changes, Cluster
 _CRITICAL_PRIORITY = 2_000_000_000  # system-cluster-critical
 STUCK_SECONDS = 60.0  # past its grace period, after which a terminating pod is not waited for
 _RETRY_SECONDS = 5.0
-LEAD_SECONDS = 300.0  # for a machine to start, before a pod is forced out
+LEAD_SECONDS = 600.0  # for a machine to start, before a pod is forced out
 _INTERRUPTION_SECONDS = 120.0  # assumed when a notice names no time
 _CLOSING = Reason(Code.DRAINING, "closing the node to new pods")
 

@@ -10,6 +10,7 @@ from math import floor
 
 from msgspec.structs import replace
 
+from provisor.model import keys
 from provisor.model.backoff import Growth
 from provisor.model.machines import Machine, Phase
 from provisor.model.outcomes import Backoff, Setback, Tried
@@ -17,7 +18,7 @@ from provisor.model.plan import Plan
 from provisor.model.pods import Pod
 from provisor.model.provisioners import Provisioner
 from provisor.model.reasons import Code
-from provisor.policy.state import Changes, Cluster
+from provisor.policy.state import Changes, Cluster, hosts, taints
 from provisor.policy.state.backoffs import OTHERS, reason_of
 
 LONGEST_PURCHASE_WAIT = 3600.0
@@ -25,7 +26,9 @@ _EVICTION_WAIT = Growth(600.0, 86_400.0, factor=4)
 _FRESH_SECONDS = 3600.0  # how long a setback may still be counted
 _REMEMBERED_SECONDS = 7200.0  # the least time that a back-off is kept after its wait
 _PROOF_SECONDS = 300.0  # how long a pod must stay on its new node for the purchase to have helped
-_YOUNG_SECONDS = 900.0
+_NOTED_SECONDS = 900.0  # after its deletion, for which a Machine may still be found to have gone unused
+_MISSING_SECONDS = 7 * 86_400.0  # how long a workload counts as short of a pod that was never replaced
+_OUR_TAINTS = (keys.RESERVED, keys.DISRUPTED, taints.CORDON_TAINT.key)
 _MOST_BACKOFFS = 256  # on one Provisioner, since a status has a size limit
 # These Machines went for a cause that says nothing of what they were bought for.
 _BLAMELESS = (Code.NOT_NEEDED, Code.PROVISIONER_DELETED)
@@ -35,36 +38,43 @@ _Key = tuple[Tried, str]
 
 def note_unused(cluster: Cluster, changes: Changes) -> None:
     """Note a setback on each deleted Machine that was paid for, and left its pods as it found them."""
-    gone = [
-        each for each in cluster.snapshot.machines if each.deleted is not None and each.status.instance_id
-    ]
-    waiting: set[str] | None = None
-    for machine in gone:
-        status, why = (
-            machine.status,
-            f"Machine {machine.name} went unused ({machine.status.reason or 'deleted'})",
-        )
-        if status.setbacks or (status.reason and status.reason.code in _BLAMELESS):
+    waiting: dict[str, Pod] | None = None
+    for machine in cluster.snapshot.machines:
+        status = machine.status
+        if (
+            machine.deleted is None
+            or not status.instance_id
+            or status.setbacks
+            or not is_idle(cluster, machine)
+        ):
             continue
-        if cluster.now > (machine.deleted or 0) + _YOUNG_SECONDS or not is_idle(cluster, machine):
+        if cluster.now > machine.deleted + _NOTED_SECONDS or (
+            status.reason and status.reason.code in _BLAMELESS
+        ):
             continue
+        why = f"Machine {machine.name} went unused ({status.reason or 'deleted'})"
         pods = [pod for entry in machine.pods if (pod := cluster.pods.get(entry.uid))]
         changes.note_setbacks(
             machine.name, [pod for pod in pods if _still_needs_room(cluster, machine, pod)], why
         )
-        if status.ready_at is None or (machine.deleted or 0) < status.ready_at + _YOUNG_SECONDS:
-            # The pods that it was bought for may be gone, as after a preemption, and their successors wait.
-            if waiting is None:
-                waiting = {cluster.shape_of(pod) for pod in cluster.unbound if pod.unschedulable or pod.gates}
-            if not _served(machine):
-                for workload in sorted(waiting.intersection(machine.workloads)):
-                    changes.note_setback(machine.name, Tried.PURCHASE, workload, why)
+        # Its planned pods may be gone, as after a preemption, and their like wait in their place.
+        if waiting is None:
+            waiting = {
+                cluster.shape_of(pod): pod for pod in cluster.unbound if pod.unschedulable or pod.gates
+            }
+        alike = [waiting[shape] for shape in machine.workloads if shape in waiting]
+        if status.ready_at is not None:
+            alike = [pod for pod in alike if _cannot_hold(cluster, machine, pod)]
+        changes.note_setbacks(machine.name, alike, why)
 
 
-def _served(machine: Machine) -> bool:
-    """Whether a Machine went for a cause other than being of no use, after it had been opened."""
-    reason = machine.status.reason
-    return machine.status.ready_at is not None and (reason is None or reason.code != Code.EMPTY)
+def _cannot_hold(cluster: Cluster, machine: Machine, pod: Pod) -> bool:
+    """Whether a Machine's Node is too small for a pod, or rules it out by labels or others' taints."""
+    if (node := cluster.node_of(machine)) is None or not node.ready:
+        return False
+    theirs = (taint for taint in node.taints if taint.key not in _OUR_TAINTS)
+    room = hosts.free_room(cluster, node, hosts.absent_daemons(cluster, node))
+    return bool(pod.spec.requests.beyond(room)) or not pod.spec.admits(node.labels, theirs, node.name)
 
 
 def _still_needs_room(cluster: Cluster, machine: Machine, pod: Pod) -> bool:
@@ -92,11 +102,16 @@ def note_repeats(cluster: Cluster, changes: Changes, plan: Plan) -> None:
     if not idle:
         return
     new, used = {machine.name for machine in plan.machines}, {placed.node for placed in plan.placements}
-    again = {cluster.shape_of(placed.pod) for placed in plan.placements if placed.node in new}
+    bought_for = {placed.pod.uid: placed.pod for placed in plan.placements if placed.node in new}
+    shapes = {cluster.shape_of(pod): pod for pod in bought_for.values()}
     for machine in (machine for machine in idle if machine.status.node not in used):
-        for workload in sorted(again.intersection(machine.workloads)):
-            why = f"Machine {machine.name} was bought for it, and cannot take it"
-            changes.note_setback(machine.name, Tried.PURCHASE, workload, why)
+        # A like pod may need another node for its spread or affinity, which is no fault of this one.
+        again = [bought_for[entry.uid] for entry in machine.pods if entry.uid in bought_for]
+        alike = (shapes[shape] for shape in machine.workloads if shape in shapes)
+        again += (pod for pod in alike if _cannot_hold(cluster, machine, pod))
+        changes.note_setbacks(
+            machine.name, again, f"Machine {machine.name} was bought for it, and cannot take it"
+        )
 
 
 def count(cluster: Cluster, changes: Changes) -> None:
@@ -189,15 +204,23 @@ def _with_failure(
         # The first failure has usually taught the size or offering that works, so the next try is at once.
         growth = Growth(2 * cluster.timeouts.backoff, LONGEST_PURCHASE_WAIT, factor=4)
         wait = growth.after(failures - 1) if failures > 1 else 0
-    return Backoff(*key, failures, since, since + wait if wait else setback.at, setback.reason)
+    return Backoff(
+        *key, failures, since, since + wait if wait else setback.at, setback.reason, setback.replicas
+    )
 
 
 def _worn(record: Backoff, now: float) -> Backoff:
-    return replace(record, failures=record.failures // 2, since=now, until=now) if record.failures else record
+    return (
+        replace(record, failures=record.failures // 2, since=now, until=now, replicas=0)
+        if record.failures
+        else record
+    )
 
 
 def _forgotten_at(cluster: Cluster, record: Backoff) -> float:
     """When a record is dropped: well after the next try could have failed."""
+    if record.replicas and record.workload in cluster.short_workloads:
+        return record.since + _MISSING_SECONDS
     starting = cluster.timeouts.registration + cluster.timeouts.initialization
     return record.until + max(_REMEMBERED_SECONDS, record.until - record.since) + starting
 

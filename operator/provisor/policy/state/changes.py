@@ -57,14 +57,16 @@ class Changes:
             self.edit_status(name, reason=reason)
             self.notify(self.edit_machine(name, deleted=self.cluster.now), reason, warning=warning)
 
-    def note_setback(self, name: str, tried: Tried, workload: str, why: str) -> None:
+    def note_setback(self, name: str, tried: Tried, workload: str, why: str, replicas: int = 0) -> None:
         """Store on a Machine that buying it, or evicting from it, did not help a workload."""
         earlier = self._machines[name].status.setbacks
         same = [setback for setback in earlier if (setback.tried, setback.workload) == (tried, workload)]
         # A Machine is bought once, but may be evicted from again and again.
         if not same or (tried is Tried.EVICTION and self.cluster.now > same[0].at + _SAME_SETBACK_SECONDS):
             others = [setback for setback in earlier if setback not in same][-_MOST_SETBACKS:]
-            self.edit_status(name, setbacks=(*others, Setback(tried, workload, self.cluster.now, why)))
+            self.edit_status(
+                name, setbacks=(*others, Setback(tried, workload, self.cluster.now, why, replicas))
+            )
 
     def note_setbacks(self, name: str, pods: Iterable[Pod], why: str) -> None:
         """Store on a Machine that buying it did not help these pods."""

@@ -85,11 +85,20 @@ class Cluster:
 
     @cached_property
     def short_workloads(self) -> frozenset[str]:
-        """The ReplicaSets and StatefulSets that have some pods, and fewer than they want."""
+        """The workloads that have some pods, and fewer than they should.
+
+        Where a controller states no count, that is known only from a successor that never came.
+        """
         wanted = self.snapshot.replicas
-        return frozenset(
+        short = {
             name for name, count in (self.members.items() if wanted else ()) if count < wanted.get(name, 0)
-        )
+        }
+        for record in (record for owner in self.snapshot.provisioners for record in owner.status.backoffs):
+            if record.replicas and 0 < self.members[record.workload] < record.replicas:
+                newer = (pod for pod in self.snapshot.pods if pod.created > record.since)
+                if not any(workload_of(pod) == record.workload for pod in newer):
+                    short.add(record.workload)
+        return frozenset(short)
 
     def shape_of(self, pod: Pod) -> str:
         """A pod's workload with a digest of what it asks of a node. All of a gang's pods have one shape."""

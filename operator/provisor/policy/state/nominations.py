@@ -172,7 +172,12 @@ class Nominations:
     def withdraw(self, pods: Sequence[Pod], why: str) -> None:
         """Take back failed nominations on one Machine, as a setback, and have their pods solved again."""
         if pods and (machine := self._cluster.machine_of(self._hosts[pods[0].uid])):
-            self._changes.note_setbacks(machine.name, pods, f"Machine {machine.name} {why}")
+            cluster, host, gone = self._cluster, self._hosts[pods[0].uid], {pod.uid for pod in pods}
+            # A purchase that still serves others of their kind has helped.
+            staying = (cluster.pods[uid] for uid in self.uids_on(host) if uid not in gone)
+            served = {cluster.shape_of(pod) for pod in (*staying, *cluster.pods_on(host)) if not pod.group}
+            unserved = [pod for pod in pods if cluster.shape_of(pod) not in served]
+            self._changes.note_setbacks(machine.name, unserved, f"Machine {machine.name} {why}")
             self._remove_entries(pods)
             self._changes.solve_now()
 
