@@ -9,13 +9,14 @@ from msgspec.structs import replace
 from provisor.model import keys
 from provisor.model.actions import UpdateNode, UpdateProvisioner
 from provisor.model.catalog import Catalog, InstanceType, Offering
+from provisor.model.labels import Taint, Toleration
 from provisor.model.machines import Phase
 from provisor.model.outcomes import Tried
 from provisor.model.pods import Owner
 from provisor.model.settings import Settings
 from provisor.simulate import World
 from tests.builders import TYPES, M, instance_type, pod, provisioner, resources, spread
-from tests.policy.disruption.scenes import all_running, kinds, owner
+from tests.policy.disruption.scenes import all_running, edit, kinds, owner
 from tests.policy.gangs.stories import gang, runs, told
 
 HOUR = 3600
@@ -90,6 +91,8 @@ def test_more_failing_workloads_than_a_status_holds_share_one_record(monkeypatch
         world.scale(pod(f"odd{index}", 1.5), 1)
     assert len(set(launch_times(world, HOUR))) <= 8
     assert len(backoffs(world)) == 4
+    world.add(pod("web", 8))
+    assert world.run(60, until=lambda: world.pods["default/web"].ready)
 
 
 def test_a_pod_runs_once_an_outage_of_the_scheduler_is_over_and_the_record_wears_away():
@@ -246,3 +249,99 @@ def test_a_node_that_is_a_little_too_small_for_its_last_replica_has_still_helped
     world.scale(pod("web"), 8)
     assert world.run(100, until=lambda: all_running(world))
     assert not backoffs(world)
+
+
+def stop(world, name):
+    world.cloud.stop(name)
+
+
+def delete_node(world, name):
+    world.delete(world.nodes[name])
+
+
+def break_node(world, name):
+    world.cloud.break_node(name)
+
+
+def cordon_and_drain(world, name):
+    world.objects.store(world.nodes, replace(world.nodes[name], unschedulable=True))
+    world.delete(world.objects.pods_on(name))
+
+
+def taint_and_drain(world, name):
+    world.objects.store(
+        world.nodes, replace(world.nodes[name], taints=(Taint("theirs", effect="NoExecute"),))
+    )
+    world.delete(world.objects.pods_on(name))
+
+
+@pytest.mark.parametrize("consolidate_after", [0, 60])
+@pytest.mark.parametrize("lose", [stop, delete_node, break_node, cordon_and_drain, taint_and_drain])
+def test_nodes_that_are_all_lost_soon_after_their_pod_binds_are_bought_ever_more_rarely(
+    lose, consolidate_after
+):
+    world, lost = World(CATALOG, owner(consolidate_after=consolidate_after)), set()
+    world.scale(pod("web"), 1)
+    end = world.now + 3 * HOUR
+
+    def fresh_node():
+        return next((each.node for each in world.pods.values() if each.ready and each.node not in lost), None)
+
+    while world.run(end - world.now, until=fresh_node) and world.now < end - 20:
+        lost.add(name := fresh_node())
+        world.run(20)
+        lose(world, name)
+    assert 4 <= world.kubelets.started <= 10
+    world.run(2.5 * HOUR)
+    assert all_running(world) and len(world.kubelets.live) == 1
+
+
+def test_no_pod_waits_on_the_spare_room_of_a_type_that_never_joins():
+    bad = instance_type("bad", 8, 16, 9, labels={"family": "bad"})
+    world = World(Catalog("test", (bad, M)), provisioner())
+    world.set_faults(never_join=["bad"])
+    world.scale(pod("picky", 0.5, node_selector={"family": "bad"}), 1)
+    world.run(1000)
+    assert world.run(HOUR, until=lambda: kinds(world) == ["bad"])
+    world.add(pod("web", 3))
+    assert world.run(60, until=lambda: world.pods["default/web"].ready)
+
+
+def test_short_pods_whose_room_others_take_are_not_blamed():
+    world = World(CATALOG, provisioner())
+    for index in range(5):
+        world.add(pod(f"job{index}", 2))
+        assert world.run(100, until=lambda: any(not node.ready for node in world.nodes.values()))
+        world.add(pod(f"intruder{index}", 0.5, tolerations=[Toleration(operator="Exists")]))
+        assert world.run(100, until=lambda: all_running(world))
+        world.delete(list(world.pods.values()))
+        world.settle()
+    assert not backoffs(world)
+
+
+def test_the_runs_of_a_cron_job_share_one_record():
+    world = refusing_world()
+    for minute in range(29_000_000, 29_000_060, 5):
+        world.delete(list(world.pods.values()))
+        world.add(pod(f"odd-{minute}", owner=Owner("Job", f"nightly-{minute}")))
+        world.run(300)
+    (record,) = backoffs(world)
+    assert record.until - record.since == HOUR and world.kubelets.started < 12
+
+
+def test_an_edit_of_the_provisioner_ends_the_wait():
+    world = World(CATALOG, owner(consolidate_after=HOUR))
+    world.scale(pod("web"), 1)
+    for _ in range(4):
+        assert world.run(HOUR, until=lambda: all_running(world) and world.pods)
+        world.run(5)
+        cordon_and_drain(world, next(each.node for each in world.pods.values()))
+        world.run(5)
+    assert world.run(HOUR, until=lambda: all_running(world))
+    world.run(5)
+    cordon_and_drain(world, next(each.node for each in world.pods.values()))
+    world.run(100)
+    assert backoffs(world)[0].until > world.now + 600
+    edit(world, weight=1)
+    world.run(5)
+    assert [each.failures for each in backoffs(world)] == [0]

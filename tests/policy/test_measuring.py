@@ -88,3 +88,21 @@ def test_no_machine_is_sized_for_a_daemon_below_the_cut_off():
     world.scale(pod("work", 4), 1)
     assert world.run(60, until=lambda: any(each.ready for each in world.pods.values()))
     assert kinds(world) == ["m"]
+
+
+def test_machines_that_are_too_small_do_not_pile_up_where_none_is_ever_consolidated():
+    world = World(Catalog("test", (S,)), owner(consolidate_after=None))
+    static_pod(world)
+    world.scale(pod("app", 1.5), 1)
+    world.run(6 * HOUR)
+    assert world.kubelets.started > 2 and len(world.kubelets.live) <= 1
+
+
+def test_the_overhead_of_one_type_keeps_no_pod_from_another_that_was_never_measured():
+    world = World(Catalog("test", TYPES), provisioner())
+    static_pod(world)
+    world.scale(pod("small", 0.5), 1)
+    world.run(100)
+    world.set_faults(static_pods=[])
+    world.scale(pod("large", 7.5), 1)
+    assert world.run(60, until=lambda: all_running(world))

@@ -12,6 +12,7 @@ from provisor.cloud.inbox import Inbox
 from provisor.cloud.ledger import Ledger
 from provisor.cloud.provider import Clock, CloudError, Provider
 from provisor.model.actions import Action, Launch, Terminate
+from provisor.model.backoff import Growth
 from provisor.model.catalog import Catalog
 from provisor.model.errors import InvalidInput
 from provisor.model.instances import CloudView, Failure, FailureKind, LaunchRequest, LaunchResult, Notice
@@ -47,7 +48,7 @@ class _Turn:
     def back_off(self, now: float) -> None:
         # The jitter comes from the name, so that throttled calls spread out and a replay is still exact.
         jitter = 1 - zlib.crc32(f"{self.name}{self.failures}".encode()) % 256 / 1024
-        self.at = now + min(LONGEST_WAIT, FIRST_WAIT * 2 ** min(self.failures, 10)) * jitter
+        self.at = now + Growth(FIRST_WAIT, LONGEST_WAIT).after(self.failures + 1) * jitter
         self.failures, self.running = self.failures + 1, False
 
 

@@ -28,6 +28,7 @@ from provisor.model.reasons import Code, Reason
 log = structlog.get_logger(__name__)
 
 _RETRY_SECONDS = 5.0
+_MOST_TRIES = 12
 _MOST_WRITES = 2  # at once, so that a backlog of groups leaves the API server's attention to the loop
 _VALID = Reason(Code.VALID, "its spec is valid")
 _PROBLEMS: dict[Kind, Callable[[Body], str]] = {
@@ -126,9 +127,11 @@ class Handlers:
         if event["type"] != "DELETED":
             problem = _PROBLEMS[param](dict(body))
             reason = Reason(Code.INVALID_SPEC, problem) if problem else _VALID
-            await self._store(
-                param, body, with_condition(before, "Valid", not problem, reason, time.time(), generation)
-            )
+            conditions = with_condition(before, "Valid", not problem, reason, time.time(), generation)
+            for _try in range(_MOST_TRIES):
+                if await self._store(param, body, conditions):
+                    break
+                await asyncio.sleep(_RETRY_SECONDS)
 
     async def _show_readiness(self, body: kopf.Body, stopped: kopf.DaemonStopped, **_: Any) -> None:
         """Keep a Provisioner's conditions current: on an edit, the provider's answer, or an outage's end."""
@@ -148,7 +151,10 @@ class Handlers:
             await _wait(changed, ends if stored else _RETRY_SECONDS)
 
     async def _store(self, kind: Kind, body: kopf.Body, conditions: list[Body]) -> bool:
-        """Write an object's conditions. Kopf's own patch has no version, and would overwrite others'."""
+        """Write an object's conditions. Returns false if that has to be tried again.
+
+        Kopf's own patch has no version, and would overwrite the conditions of others.
+        """
         patch = guarded({"status": {"conditions": conditions}}, body["metadata"]["resourceVersion"])
         name, namespace = body["metadata"]["name"], body["metadata"].get("namespace")
         async with self._writing:
@@ -159,7 +165,7 @@ class Handlers:
                     self._client.patch, kind, name, patch, namespace, subresource="status"
                 )
             except (Conflict, NotFound):
-                return False  # An event with the newer version follows.
+                return True  # An event with the newer version follows.
             except KubeError as error:
                 log.warning("a condition was not written", error=str(error))
                 return False

@@ -121,6 +121,7 @@ class Code(StrEnum):
     STEERING_OFF = "SteeringOff"
     TEMPLATE_MISSING = "TemplateMissing"
     TERMINATION_STUCK = "TerminationStuck"
+    TOLERATES_DRAIN = "ToleratesDrain"
     TOO_MANY_STARTING = "TooManyStarting"
     TOPOLOGY = "Topology"
     UNAVAILABLE = "Unavailable"

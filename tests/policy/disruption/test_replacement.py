@@ -157,6 +157,8 @@ def test_nodes_are_not_replaced_while_much_of_the_cluster_is_not_ready():
     world = cluster(*[FULL] * 4)
     for name in world.homes[:2]:
         world.cloud.break_node(name)
-    world.run(3600)
+    world.run(3500)
     assert set(world.homes) <= set(world.nodes)
     assert stays(world).code == "ClusterUnhealthy"
+    world.run(600)
+    assert set(world.homes) & set(world.nodes) == set(world.homes[2:]) and all_running(world)

@@ -8,8 +8,10 @@ from provisor.model import keys
 from provisor.model.actions import EvictPod
 from provisor.model.labels import Toleration
 from provisor.model.pods import Owner
+from provisor.model.template import Template
+from provisor.model.values import FrozenMap
 from tests.builders import pod
-from tests.policy.disruption.scenes import all_running, cluster, kinds, owner, stays
+from tests.policy.disruption.scenes import all_running, cluster, edit, kinds, owner, stays
 
 HOUR = 3600
 
@@ -117,3 +119,20 @@ def test_a_restart_does_not_shorten_consolidate_after():
     world.crash()
     assert not world.run(HOUR - 20, until=lambda: world.tally.evicted)
     assert world.run(200, until=lambda: world.tally.evicted)
+
+
+def test_a_forced_replacement_stops_at_the_first_successor_that_never_comes():
+    world = cluster(*[("s", pod("web", 1.5))] * 3, owners=owner(termination_grace=HOUR, budget=3))
+    world.set_faults(over_quota=["web"])
+    edit(world, template=Template(labels=FrozenMap({"release": "2"})))
+    world.run(6 * HOUR)
+    assert sum(each.ready for each in world.pods.values()) == 2
+
+
+@pytest.mark.parametrize(("nodes", "lost"), [(1, 0), (3, 1)])
+def test_pods_that_tolerate_the_taint_do_not_all_go_at_once(nodes, lost):
+    web = pod("web", tolerations=[Toleration(operator="Exists")])
+    world = cluster(*[("l", *[web] * (3 // nodes))] * nodes, owners=owner(budget=3))
+    world.set_faults(over_quota=["web"])
+    world.run(6 * HOUR)
+    assert sum(each.ready for each in world.pods.values()) == 3 - lost

@@ -28,7 +28,7 @@ def follow_evictions(cluster: Cluster, nominations: Nominations, changes: Change
         elif for_saving and (pod := _bought_for(cluster, nominations, followed)):
             why = f"a machine had to be bought for the successor {pod.key}"
             changes.note_setback(source.name, Tried.EVICTION, eviction.workload, why)
-        elif followed.over and _went_well(cluster, followed):
+        elif followed.succeeded and record and record.leaving:
             outcomes.note_good_eviction(changes, eviction.workload)
         if for_saving and not followed.over and source.deleted is None:
             stranded |= {
@@ -37,12 +37,6 @@ def follow_evictions(cluster: Cluster, nominations: Nominations, changes: Change
     if stranded and cluster.snapshot.window_closed:
         _take_back(cluster, nominations, changes, stranded)
     return evictions
-
-
-def _went_well(cluster: Cluster, followed: Followed) -> bool:
-    """Whether an eviction that is over was made, and its move was not given up meanwhile."""
-    old, record = cluster.pods.get(followed.eviction.uid), followed.source.status.disruption
-    return (old is None or old.deleted is not None) and record is not None and record.leaving
 
 
 def _bought_for(cluster: Cluster, nominations: Nominations, followed: Followed) -> Pod | None:

@@ -1,5 +1,6 @@
 """What keeps a node whatever removing it would save."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 from provisor.model import keys
@@ -10,6 +11,7 @@ from provisor.model.reasons import Code, Reason
 from provisor.policy.disruption.candidates import Candidate
 from provisor.policy.eviction.closing import can_return
 from provisor.policy.eviction.pod_budgets import PodBudgets
+from provisor.policy.eviction.successors import wave_size
 from provisor.policy.gangs.protection import protected_nodes
 from provisor.policy.machines.drain import needs_room_at
 from provisor.policy.state import Cluster, Nominations
@@ -57,11 +59,26 @@ class Guards:
             return Reason(Code.ROOM_HELD, f"it keeps room for pod {awaited.key}")
         if not begun and any(map(self._is_leaving, candidate.machine.replaces)):
             return Reason(Code.ROOM_HELD, "it was bought for a move that is still under way")
-        if forced:
-            return None
-        return self.objection(cluster.pods_on(name), begun=begun) or (
-            None if begun else self._shortage(candidate)
+        reason = None if forced else self.objection(cluster.pods_on(name), begun=begun)
+        if reason or begun:
+            return reason
+        return self._shortage(candidate) or (
+            self._all_at_once(candidate) if cause == Cause.UNDERUTILIZED else None
         )
+
+    def _all_at_once(self, candidate: Candidate) -> Reason | None:
+        """Why a workload would lose more than a wave: pods that tolerate the taint end with the node."""
+        returning = Counter(
+            workload_of(pod) for pod in candidate.pods if pod.spec.tolerations and can_return(pod)
+        )
+        for name, count in returning.items():
+            if count > wave_size(self._cluster, name):
+                message = (
+                    f"{count} pods of {name} tolerate the taint {keys.DISRUPTED}, and would all end at once; "
+                    "name keys in their tolerations"
+                )
+                return Reason(Code.TOLERATES_DRAIN, message)
+        return None
 
     def _shortage(self, candidate: Candidate) -> Reason | None:
         """Why an evicted pod may get no successor: its controller already lacks pods that it wants."""

@@ -7,7 +7,7 @@ from provisor.model.machines import Machine
 from provisor.model.reasons import Code, Reason
 from provisor.policy.disruption.candidates import PAUSE, Candidate
 from provisor.policy.eviction import closing
-from provisor.policy.machines import outcomes
+from provisor.policy.machines import setbacks
 from provisor.policy.state import Changes
 
 _MOST_FREE_ATTEMPTS = 2  # moves that cost nothing make the wait grow no further than this
@@ -73,7 +73,7 @@ def _end(
         changes.edit_machine(
             machine.name, replaces=tuple(name for name in machine.replaces if name != source.machine.name)
         )
-        if machine.status.instance_id and outcomes.is_idle(changes.cluster, machine):
+        if machine.status.instance_id and setbacks.is_idle(changes.cluster, machine):
             planned = {entry.uid for entry in machine.pods}
             changes.note_setbacks(machine.name, [pod for pod in source.pods if pod.uid in planned], why)
     reason = Reason(Code.DISRUPTION_ABANDONED, f"Node {source.name} stays: {why}")

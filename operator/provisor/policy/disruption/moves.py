@@ -9,7 +9,7 @@ from provisor.model import keys
 from provisor.model.disruption import Cause, Disruption, Step
 from provisor.model.machines import Phase
 from provisor.model.memo import Activity
-from provisor.model.outcomes import Tried
+from provisor.model.outcomes import Tried, workload_of
 from provisor.model.reasons import Code, Reason
 from provisor.policy.disruption import marking, waves, worth
 from provisor.policy.disruption.budgets import allowance
@@ -18,10 +18,11 @@ from provisor.policy.disruption.drift import outdated
 from provisor.policy.disruption.guards import OUTDATED, Guards, is_forced, turned_off
 from provisor.policy.disruption.simulation import Proposal, Simulator, poor_hosts, served_by_hosts
 from provisor.policy.eviction import closing, successors
-from provisor.policy.machines import drain, outcomes
+from provisor.policy.machines import drain, setbacks
 from provisor.policy.provisioning.purchase import buy
 from provisor.policy.state import Changes, Cluster, Nominations
 from provisor.policy.state.backoffs import Backoffs, reason_of
+from provisor.policy.state.nominations import comes_back
 from provisor.policy.state.phases import STARTING
 from provisor.policy.state.taints import has_taint
 
@@ -201,7 +202,7 @@ class _Move:
         self._say("moving its pods" if turn else self._allowed.reason.message)
         for source in [source for source in turn if not waves.evictable(source)]:
             turn.remove(source)
-            self._delete(source)
+            self._delete_if_settled(source)
         if not turn:
             return
         if not is_forced(turn[0], self._cause) and not waves.allowed(
@@ -217,7 +218,7 @@ class _Move:
             self._say("waiting for the pods of the last node that went first")
         elif proposal.refusal or is_forced(turn[0], self._cause):
             for source in turn:
-                self._delete(source)
+                self._delete_if_settled(source)
         elif not waves.announce(
             self._nominations, self._changes, simulator, self._guards.pod_budgets, turn, proposal
         ):
@@ -273,7 +274,7 @@ class _Move:
 
     def _idle_cost(self) -> float:
         owners = self._cluster.provisioners
-        idle = [each for each in self._replacements if outcomes.is_idle(self._cluster, each)]
+        idle = [each for each in self._replacements if setbacks.is_idle(self._cluster, each)]
         overheads = (owners[each.provisioner].machine_overhead for each in idle if each.provisioner in owners)
         return sum(machine.price for machine in idle) + sum(overheads)
 
@@ -282,14 +283,25 @@ class _Move:
             if source not in but:
                 marking.abandon(self._changes, source, why)
 
+    def _delete_if_settled(self, source: Candidate) -> None:
+        """Leave a node's remaining pods to its drain, once their workloads lack no earlier successor."""
+        if successors.unsettled_workloads(self._cluster).isdisjoint(map(workload_of, source.pods)):
+            self._delete(source)
+        else:
+            self._say("waiting for earlier successors of its pods' workloads")
+
     def _delete(self, source: Candidate) -> None:
         changes = self._changes
         changes.delete_machine(source.machine.name, Reason(Code(self._cause), _record(source).message))
         self._stays.pop(source.name, None)
         self._sources = [other for other in self._sources if other is not source]
-        if source.pods and self._cause == Cause.UNDERUTILIZED:
-            successors.announce(changes, source.pods)  # The drain evicts them, and they are followed too.
         if source.pods:
+            # The drain evicts them. Those that it will not have to wait for are followed like any others.
+            pinned = drain.pinned_pods(self._cluster, source.pods)
+            followed = (
+                pod for pod in source.pods if comes_back(pod) and not pod.group and pod.uid not in pinned
+            )
+            successors.announce(changes, followed)
             changes.solve_now()
         for waiting in self._sources:
             if (record := _record(waiting)).step == Step.PLANNED:

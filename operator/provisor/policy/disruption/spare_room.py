@@ -25,9 +25,9 @@ class SpareRoom:
         of_pods = [
             kinds.setdefault(pod.spec.requests, len(kinds)) for host in self.hosts for pod in host.pods
         ]
-        homes = np.repeat(np.arange(len(self.hosts)), [len(each.pods) for each in self.hosts])
+        on_host = np.repeat(np.arange(len(self.hosts)), [len(each.pods) for each in self.hosts])
         free = self.matrix([each.node.allocatable for each in self.hosts])
-        np.subtract.at(free, homes, self.matrix(list(kinds))[of_pods])
+        np.subtract.at(free, on_host, self.matrix(list(kinds))[of_pods])
         self.free: Floats = np.maximum(free, 0)  # (hosts, resources)
         taints: dict[tuple[Taint, ...], int] = {}
         self._tainted = np.array(

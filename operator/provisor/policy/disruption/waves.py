@@ -62,14 +62,11 @@ def allowed(cluster: Cluster, budgets: PodBudgets, pods: Sequence[Pod]) -> list[
 
     So a workload whose new pods are refused loses one wave, and no more.
     """
-    taken, wave = Counter[str](), []
+    taken, wave, unsettled = Counter[str](), [], successors.unsettled_workloads(cluster)
     for pod in pods:
         workload = workload_of(pod)
         taken[workload] += 1
-        if (
-            taken[workload] <= max(1, cluster.members[workload] // 4)
-            and workload not in cluster.short_workloads
-        ):
+        if taken[workload] <= successors.wave_size(cluster, workload) and workload not in unsettled:
             wave.append(pod)
     return budgets.allowed(wave)
 

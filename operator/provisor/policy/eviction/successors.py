@@ -27,6 +27,18 @@ class Followed(NamedTuple):
     successors: list[Pod]  # those that have no node yet
     over: bool
     failure: str = ""  # how it ended, if badly
+    succeeded: bool = False  # it was made, and the successor is Ready
+
+
+def wave_size(cluster: Cluster, workload: str) -> int:
+    """How many of a workload's pods may be evicted before any of their successors has been seen."""
+    return max(1, cluster.members[workload] // 4)
+
+
+def unsettled_workloads(cluster: Cluster) -> set[str]:
+    """The workloads that lack pods, or have an eviction under way."""
+    evictions = (eviction for machine in cluster.machines.values() for eviction in machine.status.evictions)
+    return {*cluster.short_workloads, *(eviction.workload for eviction in evictions)}
 
 
 def announce(changes: Changes, pods: Iterable[Pod], reserved: Mapping[str, str] = EMPTY) -> None:
@@ -128,7 +140,7 @@ def _follow(
             f"no successor was created for pod {eviction.name}; see the events of {eviction.workload}, "
             "since a quota or an admission policy may refuse its pods"
         )
-    return Followed(source, eviction, unbound, True, failure)
+    return Followed(source, eviction, unbound, True, failure, succeeded=not (missing or new or back))
 
 
 def _hand_over(cluster: Cluster, nominations: Nominations, eviction: Eviction, successors: list[Pod]) -> None:

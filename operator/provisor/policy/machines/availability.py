@@ -6,6 +6,7 @@ from provisor.model.backoff import Growth
 from provisor.model.catalog import Choice, Scope
 from provisor.model.instances import Failure, FailureKind, Notice
 from provisor.model.machines import Machine, Phase
+from provisor.model.outcomes import Backoff
 from provisor.model.provisioners import Outage
 from provisor.model.reasons import Code, Reason
 from provisor.model.template import as_launched
@@ -21,17 +22,21 @@ _MOST_REFUSALS = 300  # for one capacity type, since a status has a size limit
 
 def forget_stale(changes: Changes) -> None:
     """Drop what has run out, and all that was learned under an earlier spec: the edit may be the fix."""
-    cluster = changes.cluster
+    cluster, now = changes.cluster, changes.cluster.now
     for name, provisioner in cluster.provisioners.items():
         status = provisioner.status
         if status.generation != provisioner.generation:
             shared = tuple(outage for outage in status.outages if outage.shared)
+            # A record without failures stays, so that earlier setbacks are not counted again.
+            cleared = (
+                Backoff(each.tried, each.workload, 0, now, now, each.reason) for each in status.backoffs
+            )
             changes.edit_provisioner_status(
                 name,
                 outages=shared,
                 observed=EMPTY,
                 measured=EMPTY,
-                backoffs=(),
+                backoffs=tuple(cleared),
                 generation=provisioner.generation,
             )
         elif status.outages:

@@ -1,11 +1,13 @@
 """Removals that are not our choice, and so pass every guard: the cloud's notices, and dead nodes."""
 
+from provisor.model.cluster import Node
 from provisor.model.machines import Phase
 from provisor.model.reasons import Code, Reason
 from provisor.policy.state import Changes, Cluster, Nominations
 from provisor.policy.state.phases import STARTING
 
 _MOST_UNREADY = 0.2
+_DESERTED_SECONDS = 3600.0
 
 
 def heed_notices(cluster: Cluster, changes: Changes) -> None:
@@ -49,7 +51,7 @@ def replace_dead_nodes(cluster: Cluster, _: Nominations, changes: Changes) -> di
             )
         elif cluster.settings.paused or provisioner.disruption.paused:
             stays[node.name] = Reason(Code.PAUSED, "it is NotReady, and disruption is paused")
-        elif len(unready) > max(1, _MOST_UNREADY * len(started)):
+        elif len(unready) > max(1, _MOST_UNREADY * len(started)) and _is_spared(cluster, changes, node):
             stays[node.name] = Reason(
                 Code.CLUSTER_UNHEALTHY,
                 f"more than {_MOST_UNREADY:.0%} of the cluster's nodes are NotReady, which points to the "
@@ -61,3 +63,10 @@ def replace_dead_nodes(cluster: Cluster, _: Nominations, changes: Changes) -> di
             changes.delete_machine(machine.name, reason, warning=True)
             changes.solve_now()
     return stays
+
+
+def _is_spared(cluster: Cluster, changes: Changes, node: Node) -> bool:
+    """Whether a dead node stays in an unhealthy cluster. One that its pods have left goes in an hour."""
+    if any(pod.deleted is None and not pod.tied_to_node for pod in cluster.pods_on(node.name)):
+        return True
+    return node.name in cluster.unreadable_nodes or changes.wait_until(node.ready_changed + _DESERTED_SECONDS)

@@ -5,7 +5,14 @@ from provisor.model.cluster import Node
 from provisor.model.instances import InstanceState
 from provisor.model.machines import Machine, Phase
 from provisor.model.reasons import Code, Reason
-from provisor.policy.machines import availability, launch, measuring, outcomes, registration, termination
+from provisor.policy.machines import (
+    availability,
+    launch,
+    measuring,
+    registration,
+    setbacks,
+    termination,
+)
 from provisor.policy.state import Changes, Cluster, Nominations, taints
 from provisor.policy.state.phases import BOOTING
 
@@ -24,7 +31,7 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
     launch.advance(cluster, changes)
     _learn_from_notices(cluster, changes)
     measuring.measure(cluster, changes)
-    outcomes.note_unused(cluster, changes)
+    setbacks.note_unused(cluster, changes)
     for machine in cluster.snapshot.machines:
         status, node = machine.status, cluster.node_of(machine)
         rebound = cluster.machines[machine.name].status.instance_id != status.instance_id

@@ -1,4 +1,4 @@
-"""The brake on every loop: note what was bought or evicted in vain, and make the next try wait.
+"""The brake on every loop: count what was bought or evicted in vain, and make the next try wait.
 
 A setback is stored on its Machine first, in one write with whatever showed it. Each decision counts the
 setbacks into the Provisioners' back-offs, each at most once, and a Machine stays until its own are stored.
@@ -10,15 +10,11 @@ from math import floor
 
 from msgspec.structs import replace
 
-from provisor.model import keys
 from provisor.model.backoff import Growth
-from provisor.model.machines import Machine, Phase
+from provisor.model.machines import Machine
 from provisor.model.outcomes import Backoff, Setback, Tried
-from provisor.model.plan import Plan
-from provisor.model.pods import Pod
 from provisor.model.provisioners import Provisioner
-from provisor.model.reasons import Code
-from provisor.policy.state import Changes, Cluster, hosts, taints
+from provisor.policy.state import Changes, Cluster
 from provisor.policy.state.backoffs import OTHERS, reason_of
 
 LONGEST_PURCHASE_WAIT = 3600.0
@@ -26,92 +22,10 @@ _EVICTION_WAIT = Growth(600.0, 86_400.0, factor=4)
 _FRESH_SECONDS = 3600.0  # how long a setback may still be counted
 _REMEMBERED_SECONDS = 7200.0  # the least time that a back-off is kept after its wait
 _PROOF_SECONDS = 300.0  # how long a pod must stay on its new node for the purchase to have helped
-_NOTED_SECONDS = 900.0  # after its deletion, for which a Machine may still be found to have gone unused
 _MISSING_SECONDS = 7 * 86_400.0  # how long a workload counts as short of a pod that was never replaced
-_OUR_TAINTS = (keys.RESERVED, keys.DISRUPTED, taints.CORDON_TAINT.key)
 _MOST_BACKOFFS = 256  # on one Provisioner, since a status has a size limit
-# These Machines went for a cause that says nothing of what they were bought for.
-_BLAMELESS = (Code.NOT_NEEDED, Code.PROVISIONER_DELETED)
 
 _Key = tuple[Tried, str]
-
-
-def note_unused(cluster: Cluster, changes: Changes) -> None:
-    """Note a setback on each deleted Machine that was paid for, and left its pods as it found them."""
-    waiting: dict[str, Pod] | None = None
-    for machine in cluster.snapshot.machines:
-        status = machine.status
-        if (
-            machine.deleted is None
-            or not status.instance_id
-            or status.setbacks
-            or not is_idle(cluster, machine)
-        ):
-            continue
-        if cluster.now > machine.deleted + _NOTED_SECONDS or (
-            status.reason and status.reason.code in _BLAMELESS
-        ):
-            continue
-        why = f"Machine {machine.name} went unused ({status.reason or 'deleted'})"
-        pods = [pod for entry in machine.pods if (pod := cluster.pods.get(entry.uid))]
-        changes.note_setbacks(
-            machine.name, [pod for pod in pods if _still_needs_room(cluster, machine, pod)], why
-        )
-        # Its planned pods may be gone, as after a preemption, and their like wait in their place.
-        if waiting is None:
-            waiting = {
-                cluster.shape_of(pod): pod for pod in cluster.unbound if pod.unschedulable or pod.gates
-            }
-        alike = [waiting[shape] for shape in machine.workloads if shape in waiting]
-        if status.ready_at is not None:
-            alike = [pod for pod in alike if _cannot_hold(cluster, machine, pod)]
-        changes.note_setbacks(machine.name, alike, why)
-
-
-def _cannot_hold(cluster: Cluster, machine: Machine, pod: Pod) -> bool:
-    """Whether a Machine's Node is too small for a pod, or rules it out by labels or others' taints."""
-    if (node := cluster.node_of(machine)) is None or not node.ready:
-        return False
-    theirs = (taint for taint in node.taints if taint.key not in _OUR_TAINTS)
-    room = hosts.free_room(cluster, node, hosts.absent_daemons(cluster, node))
-    return bool(pod.spec.requests.beyond(room)) or not pod.spec.admits(node.labels, theirs, node.name)
-
-
-def _still_needs_room(cluster: Cluster, machine: Machine, pod: Pod) -> bool:
-    if not pod.node:
-        return pod.waiting
-    source = cluster.machine_of(pod.node)
-    if source is None or source.name == machine.name or pod.deleted is not None or pod.finished:
-        return False
-    return source.deleted is not None or source.name in machine.replaces
-
-
-def is_idle(cluster: Cluster, machine: Machine) -> bool:
-    """Whether a Machine runs nothing but daemon and static pods."""
-    return all(pod.tied_to_node for pod in cluster.pods_on(machine.status.node))
-
-
-def note_repeats(cluster: Cluster, changes: Changes, plan: Plan) -> None:
-    """Note a setback on each open Machine that stands idle while a plan buys for its workload again."""
-    opened = (each for each in cluster.snapshot.machines if each.status.phase == Phase.READY)
-    idle = (
-        [machine for machine in opened if machine.workloads and is_idle(cluster, machine)]
-        if plan.machines
-        else []
-    )
-    if not idle:
-        return
-    new, used = {machine.name for machine in plan.machines}, {placed.node for placed in plan.placements}
-    bought_for = {placed.pod.uid: placed.pod for placed in plan.placements if placed.node in new}
-    shapes = {cluster.shape_of(pod): pod for pod in bought_for.values()}
-    for machine in (machine for machine in idle if machine.status.node not in used):
-        # A like pod may need another node for its spread or affinity, which is no fault of this one.
-        again = [bought_for[entry.uid] for entry in machine.pods if entry.uid in bought_for]
-        alike = (shapes[shape] for shape in machine.workloads if shape in shapes)
-        again += (pod for pod in alike if _cannot_hold(cluster, machine, pod))
-        changes.note_setbacks(
-            machine.name, again, f"Machine {machine.name} was bought for it, and cannot take it"
-        )
 
 
 def count(cluster: Cluster, changes: Changes) -> None:
@@ -120,28 +34,28 @@ def count(cluster: Cluster, changes: Changes) -> None:
     if not setbacks and not any(owner.status.backoffs for owner in cluster.provisioners.values()):
         return
     records: dict[str, dict[_Key, Backoff]] = defaultdict(dict)
-    homes: dict[_Key, str] = {}
+    keepers: dict[_Key, str] = {}  # the Provisioner that has each record
     for name, owner in sorted(cluster.provisioners.items()):
         for record in owner.status.backoffs:
             if cluster.now < _forgotten_at(cluster, record):
                 records[name][record.tried, record.workload] = record
-                homes[record.tried, record.workload] = name
+                keepers[record.tried, record.workload] = name
     for machine, setback in setbacks:
         key = setback.tried, setback.workload
-        home = homes.get(key, machine.provisioner)
-        if key not in homes and len(records[home]) >= _MOST_BACKOFFS:
+        keeper = keepers.get(key, machine.provisioner)
+        if key not in keepers and len(records[keeper]) >= _MOST_BACKOFFS:
             key = setback.tried, OTHERS
-        if home in cluster.provisioners and not _has_counted(
-            earlier := records[home].get(key), machine, setback
+        if keeper in cluster.provisioners and not _has_counted(
+            earlier := records[keeper].get(key), machine, setback
         ):
-            records[home][key] = record = _with_failure(cluster, earlier, key, machine, setback)
-            homes[key] = home
+            records[keeper][key] = record = _with_failure(cluster, earlier, key, machine, setback)
+            keepers[key] = keeper
             if record.until > cluster.now:
-                changes.notify(cluster.provisioners[home], reason_of(record), warning=True)
-    for key, machine in _successes(cluster, homes):
-        record = records[homes[key]][key]
+                changes.notify(cluster.provisioners[keeper], reason_of(record), warning=True)
+    for key, machine in _successes(cluster, keepers):
+        record = records[keepers[key]][key]
         if record.failures and machine.created >= floor(record.since):
-            records[homes[key]][key] = _worn(record, cluster.now)
+            records[keepers[key]][key] = _worn(record, cluster.now)
     for name in cluster.provisioners:
         changes.edit_provisioner_status(name, backoffs=tuple(records[name].values()))
 
@@ -226,11 +140,19 @@ def _forgotten_at(cluster: Cluster, record: Backoff) -> float:
 
 
 def _successes(cluster: Cluster, recorded: dict[_Key, str]) -> Iterator[tuple[_Key, Machine]]:
-    """The young Machines on which a workload with a record has now run for a while."""
+    """The young Machines on which a pod of a workload with a record has run for a while, or has succeeded."""
     for machine in cluster.snapshot.machines:
-        ready_at = machine.status.ready_at
-        if ready_at is not None and _PROOF_SECONDS <= cluster.now - ready_at < _REMEMBERED_SECONDS:
-            tried = Tried.REPLACEMENT if machine.replaces else Tried.PURCHASE
-            for workload in (each for each in machine.workloads if (tried, each) in recorded):
-                if any(cluster.shape_of(pod) == workload for pod in cluster.pods_on(machine.status.node)):
-                    yield (tried, workload), machine
+        status, tried = machine.status, Tried.REPLACEMENT if machine.replaces else Tried.PURCHASE
+        shapes = {shape for shape in machine.workloads if (tried, shape) in recorded}
+        if shapes and status.ready_at is not None and cluster.now < status.ready_at + _REMEMBERED_SECONDS:
+            planned = (pod for entry in machine.pods if (pod := cluster.pods.get(entry.uid)))
+            helped = [pod for pod in planned if pod.node == status.node and pod.phase == "Succeeded"]
+            if (node := cluster.node_of(machine)) and node.ready:
+                live = (pod for pod in cluster.pods_on(status.node) if pod.deleted is None)
+                helped += (
+                    pod for pod in live if cluster.now >= (pod.bound_at or status.ready_at) + _PROOF_SECONDS
+                )
+            yield from (
+                ((tried, shape), machine)
+                for shape in sorted(shapes.intersection(map(cluster.shape_of, helped)))
+            )

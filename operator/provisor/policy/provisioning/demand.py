@@ -67,8 +67,9 @@ def displaced_pods(cluster: Cluster, nominations: Nominations, backoffs: Backoff
         ]
         pinned = needs_room_at(cluster, machine, pods) if pods else {}
         for pod in pods:
-            backoff = backoffs.holding(Tried.REPLACEMENT, [pod])
-            if cluster.now >= (when := max(pinned.get(pod.uid, 0), backoff.until if backoff else 0)):
+            held = (backoffs.holding(tried, [pod]) for tried in (Tried.PURCHASE, Tried.REPLACEMENT))
+            when = max([pinned.get(pod.uid, 0), *(backoff.until for backoff in held if backoff)])
+            if cluster.now >= when:
                 displaced.append(pod)
             else:
                 times.append(when)

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from provisor import solver
 from provisor.model.plan import Plan, Problem
-from provisor.policy.machines import outcomes
+from provisor.policy.machines import setbacks
 from provisor.policy.provisioning.demand import Demand
 from provisor.policy.provisioning.purchase import buy
 from provisor.policy.state import Changes, Cluster, Nominations, hosts, limits, offerings
@@ -65,7 +65,7 @@ def ask_for_turn(cluster: Cluster, changes: Changes, sources: Sequence[Demand]) 
 
 def carry_out(nominations: Nominations, changes: Changes, problem: Problem, plan: Plan) -> None:
     """Buy a plan, and tell each pod that it leaves out why."""
-    outcomes.note_repeats(changes.cluster, changes, plan)
+    setbacks.note_repeats(changes.cluster, changes, plan)
     buy(nominations, changes, plan, groups={uid: gang.name for gang in problem.gangs for uid in gang.pods})
     for unplaced in plan.unplaced:
         changes.notify(unplaced.pod, unplaced.reason, warning=True)

@@ -8,7 +8,7 @@ from provisor.model.cluster import Node
 from provisor.model.machines import Machine, Phase
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
-from provisor.policy.machines import outcomes, registration
+from provisor.policy.machines import outcomes, registration, setbacks
 from provisor.policy.provisioning.ordering import has_topology_rules, out_of_turn
 from provisor.policy.state import Changes, Cluster, Nominations, phases, taints
 
@@ -91,8 +91,13 @@ def _lift_reservation(
         changes.edit_status(machine.name, released_at=released)
         if changes.wait_until(released + cluster.timeouts.reservation):
             return
+    if _is_useless(cluster, machine):
+        changes.delete_machine(
+            machine.name, Reason(Code.NOT_NEEDED, "it cannot hold the pods that it was bought for")
+        )
+        return
     changes.put_node(taints.untainted(node, keys.RESERVED))
-    if outcomes.is_idle(cluster, machine):
+    if setbacks.is_idle(cluster, machine):
         since = machine.status.released_at or phases.entered_at(machine)
         registration.enforce_write(changes, machine, node, since + cluster.timeouts.initialization)
     late = Reason(
@@ -100,3 +105,11 @@ def _lift_reservation(
     )
     for pod in awaited:
         changes.notify(pod, late, warning=True)
+
+
+def _is_useless(cluster: Cluster, machine: Machine) -> bool:
+    """Whether a Machine has failed all its pods, and consolidation would let such Machines pile up."""
+    owner = cluster.provisioners.get(machine.provisioner)
+    wait = owner.disruption.consolidate_after if owner else 0
+    failed = bool(machine.status.setbacks) and not machine.pods and setbacks.is_idle(cluster, machine)
+    return failed and (wait is None or wait > outcomes.LONGEST_PURCHASE_WAIT)

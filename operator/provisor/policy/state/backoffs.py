@@ -7,7 +7,7 @@ from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.policy.state.cluster import Cluster
 
-OTHERS = "*"  # stands for every workload without a record, once a Provisioner's status has no room for more
+OTHERS = "*"  # stands for the pods without a record that already existed, once a status has no room for more
 _GAVE_UP_AFTER = 4
 _WORDS = {
     Tried.PURCHASE: ("machines were bought for it", "bought"),
@@ -41,7 +41,9 @@ class Backoffs:
         """The first wait that is in force for one of these pods."""
         for pod in pods if tried in self.in_force else ():
             key = workload_of(pod) if tried is Tried.EVICTION else self._cluster.shape_of(pod)
-            record = self._records.get((tried, key)) or self._records.get((tried, OTHERS))
+            record, others = self._records.get((tried, key)), self._records.get((tried, OTHERS))
+            if record is None and others and pod.created <= others.since:
+                record = others
             if record and record.until > self._cluster.now:
                 return record
         return None

@@ -1,5 +1,6 @@
 """The cluster as one decision reads it. Nothing here changes anything."""
 
+import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -12,6 +13,8 @@ from provisor.model.pods import Daemon, Pod
 from provisor.model.provisioners import Provisioner
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import digest_of_values
+
+_CRON_RUN = re.compile(r"(/Job/.+)-[0-9]{8,}$")  # the runs of a CronJob differ only in this suffix
 
 
 class Cluster:
@@ -107,7 +110,8 @@ class Cluster:
         places = tuple(volume.terms for volume in pod.volumes) if pod.volumes else ()
         key = pod.namespace, pod.owner, pod.spec, places
         if (shape := self._shapes.get(key)) is None:
-            shape = self._shapes[key] = f"{workload_of(pod)}#{digest_of_values(pod.spec, places)}"
+            name = _CRON_RUN.sub(r"\1", workload_of(pod))
+            shape = self._shapes[key] = f"{name}#{digest_of_values(pod.spec, places)}"
         return shape
 
     @cached_property

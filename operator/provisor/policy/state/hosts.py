@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping
 from msgspec.structs import replace
 
 from provisor.model import keys
-from provisor.model.catalog import InstanceType, Offering
+from provisor.model.catalog import InstanceType, Offering, Scope
 from provisor.model.cluster import Node
 from provisor.model.machines import Machine, Phase
 from provisor.model.plan import Gang, Host, Problem
@@ -60,7 +60,9 @@ def _hosts(
         if kind and kind.attach_limits and not node.attach_limits:
             node = replace(node, attach_limits=kind.attach_limits)
         pods = (*bound, *nominees.get(node.name, ()))
-        return Host(node, pods, is_closed or node.name in closed, kind.bins if kind else EMPTY)
+        # No further pod waits for a machine of a type that has failed to start, and may do so again.
+        doubted = machine is not None and machine.status.phase in STARTING and _has_failed(cluster, machine)
+        return Host(node, pods, is_closed or doubted or node.name in closed, kind.bins if kind else EMPTY)
 
     found = []
     for node in cluster.nodes.values():
@@ -75,6 +77,16 @@ def _hosts(
         ):
             found.append(host(expected, machine, machine.deleted is not None))
     return tuple(sorted(found, key=lambda each: each.node.name))
+
+
+def _has_failed(cluster: Cluster, machine: Machine) -> bool:
+    """Whether the last instance of a Machine's type that was heard of never became a working node."""
+    owner = cluster.provisioners.get(machine.provisioner)
+    choice = machine.status.launched or next(iter(machine.choices), None)
+    outages = owner.status.outages if owner and choice else ()
+    return any(
+        choice and outage.scope == Scope(choice.instance_type) and not outage.shared for outage in outages
+    )
 
 
 def _is_closed(cluster: Cluster, node: Node, machine: Machine | None) -> bool:
@@ -165,6 +177,12 @@ def absent_daemons(cluster: Cluster, node: Node) -> list[Daemon]:
         if (daemon.namespace, daemon.name) not in present
         and daemon.spec.admits(node.labels, node.taints, node.name)
     ]
+
+
+def bare_room(cluster: Cluster, node: Node) -> Resources:
+    """What a node has beside its daemon and static pods alone."""
+    others = (pod.spec.requests for pod in cluster.pods_on(node.name) if not pod.tied_to_node)
+    return free_room(cluster, node, absent_daemons(cluster, node)) + Resources.total(others)
 
 
 def free_room(cluster: Cluster, node: Node, coming: Iterable[Pod | Daemon]) -> Resources:

@@ -73,7 +73,7 @@ class Nominations:
             planned = (cluster.pods.get(entry.uid) for entry in machine.pods if entry.uid not in self._hosts)
             awaited = [pod for pod in planned if pod and self._is_awaited(machine, pod)]
             self.hold(awaited, cluster.host_name(machine))
-            self.withdraw(self._too_large(machine, awaited), "had less room than was planned")
+            self._withdraw_left_over(machine, awaited)
         for pod in cluster.unbound:
             if pod.selected_node and pod.selected_node in cluster.nodes:
                 # The scheduler has chosen the node, and binds the pod once its volumes are made.
@@ -87,19 +87,27 @@ class Nominations:
             source and comes_back(pod) and (source.deleted is not None or source.name in machine.replaces)
         )
 
-    def _too_large(self, machine: Machine, pods: Sequence[Pod]) -> list[Pod]:
-        """The pods left over when a node is smaller than the catalog said, or others took the room."""
-        node = self._cluster.node_of(machine)
+    def _withdraw_left_over(self, machine: Machine, pods: Sequence[Pod]) -> None:
+        """Withdraw what does not fit: the node is smaller than the catalog said, or others took the room."""
+        cluster, node = self._cluster, self._cluster.node_of(machine)
         if not (pods and node and node.ready) or machine.status.phase == Phase.LAUNCHED:
-            return []
+            return
         node = hosts.once_started(node, machine)
-        room, left_over = hosts.free_room(self._cluster, node, hosts.absent_daemons(self._cluster, node)), []
-        for pod in pods if Resources.total(pod.spec.requests for pod in pods).beyond(room) else ():
+        room, left_over = hosts.free_room(cluster, node, hosts.absent_daemons(cluster, node)), []
+        if not Resources.total(pod.spec.requests for pod in pods).beyond(room):
+            return
+        for pod in pods:
             if pod.spec.requests.beyond(room):
                 left_over.append(pod)
             else:
                 room -= pod.spec.requests
-        return left_over
+        self.withdraw(left_over)
+        # A node that is too small only beside other pods has helped those.
+        bare = hosts.bare_room(cluster, node)
+        too_large = (pod for pod in left_over if pod.spec.requests.beyond(bare))
+        self._changes.note_setbacks(
+            machine.name, too_large, f"Machine {machine.name} had less room than was planned"
+        )
 
     def hold(self, pods: Iterable[Pod], host: str) -> None:
         """Keep room on a host for this decision."""
@@ -158,7 +166,10 @@ class Nominations:
         if node and stored and pod.spec.admits(node.labels, node.taints, host):
             self._confirmed.add(pod.uid)
         else:
-            self.withdraw([pod], "became a Node that cannot take it")
+            self.withdraw([pod])
+            self._changes.note_setbacks(
+                machine.name, [pod], f"the Node of Machine {machine.name} cannot take it"
+            )
 
     def confirm_on_open_nodes(self, pods: Iterable[Pod]) -> None:
         """Confirm the room that this decision's plan found on open nodes."""
@@ -169,15 +180,9 @@ class Nominations:
 
     # Taking back.
 
-    def withdraw(self, pods: Sequence[Pod], why: str) -> None:
-        """Take back failed nominations on one Machine, as a setback, and have their pods solved again."""
-        if pods and (machine := self._cluster.machine_of(self._hosts[pods[0].uid])):
-            cluster, host, gone = self._cluster, self._hosts[pods[0].uid], {pod.uid for pod in pods}
-            # A purchase that still serves others of their kind has helped.
-            staying = (cluster.pods[uid] for uid in self.uids_on(host) if uid not in gone)
-            served = {cluster.shape_of(pod) for pod in (*staying, *cluster.pods_on(host)) if not pod.group}
-            unserved = [pod for pod in pods if cluster.shape_of(pod) not in served]
-            self._changes.note_setbacks(machine.name, unserved, f"Machine {machine.name} {why}")
+    def withdraw(self, pods: Sequence[Pod]) -> None:
+        """Take back nominations that failed. Their pods are solved again once that is stored."""
+        if pods:
             self._remove_entries(pods)
             self._changes.solve_now()
 

@@ -45,8 +45,9 @@ def _lifted_at(outage: Outage) -> int:
 def further_resorts(cluster: Cluster) -> list[Resort]:
     """The resorts after the first that offer anything more."""
     levels = set(map(_lifted_at, current_outages(cluster)))
-    if any(
-        _trusted(each.status, cluster.now) != _learned(each.status) for each in cluster.provisioners.values()
+    statuses = [owner.status for owner in cluster.provisioners.values()]
+    if any(_trusted(each, cluster.now) != _learned(each) for each in statuses) or any(
+        measurement.overhead for each in statuses for measurement in each.measured.values()
     ):
         levels.add(Resort.LAST)
     return [resort for resort in Resort if resort in levels]
@@ -78,20 +79,23 @@ def offered(
     learned = _trusted(status, cluster.now) if resort is Resort.LAST else _learned(status)
     if not (hidden or learned.observed or learned.measured):
         return types
+    guess = resort is not Resort.LAST
     sizes = {kind: (each.overhead, each.devices) for kind, each in learned.measured.items()}
     return catalog.derived.get(
         ("offered", provisioner.name, resort),
-        (provisioner.template.kubelet, provisioner.template.devices, learned.observed, sizes, hidden),
-        lambda: tuple(_unless_out(as_measured(kind, learned), hidden) for kind in types),
+        (provisioner.template.kubelet, provisioner.template.devices, learned.observed, sizes, hidden, guess),
+        lambda: tuple(_unless_out(as_measured(kind, learned, guess=guess), hidden) for kind in types),
     )
 
 
-def as_measured(kind: InstanceType, status: ProvisionerStatus) -> InstanceType:
-    """A type with the room that its nodes have shown. One not yet measured has the overhead common to all."""
+def as_measured(kind: InstanceType, status: ProvisionerStatus, *, guess: bool = True) -> InstanceType:
+    """A type with the room that its nodes have shown. For others, `guess` the overhead common to all."""
     if not (status.measured or kind.name in status.observed):
         return kind
     own = status.measured.get(kind.name)
-    overheads = [own.overhead] if own else [each.overhead for each in status.measured.values()] or [NOTHING]
+    overheads = (
+        [own.overhead] if own else [each.overhead for each in status.measured.values() if guess] or [NOTHING]
+    )
     common = {name: min(overhead[name] for overhead in overheads) for name in overheads[0]}
     real = Resources.of(
         {**kind.allocatable, **status.observed.get(kind.name, {}), **(own.devices if own else {})}
