@@ -171,6 +171,7 @@ class Judge:
             if (each := world.machines.get(name))
             and each.status.disruption
             and each.status.disruption.leaving
+            and each.status.instance_id in world.kubelets.live  # A Machine may outlast its instance.
         }
         count = sum(world.machines[name].provisioner == machine.provisioner for name in self._disrupted)
         for budget in provisioner.disruption.budgets:

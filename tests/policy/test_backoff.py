@@ -345,3 +345,13 @@ def test_an_edit_of_the_provisioner_ends_the_wait():
     edit(world, weight=1)
     world.run(5)
     assert [each.failures for each in backoffs(world)] == [0]
+
+
+def test_the_room_for_a_stateful_pod_that_is_slow_to_end_is_bought_once():
+    world = World(CATALOG, owner(consolidate_after=0, budgets=()))
+    world.objects.timing.stop = 200
+    world.scale(pod("db", 3, grace_period=300), 1, "StatefulSet")
+    assert world.run(100, until=lambda: all_running(world))
+    world.delete(list(world.machines.values()))
+    world.run(600)
+    assert all_running(world) and world.kubelets.started == 2

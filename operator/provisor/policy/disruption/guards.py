@@ -15,6 +15,7 @@ from provisor.policy.eviction.successors import wave_size
 from provisor.policy.gangs.protection import protected_nodes
 from provisor.policy.machines.drain import needs_room_at
 from provisor.policy.state import Cluster, Nominations
+from provisor.policy.state.nominations import comes_back
 
 OUTDATED = (Cause.DRIFTED, Cause.EXPIRED)
 
@@ -145,7 +146,7 @@ def _awaited_pods(cluster: Cluster, nominations: Nominations) -> dict[str, Pod]:
     due: set[str] = set()
     for machine in cluster.machines.values():
         if machine.deleted is not None:
-            pods = [pod for pod in cluster.pods_on(machine.status.node) if pod.deleted is None]
+            pods = list(filter(comes_back, cluster.pods_on(machine.status.node)))
             pinned = needs_room_at(cluster, machine, pods) if pods else {}
             due.update(pod.uid for pod in pods if pinned.get(pod.uid, 0) <= cluster.now)
     # A drain that is slow outlasts the reservation. Removing that room would only have it bought again.

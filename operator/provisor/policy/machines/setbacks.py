@@ -9,6 +9,7 @@ from provisor.model.plan import Plan
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code
 from provisor.policy.state import Changes, Cluster, hosts, taints
+from provisor.policy.state.nominations import comes_back
 
 _YOUNG_SECONDS = 900.0  # a node that is lost sooner after it was opened was not worth buying
 _NOTED_SECONDS = 900.0  # after its deletion, for which a Machine may still be found to have gone unused
@@ -67,7 +68,7 @@ def _still_needs_room(cluster: Cluster, machine: Machine, pod: Pod) -> bool:
     if not pod.node:
         return pod.waiting
     source = cluster.machine_of(pod.node)
-    if source is None or source.name == machine.name or pod.deleted is not None or pod.finished:
+    if source is None or source.name == machine.name or not comes_back(pod):
         return False
     return source.deleted is not None or source.name in machine.replaces
 
