@@ -355,3 +355,11 @@ def test_the_room_for_a_stateful_pod_that_is_slow_to_end_is_bought_once():
     world.delete(list(world.machines.values()))
     world.run(600)
     assert all_running(world) and world.kubelets.started == 2
+
+
+def test_forced_expiry_buys_ever_more_rarely_for_successors_that_never_use_it():
+    world = World(CATALOG, owner(expire_after=100, termination_grace=45, consolidate_after=0, budgets=()))
+    world.set_faults(resized={"web": resources(0.2)})
+    world.scale(pod("web", 3), 1)
+    world.run(3 * HOUR)
+    assert all_running(world) and world.kubelets.started <= 20

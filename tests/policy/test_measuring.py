@@ -106,3 +106,12 @@ def test_the_overhead_of_one_type_keeps_no_pod_from_another_that_was_never_measu
     world.set_faults(static_pods=[])
     world.scale(pod("large", 7.5), 1)
     assert world.run(60, until=lambda: all_running(world))
+
+
+def test_no_move_fills_the_room_that_a_late_daemon_will_take():
+    world = World(Catalog("test", TYPES[:2]), owner(consolidate_after=0))
+    late_daemon(world, seconds=20)
+    for replicas in (1, 2):
+        world.scale(pod("app", 1.8), replicas)
+        world.run(HOUR)
+    assert all_running(world) and kinds(world) == ["m", "m"] and not world.tally.evicted

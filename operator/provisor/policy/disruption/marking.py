@@ -44,6 +44,8 @@ def abandon(changes: Changes, source: Candidate, why: str, *, warning: bool = Fa
     """Give a move up. The search would find it again at once, so the node is left alone for a while."""
     if record := source.record:
         attempts = record.attempts + (record.attempts < _MOST_FREE_ATTEMPTS or _has_cost(source))
+        # Pods that went to a replacement will be moved once more, so such a move counts twice.
+        attempts += any(not setbacks.is_idle(changes.cluster, each) for each in _replacements(source))
         ended = replace(
             record, step=Step.ABANDONED, since=changes.cluster.now, message=why, attempts=attempts
         )

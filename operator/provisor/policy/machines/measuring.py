@@ -13,7 +13,6 @@ from provisor.policy.state import Changes, Cluster, hosts
 from provisor.policy.state.offerings import TRUSTED_SECONDS
 
 _YOUNG_SECONDS = 900.0  # what comes to a node later than this is not put down to its type
-_SETTLED_SECONDS = 300.0  # by then a node has all that it will have, and may correct a measurement upward
 _KEPT_SECONDS = 86_400.0  # after its last change, once no node of the type is left
 _NOISE = 1.02  # nodes of one type differ a little in memory, and the least is kept
 
@@ -48,14 +47,14 @@ def _update(
         young = sorted(
             (each for each in alike if _age(now, each[0]) < _YOUNG_SECONDS), key=lambda each: each[0].created
         )
-        if young and now >= known.at + TRUSTED_SECONDS and _age(now, young[0][0]) >= _SETTLED_SECONDS:
+        if young and now >= known.at + TRUSTED_SECONDS and _age(now, young[0][0]) >= hosts.SETTLED_SECONDS:
             # The cause may have passed, so an old measurement starts afresh from a settled node.
             real = young[0][1].allocatable
             size = Resources({name: amount for name, amount in size.items() if real[name] <= amount * _NOISE})
             known = Measurement(now)
         overhead = known.overhead
         for machine, node in young[:1] + young[1:][-1:]:
-            overhead = overhead.at_least(_unforeseen(cluster, machine, node))
+            overhead = overhead.at_least(hosts.unforeseen(cluster, machine, node))
         learned = replace(known, overhead=overhead, devices=_least_devices(known.devices, young))
         smallest = _least_allocatable(size, young if kind in measured else alike)
         if (learned, smallest) != (known, size):
@@ -95,19 +94,3 @@ def _least_devices(known: Resources, samples: list[_Sample]) -> Resources:
             if is_extended(name) and 0 < node.allocatable[name] < least.get(name, listed):
                 least[name] = node.allocatable[name]
     return Resources(least)
-
-
-def _unforeseen(cluster: Cluster, machine: Machine, node: Node) -> Resources:
-    """What static pods take of a node, and the daemons that its labels at purchase did not foretell."""
-    started, expected = hosts.once_started(node, machine), hosts.expected_node(cluster, machine)
-    static = [
-        pod.spec.requests for pod in cluster.pods_on(node.name) if pod.owner and pod.owner.kind == "Node"
-    ]
-    late = [
-        daemon.spec.requests
-        for daemon in (cluster.daemons if expected else ())
-        if expected
-        and not daemon.spec.admits(expected.labels, expected.taints, expected.name)
-        and daemon.spec.admits(started.labels, started.taints, started.name)
-    ]
-    return Resources.total([*static, *late])

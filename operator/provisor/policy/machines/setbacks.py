@@ -33,18 +33,11 @@ def note_unused(cluster: Cluster, changes: Changes) -> None:
             continue
         if cluster.now > machine.deleted + _NOTED_SECONDS:
             continue
-        if (
-            code in _LOST
-            and status.ready_at is not None
-            and machine.deleted < status.ready_at + _YOUNG_SECONDS
-        ):
-            for shape in machine.workloads:
-                changes.note_setback(
-                    machine.name,
-                    Tried.PURCHASE,
-                    shape,
-                    f"Machine {machine.name} was soon lost ({status.reason})",
-                )
+        young = status.ready_at is not None and machine.deleted < status.ready_at + _YOUNG_SECONDS
+        if young and code in _LOST:
+            _blame_all(changes, machine, Tried.PURCHASE, f"was soon lost ({status.reason})")
+        elif young and code == Code.EMPTY and machine.replaces:
+            _blame_all(changes, machine, Tried.REPLACEMENT, "was soon empty")
         elif is_idle(cluster, machine):
             if waiting is None:
                 waiting = {
@@ -52,6 +45,11 @@ def note_unused(cluster: Cluster, changes: Changes) -> None:
                 }
             why = f"Machine {machine.name} went unused ({status.reason or 'deleted'})"
             changes.note_setbacks(machine.name, _unserved(cluster, machine, waiting), why)
+
+
+def _blame_all(changes: Changes, machine: Machine, tried: Tried, what: str) -> None:
+    for shape in machine.workloads:
+        changes.note_setback(machine.name, tried, shape, f"Machine {machine.name} {what}")
 
 
 def _unserved(cluster: Cluster, machine: Machine, waiting: dict[str, Pod]) -> list[Pod]:

@@ -18,6 +18,8 @@ from provisor.policy.state import limits, offerings, taints
 from provisor.policy.state.cluster import Cluster
 from provisor.policy.state.phases import STARTING
 
+SETTLED_SECONDS = 300.0  # after it registers, by when a node has all that it will have
+
 
 def problem(
     cluster: Cluster,
@@ -67,7 +69,9 @@ def _hosts(
     found = []
     for node in cluster.nodes.values():
         machine = cluster.machine_of(node.name)
-        found.append(host(once_started(node, machine), machine, _is_closed(cluster, node, machine)))
+        started = once_started(node, machine)
+        settled = _less_overhead_to_come(cluster, machine, started) if machine else started
+        found.append(host(settled, machine, _is_closed(cluster, node, machine)))
     for machine in cluster.machines.values():
         if (
             machine.status.phase in (Phase.PENDING, Phase.LAUNCHED)
@@ -192,3 +196,29 @@ def free_room(cluster: Cluster, node: Node, coming: Iterable[Pod | Daemon]) -> R
     )
     takers = *bound, *coming
     return node.allocatable - Resources.total(taker.spec.requests for taker in takers)
+
+
+def unforeseen(cluster: Cluster, machine: Machine, node: Node) -> Resources:
+    """What static pods take of a node, and the daemons that its labels at purchase did not foretell."""
+    started, expected = once_started(node, machine), expected_node(cluster, machine)
+    static = [
+        pod.spec.requests for pod in cluster.pods_on(node.name) if pod.owner and pod.owner.kind == "Node"
+    ]
+    late = [
+        daemon.spec.requests
+        for daemon in (cluster.daemons if expected else ())
+        if expected
+        and not daemon.spec.admits(expected.labels, expected.taints, expected.name)
+        and daemon.spec.admits(started.labels, started.taints, started.name)
+    ]
+    return Resources.total([*static, *late])
+
+
+def _less_overhead_to_come(cluster: Cluster, machine: Machine, node: Node) -> Node:
+    """A new Node without the room that others of its type have gone on to lose, as to a late daemon."""
+    owner, status = cluster.provisioners.get(machine.provisioner), machine.status
+    known = owner and status.launched and owner.status.measured.get(status.launched.instance_type)
+    if not (known and known.overhead) or cluster.now >= (status.registered_at or 0) + SETTLED_SECONDS:
+        return node
+    present = unforeseen(cluster, machine, cluster.nodes[node.name])
+    return replace(node, allocatable=node.allocatable - (known.overhead.at_least(present) - present))
