@@ -320,6 +320,12 @@ spec:
                     minimum: 0
                     pattern: ^([0-9]{1,9}|([0-9]{1,2}(\.[0-9]{1,6})?|100)%|[0-9]{0,9}\.[0-9]{1,9})$
                     x-kubernetes-preserve-unknown-fields: true
+                  evictionPrice:
+                    description: The sum that a move must save for each ordinary pod that it evicts. With 0, minSaving
+                      alone decides.
+                    minimum: 0
+                    pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)$
+                    x-kubernetes-preserve-unknown-fields: true
                   budgets:
                     items:
                       properties:

@@ -31,6 +31,7 @@ def test_every_field_is_read_and_written_back():
         consolidationPolicy="WhenEmpty",
         consolidateAfter="Never",
         minSaving=0.05,
+        evictionPrice="0.5",
         budgets=[
             {"nodes": 3},
             {
@@ -48,7 +49,7 @@ def test_every_field_is_read_and_written_back():
     nightly = Budget(Share(0), (Cause.DRIFTED,), Schedule("0 0 * * *", 28_800, "Asia/Tokyo"))
     window = Window(Schedule("0 2 * * sat", 14_400), (Cause.EXPIRED,))
     assert policy == DisruptionPolicy(
-        False, None, Share(0.05), (Budget(Share(3)), nightly), (window,), True, True
+        False, None, Share(0.05), (Budget(Share(3)), nightly), (window,), True, True, 0.5
     )
     assert read(**DisruptionSpec.of(policy).dump()) == policy
 
@@ -58,6 +59,8 @@ def test_every_field_is_read_and_written_back():
     [
         ({"minSaving": "101%"}, "minSaving"),
         ({"minSaving": -1}, "minSaving"),
+        ({"evictionPrice": -1}, "evictionPrice"),
+        ({"evictionPrice": "5%"}, "evictionPrice"),
         ({"minSaving": True}, "minSaving"),
         ({"budgets": [{"nodes": "1.5"}]}, "budgets[0].nodes"),
         ({"budgets": [{"reasons": ["Bored"]}]}, "budgets[0].reasons[0]"),

@@ -157,6 +157,10 @@ def test_metadata_is_read():
         noted("karpenter.sh/do-not-disrupt", each).do_not_disrupt for each in ("true", "30m", "false")
     ]
     assert protected == [True, True, False]
+    safe = [noted("cluster-autoscaler.kubernetes.io/safe-to-evict", each) for each in ("true", "false", "on")]
+    assert [each.safe_to_evict for each in safe] == [True, False, None]
+    ending = [read(restartPolicy=each).runs_to_completion for each in ("Always", "OnFailure", "Never")]
+    assert ending == [False, True, True]
     assert noted("kubernetes.io/config.mirror", "hash").owner == Owner("Node", "n")
     assert noted("controller.kubernetes.io/pod-deletion-cost", "-5").deletion_cost == -5
     assert noted("scheduling.k8s.io/group-name", "g").group == "g"

@@ -39,9 +39,10 @@ def test_stored_objects_open_whole():
     outages = [{**outage, "soft": False} for outage in PROVISIONER["status"]["outages"]]
     added = {"outages": outages, "measured": {}, "backoffs": []}
     assert write_provisioner_status(read.status) == PROVISIONER["status"] | added
-    assert write_provisioner_status(read_provisioner(STORED[-2]).status) == STORED[-2]["status"]
+    (general,) = (each for each in STORED if each["metadata"]["name"] == "general")
+    assert write_provisioner_status(read_provisioner(general).status) == general["status"]
 
-    for stored in (MACHINE, STORED[-1]):
+    for stored in (each for each in STORED if each["kind"] == "Machine"):
         written = write_machine(read_machine(stored))
         del written["status"]["conditions"]
         assert written == stored

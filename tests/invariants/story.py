@@ -51,6 +51,7 @@ FOREIGN = "theirs"
 class Story:
     def __init__(self, seed):
         self.draw = draw = random.Random(seed)
+        self._eviction_price = 0 if seed % 3 else 0.2
         self.luck = random.Random(-seed)  # apart, so that a change to the policy leaves the plot as it is
         self.log = []
         self.workloads = []
@@ -78,6 +79,7 @@ class Story:
             limits=choice([limits(), limits(), limits(nodes=2), limits(cpu=12), limits(cost=5)]),
             budgets=choice([(Budget(),), (Budget(Share(1)),), (Budget(Share(2)),), ()]),
             consolidate_after=choice([0, 10, 10, 40]),
+            eviction_price=self._eviction_price,
             remove_first=choice([False, False, True]),
             termination_grace=choice([None, None, None, 45]),
             expire_after=choice([None] * 7 + [100]),

@@ -18,7 +18,7 @@ from provisor.model.reasons import Code, Reason
 from provisor.model.resources import MICROS, micros
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import Value
-from provisor.policy.disruption.guards import Guards
+from provisor.policy.disruption.guards import Guards, not_for_saving
 from provisor.policy.state import Changes, Cluster, Nominations, hosts
 
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
@@ -136,10 +136,9 @@ def _obstacle(cluster: Cluster, guards: Guards, priced: PricedNode) -> Reason | 
     if node.name in cluster.unreadable_nodes:
         return Reason(Code.UNREADABLE, "one of its pods cannot be read")
     # Whoever acts on this report can recreate a pod by hand, so one with no controller is only noted.
-    anyone = Owner("", "")
-    return guards.objection(
-        [pod if pod.owner else replace(pod, owner=anyone) for pod in cluster.pods_on(node.name)]
-    )
+    anyone, pods = Owner("", ""), cluster.pods_on(node.name)
+    owned = [pod if pod.owner else replace(pod, owner=anyone) for pod in pods]
+    return guards.objection(owned) or not_for_saving(pods)
 
 
 def _solve_freely(cluster: Cluster, nodes: dict[str, PricedNode]) -> tuple[Problem, Plan]:

@@ -15,6 +15,7 @@ from provisor.api.schema import (
     Count,
     Duration,
     DurationOrNever,
+    Money,
     Schema,
     Time,
     coded,
@@ -186,6 +187,8 @@ class DisruptionSpec(Schema):
     """How long no pod must have come to or left a node before it may go as empty or underutilized."""
     min_saving: Saving = _DEFAULT.min_saving
     """The least saving worth a move: a percentage of the price of the nodes that go, or a sum per hour."""
+    eviction_price: Money = _DEFAULT.eviction_price
+    """The sum that a move must save for each ordinary pod that it evicts. With 0, minSaving alone decides."""
     budgets: Annotated[list[BudgetSpec], Field(max_length=50)] | None = None
     """Caps on the nodes that drain at once; the smallest wins. By default 10%, and `[]` is no cap."""
     windows: Annotated[list[WindowSpec], Field(max_length=50)] | None = None
@@ -204,6 +207,7 @@ class DisruptionSpec(Schema):
             tuple(each.to_model() for each in self.windows or ()),
             bool(self.remove_first),
             bool(self.paused),
+            self.eviction_price,
         )
 
     @classmethod
@@ -212,6 +216,7 @@ class DisruptionSpec(Schema):
             consolidation_policy="WhenEmptyOrUnderutilized" if policy.consolidate else "WhenEmpty",
             consolidate_after=or_never(policy.consolidate_after),
             min_saving=policy.min_saving,
+            eviction_price=policy.eviction_price,
             budgets=None if policy.budgets == _DEFAULT.budgets else [*map(BudgetSpec.of, policy.budgets)],
             windows=[*map(WindowSpec.of, policy.windows)] or None,
             remove_first=policy.remove_first or None,

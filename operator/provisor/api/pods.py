@@ -32,6 +32,7 @@ _ROLE = "volcano.sh/task-spec"
 _CONSUMES = "consume-provisioning-request"
 # Karpenter also takes a duration. Such a pod is protected for good: evicting it early is the worse mistake.
 _PROTECTS = re.compile(f"true|(?!0$){DURATION_PATTERN}").fullmatch
+_BOOLEANS = {"true": True, "false": False}
 _NODE = "node.kubernetes.io/"
 _DAEMON_TOLERATIONS = (
     *(Toleration(_NODE + key, "Exists", "", NO_EXECUTE) for key in ("not-ready", "unreachable")),
@@ -52,6 +53,7 @@ class _Annotations(Wire):
     do_not_disrupt: str = field(default="", name=keys.DO_NOT_DISRUPT[0])
     karpenter_do_not_disrupt: str = field(default="", name=keys.DO_NOT_DISRUPT[1])
     karpenter_do_not_evict: str = field(default="", name="karpenter.sh/do-not-evict")
+    safe_to_evict: str = field(default="", name=keys.SAFE_TO_EVICT)
     deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
 
@@ -162,6 +164,8 @@ def _pod(wire: Template, defaults: Defaults | None) -> Pod:
         do_not_disrupt=notes is not _NO_ANNOTATIONS and _protected(notes),
         deletion_cost=_deletion_cost(notes.deletion_cost) if notes.deletion_cost else 0,
         grace_period=float(spec.termination_grace_period_seconds),
+        restarts=spec.restart_policy in ("", "Always"),
+        safe_to_evict=_BOOLEANS.get(notes.safe_to_evict),
     )
 
 

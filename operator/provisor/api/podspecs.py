@@ -132,6 +132,7 @@ class Spec(Wire):
     priority_class_name: str = ""
     runtime_class_name: str = ""
     resource_claims: tuple[Named, ...] = ()
+    restart_policy: str = ""
     # These differ between replicas, or over a pod's life. `read_spec` empties them.
     node_name: str = ""
     volumes: tuple[PodVolume, ...] = ()

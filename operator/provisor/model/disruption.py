@@ -60,6 +60,7 @@ class DisruptionPolicy(Value, frozen=True):
     windows: tuple[Window, ...] = ()
     remove_first: bool = False  # a drifted or expired node may go first when limits allow no replacement
     paused: bool = False
+    eviction_price: float = 0.05  # for an ordinary pod; 0 lets a move start as soon as it saves enough
 
 
 class Step(StrEnum):

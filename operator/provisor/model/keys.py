@@ -32,6 +32,7 @@ ORPHANED = f"{GROUP}/orphaned-at"  # node annotation: when the drain of a node w
 FINALIZER = f"{GROUP}/termination"  # on Machines and their Nodes
 GANG_GATE = f"{GROUP}/gang"
 SHARED_MEMORY = f"{GROUP}/shared-memory"  # pod annotation: "name=700M,other=1Gi"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DO_NOT_DISRUPT = (f"{GROUP}/do-not-disrupt", "karpenter.sh/do-not-disrupt")
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 GROUP_LABELS = (f"{GROUP}/pod-group", "scheduling.x-k8s.io/pod-group")

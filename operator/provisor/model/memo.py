@@ -3,6 +3,8 @@
 They hold values, never hashes of them, so a snapshot replays the same in any process.
 """
 
+from math import inf
+
 from provisor.model.plan import Gang, Problem, Unplaced
 from provisor.model.pods import Pod
 from provisor.model.reasons import Reason
@@ -25,6 +27,7 @@ class Attempt(Value, frozen=True):
     at: float
     revision: int | None  # of the cluster at that time; None if other nodes had no bearing on it
     reason: Reason
+    until: float = inf  # when time alone makes the move worth its price
 
 
 class SearchMemo(Value, frozen=True):

@@ -119,6 +119,8 @@ class Pod(Value, frozen=True):
     grace_period: float = 30.0
     # Of an unbound pod: the node that the scheduler chose for it, and waits to have a volume made for.
     selected_node: str = ""
+    restarts: bool = True  # false where its restartPolicy lets it end
+    safe_to_evict: bool | None = None  # Cluster Autoscaler's annotation, if it has one
 
     @property
     def key(self) -> str:
@@ -137,6 +139,11 @@ class Pod(Value, frozen=True):
     def stateful(self) -> bool:
         """Whether its successor has its name, and is created only once it is gone."""
         return self.owner is not None and self.owner.kind == "StatefulSet"
+
+    @property
+    def runs_to_completion(self) -> bool:
+        """Whether it is meant to end, so that an eviction loses its work and may fail its Job."""
+        return not self.restarts or (self.owner is not None and self.owner.kind == "Job")
 
     @property
     def tied_to_node(self) -> bool:

@@ -167,3 +167,11 @@ status:
   evictions:
     - {uid: u1, name: job-1, workload: shop/Job/job, shape: "shop/Job/job#abcdefgh", at: "2027-01-15T10:00:01Z", deadline: "2027-01-15T10:01:31Z", reserved: general-c4d5e6f7, replicas: 3}
   setbacks: [{tried: Eviction, workload: shop/Job/job, at: "2027-01-15T09:00:00Z", reason: no successor, replicas: 3}]
+---
+# With the price of an eviction.
+apiVersion: provisor.dev/v1alpha1
+kind: Provisioner
+metadata: {name: calm}
+spec:
+  disruption: {evictionPrice: "0.1"}
+status: {resources: {}, nodes: 0, costPerHour: "0"}

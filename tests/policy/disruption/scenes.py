@@ -14,7 +14,11 @@ from tests.builders import TYPES, pod, provisioner
 
 
 def owner(name="default", budget=None, **fields):
-    """A Provisioner. Fields of its disruption policy are accepted too; `budget` is a count of nodes."""
+    """A Provisioner. Fields of its disruption policy are accepted too; `budget` is a count of nodes.
+
+    Evictions are free unless a test says otherwise, so that a move starts as soon as it pays.
+    """
+    fields.setdefault("eviction_price", 0)
     policy = {key: fields.pop(key) for key in DisruptionPolicy.__struct_fields__ if key in fields}
     if budget is not None:
         policy["budgets"] = (Budget(Share(budget)),)

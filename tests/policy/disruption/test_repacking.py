@@ -86,3 +86,9 @@ def test_daemon_pods_take_room_on_new_machines_though_the_dump_lacks_their_daemo
 def test_a_gang_stays_though_the_dump_lacks_its_pod_group():
     result = repack(snapshot(theirs("big", "l"), pod(node="big", group="train")))
     assert [each.reason.code for each in result.kept] == ["RunningGang"]
+
+
+def test_a_node_whose_pod_would_not_be_moved_for_a_saving_is_kept():
+    residents = pod("job", node="a", restarts=False), pod("session", node="b", safe_to_evict=False)
+    result = repack(snapshot(theirs("a"), theirs("b"), residents))
+    assert [each.reason.code for each in result.kept] == ["RunsToCompletion", "NotSafeToEvict"]

@@ -16,6 +16,7 @@ from provisor.model.values import EMPTY
 from provisor.policy.state import Cluster, offerings
 
 PAUSE = Growth(300.0, 86_400.0, factor=4)
+_VOLUME_WEIGHT = 4  # It is down until its volume has been detached and attached again.
 
 
 @dataclass(eq=False)
@@ -55,6 +56,11 @@ class Candidate:
         ]
 
     @cached_property
+    def evictions(self) -> float:
+        """How many evictions of an ordinary pod removing it is worth."""
+        return sum(map(_eviction_weight, self.pods))
+
+    @cached_property
     def price(self) -> float:
         return offerings.price_now(
             self.cluster, self.provisioner.name, self.launched.place, self.launched.price
@@ -87,6 +93,12 @@ def candidates(cluster: Cluster, activity: Mapping[str, Activity] = EMPTY) -> li
                 Candidate(cluster, machine, node, provisioner, machine.status.launched, activity.get(name))
             )
     return found
+
+
+def _eviction_weight(pod: Pod) -> float:
+    """1 for an ordinary pod; more with a volume, and more or less by its priority and pod-deletion-cost."""
+    rank = min(10.0, max(0.1, 1 + pod.deletion_cost / 2**27 + pod.spec.priority / 2**25))
+    return rank * (_VOLUME_WEIGHT if pod.claims else 1)
 
 
 def kind_of(choice: Choice) -> str:

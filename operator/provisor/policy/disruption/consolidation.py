@@ -58,10 +58,9 @@ def search(
     """Find the best move. `revision` tells this cluster from those of the `earlier` attempts."""
     cluster, result = simulator.cluster, SearchResult()
     estimator = Estimator(cluster, simulator.base, candidates)
-    costs = {candidate: sum(map(worth.eviction_cost, candidate.pods)) for candidate in candidates}
 
     def measure(option: _Option | Proposal) -> tuple[float, float]:
-        evictions = sum(costs[source] for source in option.sources)
+        evictions = sum(source.evictions for source in option.sources)
         if isinstance(option, Proposal):
             return option.saving, evictions
         likely, hoped = option.estimate.likely, option.estimate.hoped
@@ -69,21 +68,22 @@ def search(
 
     def note(option: _Option, attempt: Attempt) -> None:
         result.attempts[option.key] = attempt
-        if len(option.sources) == 1:
-            result.reasons[option.sources[0].name] = attempt.reason
+        result.retry_at = min(result.retry_at, _again_at(attempt, revision))
+        if len(option.sources) == 1 or attempt.until < inf:
+            result.reasons |= {source.name: attempt.reason for source in option.sources}
 
-    ranked = sorted(candidates, key=lambda candidate: -estimator.waste(candidate) / costs[candidate])
+    ranked = sorted(candidates, key=lambda candidate: -estimator.waste(candidate) / candidate.evictions)
     promising, result.reasons = _options(estimator, ranked, allowed)
     options, found = list[_Option](), list[Proposal]()
     for option in promising:
-        attempt = earlier.get(option.key)
-        again = (
-            inf if attempt is None or attempt.revision in (None, revision) else attempt.at + _RETRY_SECONDS
+        # Until the most that it may save would pay, the solver need not be asked.
+        waiting = Attempt(
+            cluster.now, revision, worth.WASTE_MAY_PASS, worth.due_at(option.sources, option.estimate.hoped)
         )
-        if attempt is None or cluster.now >= again:
+        attempt = waiting if cluster.now < waiting.until else earlier.get(option.key)
+        if attempt is None or cluster.now >= _again_at(attempt, revision):
             options.append(option)
         else:
-            result.retry_at = min(result.retry_at, again)
             note(option, attempt)
     # Each solve reads the whole cluster, so a large one gets fewer of them.
     most_solves = 3 if len(cluster.snapshot.pods) > 5_000 else 12
@@ -95,12 +95,19 @@ def search(
         options.remove(chosen)
         if (proposal := _simulate(simulator, estimator, chosen.sources)).refusal:
             note(chosen, Attempt(cluster.now, None if chosen.local else revision, proposal.refusal))
+        elif cluster.now < (due := worth.due_at(proposal.sources, proposal.saving)):
+            note(chosen, Attempt(cluster.now, revision, worth.WASTE_MAY_PASS, due))
         else:
             found.append(proposal)
     result.reasons |= {option.sources[0].name: UNTRIED for option in options if len(option.sources) == 1}
     result.best = worth.preferred(found, measure) if found else None
     result.retry_at = min(result.retry_at, cluster.now + SEARCH_SECONDS if options else inf)
     return result
+
+
+def _again_at(attempt: Attempt, revision: int) -> float:
+    """When a set is worth another solve: once it is due, or a while after the rest of the cluster changed."""
+    return min(attempt.until, inf if attempt.revision in (None, revision) else attempt.at + _RETRY_SECONDS)
 
 
 def _simulate(simulator: Simulator, estimator: Estimator, sources: Sources) -> Proposal:

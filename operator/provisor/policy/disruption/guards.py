@@ -35,6 +35,19 @@ def turned_off(candidate: Candidate, cause: Cause) -> Reason | None:
     return None
 
 
+def not_for_saving(pods: Iterable[Pod]) -> Reason | None:
+    """Why one of these pods is not evicted to save money, though it would be from an outdated node."""
+    for pod in pods:
+        if pod.safe_to_evict or pod.tied_to_node or pod.deleted is not None:
+            continue
+        if pod.safe_to_evict is False:
+            return Reason(Code.NOT_SAFE_TO_EVICT, f'pod {pod.key} is marked {keys.SAFE_TO_EVICT}: "false"')
+        if pod.runs_to_completion:
+            message = f'pod {pod.key} is left to finish; {keys.SAFE_TO_EVICT}: "true" would let it be moved'
+            return Reason(Code.RUNS_TO_COMPLETION, message)
+    return None
+
+
 class Guards:
     """The guards as they stand when this is built."""
 
@@ -61,6 +74,8 @@ class Guards:
         if not begun and any(map(self._is_leaving, candidate.machine.replaces)):
             return Reason(Code.ROOM_HELD, "it was bought for a move that is still under way")
         reason = None if forced else self.objection(cluster.pods_on(name), begun=begun)
+        if cause == Cause.UNDERUTILIZED:
+            reason = reason or not_for_saving(candidate.pods)
         if reason or begun:
             return reason
         return self._shortage(candidate) or (

@@ -24,6 +24,7 @@ _FLEETING = {
     Code.AWAITING_BUDGET,
     Code.AWAITING_MOVE,
     Code.SEARCHING,
+    Code.WASTE_MAY_PASS,
     Code.ROOM_HELD,
     Code.REPLICAS_MISSING,
 }

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from provisor.model.catalog import Choice
 from provisor.model.plan import NewMachine, Plan
-from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import micros
 from provisor.model.template import node_labels
@@ -21,12 +20,13 @@ Sources = Sequence[Candidate]
 NO_SAVING = Reason(
     Code.NO_SAVING, "its pods do not all fit on other nodes, and nothing cheaper holds the rest"
 )
+WASTE_MAY_PASS = Reason(
+    Code.WASTE_MAY_PASS,
+    "a move would save money, but too little to be worth its evictions yet (evictionPrice)",
+)
 _UNDO_SECONDS = 3600.0
-
-
-def eviction_cost(pod: Pod) -> float:
-    """1 for an ordinary pod; more for a high priority or pod-deletion-cost, and less for a low one."""
-    return min(10.0, max(0.1, 1 + pod.deletion_cost / 2**27 + pod.spec.priority / 2**25))
+_LASTING_SECONDS = 3600.0  # how long a saving is expected to last, beyond the time that it has been there
+_OVERLAP_SECONDS = 900.0  # of the old nodes' price: for running beside the new ones, and for the work lost
 
 
 def least_saving(sources: Sources) -> float:
@@ -36,6 +36,20 @@ def least_saving(sources: Sources) -> float:
 def pays(sources: Sources, saving: float) -> bool:
     """Whether a saving per hour is enough to start removing these nodes."""
     return micros(saving) >= max(1, micros(least_saving(sources)))
+
+
+def due_at(sources: Sources, saving: float) -> float:
+    """When a move that saves this much per hour becomes worth its evictions and its overlap.
+
+    The longer its nodes have stayed as they are, the longer the saving is likely to last.
+    """
+    price, cost = sources[0].provisioner.disruption.eviction_price, sum(source.cost for source in sources)
+    if not price:
+        return 0.0
+    evictions = sum(source.evictions for source in sources)
+    payback_seconds = (3600 * price * evictions + _OVERLAP_SECONDS * cost) / saving
+    since = sum(source.changed_at * source.cost for source in sources) / cost
+    return since + payback_seconds - _LASTING_SECONDS
 
 
 def preferred(options: Sequence[T], measure: Callable[[T], tuple[float, float]]) -> T:
