@@ -111,7 +111,12 @@ def test_the_command_prints_a_table_json_and_a_page(saved):
 def test_flags_and_manifests_change_the_policy(saved):
     lazy = "apiVersion: provisor.dev/v1alpha1\nkind: Provisioner\nmetadata: {name: lazy}\n"
     lazy = saved(lazy + "spec: {disruption: {consolidationPolicy: WhenEmpty}}\n", "lazy.yaml")
-    for flags in (["--min-saving", "99%"], ["--consolidate-after", "Never"], ["-f", lazy]):
+    for flags in (
+        ["--min-saving", "99%"],
+        ["--eviction-price", "100"],
+        ["--consolidate-after", "Never"],
+        ["-f", lazy],
+    ):
         assert json.loads(simulate(saved(CLEAN), *flags, "-o", "json"))["provisor"]["evictions"] == 0
 
 

@@ -42,6 +42,9 @@ def simulate(
     min_saving: Annotated[
         str | None, typer.Option(metavar="AMOUNT", help="Use this minSaving, like 10% or 0.05, on every one.")
     ] = None,
+    eviction_price: Annotated[
+        str | None, typer.Option(metavar="AMOUNT", help="Use this evictionPrice, like 0.05, on every one.")
+    ] = None,
     boot_time: Annotated[
         str, typer.Option(metavar="DURATION", help="From a launch until the Node joins.")
     ] = "1m",
@@ -71,6 +74,8 @@ def simulate(
         )
     if min_saving is not None:
         changes["min_saving"] = _read("--min-saving", read_saving, min_saving)
+    if eviction_price is not None:
+        changes["eviction_price"] = _read("--eviction-price", units.read_money, eviction_price)
     if (boot_seconds := _read("--boot-time", units.read_duration, boot_time)) > _LONGEST_BOOT:
         raise InvalidInput(field="--boot-time", cause=f"{boot_time} is too long", fix="use at most 10m")
     workload = read_trace(trace) if trace else daily_cycle(days, seed)
