@@ -22,7 +22,7 @@ NO_SAVING = Reason(
 )
 WASTE_MAY_PASS = Reason(
     Code.WASTE_MAY_PASS,
-    "a move would save money, but too little to be worth its evictions yet (evictionPrice)",
+    "no move saves enough to be worth its evictions yet (evictionPrice)",
 )
 _UNDO_SECONDS = 3600.0
 _LASTING_SECONDS = 3600.0  # how long a saving is expected to last, beyond the time that it has been there
