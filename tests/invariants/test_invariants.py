@@ -9,10 +9,11 @@ from collections import Counter
 import pytest
 
 from provisor.simulate import World
-from tests.builders import pod, provisioner
+from tests.builders import pod
 from tests.invariants.judge import Judge
 from tests.invariants.outcomes import HOUR, unrecovered
 from tests.invariants.story import CATALOG, FOREIGN, Story
+from tests.policy.disruption.scenes import owner
 
 RUNS = int(os.environ.get("PROVISOR_TEST_RUNS", "200"))
 FIRST = int(os.environ.get("PROVISOR_TEST_SEED", "0"))
@@ -105,7 +106,7 @@ def pod_that_shrinks_once_ready(world):
 )
 def test_the_judge_catches_the_loop_of_an_operator_that_learns_nothing(scene, found, monkeypatch):
     def run():
-        world = World(CATALOG, provisioner())
+        world = World(CATALOG, owner(eviction_price=0))
         watch(world)
         scene(world)
         world.run(HOUR)
