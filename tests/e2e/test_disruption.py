@@ -36,7 +36,7 @@ def fewest_ready(cluster, done, counts):
 
 def test_the_bill_follows_a_deployment_from_200_to_30_to_0_within_its_budget(cluster):
     operator, cloud = fleet.start(cluster)
-    general = provisioner(disruption={"consolidateAfter": "3s"})
+    general = provisioner(disruption={"consolidateAfter": "3s", "evictionPrice": 0})
     cluster.apply(general, BUDGET, web(200))
     wait_for(lambda: len(cluster.running()) == 200, "200 pods to run", 240)
     target, peak = fresh_plan(cluster, general, web(30)), cluster.cost()
