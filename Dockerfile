@@ -1,4 +1,4 @@
-# tests/test_image.py runs these steps without a container engine, so keep to the instructions it knows.
+# `make test-image` builds this and runs the chart's containers from it.
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS base
@@ -12,7 +12,9 @@ FROM base AS build
 WORKDIR /build
 RUN python -m venv /opt/provisor
 COPY requirements/runtime.txt .
-RUN pip install --no-cache-dir --only-binary :all: --require-hashes --requirement runtime.txt
+RUN pip install --no-cache-dir --only-binary :all: --require-hashes --requirement runtime.txt \
+    && find /opt/provisor/lib/python3*/site-packages/numba /opt/provisor/lib/python3*/site-packages/numpy \
+        -type d -name tests -prune -exec rm -r {} +
 COPY pyproject.toml README.md ./
 COPY examples examples
 COPY operator operator

@@ -9,7 +9,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --custom-compile-command "make lock"
 
-.PHONY: demo test test-browser lint generate lock clean
+.PHONY: demo test test-browser test-image lint generate lock clean
 
 demo: $(VENV)/.demo
 	@$(BIN)/provisor demo $(ARGS)
@@ -19,10 +19,14 @@ demo: $(VENV)/.demo
 test test-browser: export NUMBA_CPU_NAME = generic
 test: $(VENV)/.dev
 	$(BIN)/python -m tests.prepare
-	$(BIN)/python -m pytest -m "not browser" -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/python -m pytest -m "not browser and not image" -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 test-browser: $(VENV)/.dev
 	$(BIN)/python -m pytest -m browser $(ARGS)
+
+# Needs Linux, and Docker, Podman or buildah. ENGINE chooses among them, and BASE names another base image.
+test-image: $(VENV)/.dev
+	$(BIN)/python -m pytest -m image tests/e2e/test_image.py $(ARGS)
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check

@@ -92,6 +92,9 @@ spec:
                       description: Per hour.
                       minimum: 0
                       type: number
+                    reservation:
+                      description: The cloud's name for it, if it is reserved.
+                      type: string
                   required:
                   - instanceType
                   - zone
@@ -249,6 +252,39 @@ spec:
                           type: string
                         maxItems: 16
                         type: array
+                      evictionSoft:
+                        additionalProperties:
+                          minimum: 0
+                          pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$|^(100(\.0+)?|[0-9]{1,2}(\.[0-9]+)?)%$
+                          x-kubernetes-preserve-unknown-fields: true
+                        description: Thresholds that evict only once they have held for their grace period.
+                        type: object
+                      evictionSoftGracePeriod:
+                        additionalProperties:
+                          maxLength: 64
+                          pattern: ^(([0-9]+(\.[0-9]+)?(ms|s|m|h))+|0)$
+                          type: string
+                        description: By signal. Each soft threshold needs one.
+                        type: object
+                      evictionMaxPodGracePeriod:
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                        description: The most seconds that a pod gets to end, after a soft threshold.
+                      imageGCHighThresholdPercent:
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                        description: The use of the disk at which unused images are deleted. The kubelet's default
+                          is 85.
+                      imageGCLowThresholdPercent:
+                        maximum: 100
+                        minimum: 0
+                        type: integer
+                        description: The use down to which they are deleted. The kubelet's default is 80.
+                      cpuCFSQuota:
+                        type: boolean
+                        description: Whether containers are held to their CPU limits.
                     type: object
                     description: Kubelet settings. They also change how much a node is expected to hold.
                   devices:
@@ -366,6 +402,9 @@ spec:
                     description: Per hour.
                     minimum: 0
                     type: number
+                  reservation:
+                    description: The cloud's name for it, if it is reserved.
+                    type: string
                 required:
                 - instanceType
                 - zone
@@ -443,9 +482,10 @@ spec:
                     - Draining
                     - Abandoned
                     - Cancelled
+                    - Done
                     - Replacement
                     type: string
-                    description: Planned and Draining leave, Abandoned and Cancelled stay, and a Replacement was
+                    description: Planned and Draining leave; Abandoned, Cancelled and Done stay; a Replacement was
                       bought by a move.
                   since:
                     description: When it came to this step, or the move last made progress.
@@ -474,6 +514,13 @@ spec:
                     type: array
                     description: The mismatches of the nodes that it took over from. Having one of them itself is
                       not drift.
+                  saving:
+                    minimum: 0
+                    type: number
+                    description: This node's share of what the move promised to save per hour.
+                  ledBy:
+                    type: string
+                    description: The Provisioner whose move it has joined, if that is not its own.
                 required:
                 - reason
                 - step
@@ -512,6 +559,15 @@ spec:
                       maximum: 2147483647
                       minimum: 0
                       type: integer
+                    ready:
+                      description: How many of the workload's pods were Ready. No more of them are evicted until
+                        as many are again.
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                    startFirst:
+                      description: Whether the pod is evicted only once its successor is Ready.
+                      type: boolean
                   required:
                   - uid
                   - name

@@ -180,6 +180,39 @@ spec:
                       type: string
                     maxItems: 16
                     type: array
+                  evictionSoft:
+                    additionalProperties:
+                      minimum: 0
+                      pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$|^(100(\.0+)?|[0-9]{1,2}(\.[0-9]+)?)%$
+                      x-kubernetes-preserve-unknown-fields: true
+                    description: Thresholds that evict only once they have held for their grace period.
+                    type: object
+                  evictionSoftGracePeriod:
+                    additionalProperties:
+                      maxLength: 64
+                      pattern: ^(([0-9]+(\.[0-9]+)?(ms|s|m|h))+|0)$
+                      type: string
+                    description: By signal. Each soft threshold needs one.
+                    type: object
+                  evictionMaxPodGracePeriod:
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                    description: The most seconds that a pod gets to end, after a soft threshold.
+                  imageGCHighThresholdPercent:
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                    description: The use of the disk at which unused images are deleted. The kubelet's default is
+                      85.
+                  imageGCLowThresholdPercent:
+                    maximum: 100
+                    minimum: 0
+                    type: integer
+                    description: The use down to which they are deleted. The kubelet's default is 80.
+                  cpuCFSQuota:
+                    type: boolean
+                    description: Whether containers are held to their CPU limits.
                 type: object
                 description: Kubelet settings. They also change how much a node is expected to hold.
               devices:
@@ -300,6 +333,39 @@ spec:
                 minimum: 0
                 pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)$
                 x-kubernetes-preserve-unknown-fields: true
+              preferenceTolerance:
+                description: How much more a plan may cost to spread replicas over nodes and zones, and to keep
+                  soft rules.
+                pattern: ^([0-9]{1,2}(\.[0-9]{1,6})?|100)%$
+                type: string
+              headroom:
+                additionalProperties:
+                  minimum: 0
+                  pattern: ^([0-9]{1,2}(\.[0-9]{1,6})?|100)%$|^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: Room that is kept free, as amounts or as percentages of what its nodes' pods request.
+                type: object
+              minimum:
+                additionalProperties:
+                  minimum: 0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: The least total capacity of a resource, and the least number of `nodes`. Pods may use
+                  it.
+                type: object
+              spot:
+                properties:
+                  maxShare:
+                    description: The most of its machines' CPU that may be spot.
+                    pattern: ^([0-9]{1,2}(\.[0-9]{1,6})?|100)%$
+                    type: string
+                  maxPoolShare:
+                    description: The most that may be spot of one type in one zone. Such a pool may always have
+                      one machine.
+                    pattern: ^([0-9]{1,2}(\.[0-9]{1,6})?|100)%$
+                    type: string
+                type: object
+                description: Caps on spot. They hold through purchases, alternatives and moves.
               disruption:
                 description: When and how fast nodes are given back.
                 properties:
@@ -326,6 +392,10 @@ spec:
                     minimum: 0
                     pattern: ^([0-9]+(\.[0-9]*)?|\.[0-9]+)$
                     x-kubernetes-preserve-unknown-fields: true
+                  startFirst:
+                    description: Start the successor of a Deployment's last replica before evicting it. If false,
+                      no saving moves it.
+                    type: boolean
                   budgets:
                     items:
                       properties:
@@ -334,7 +404,12 @@ spec:
                           pattern: ^([0-9]{1,9}|([0-9]{1,2}|100)%)$
                           x-kubernetes-int-or-string: true
                           description: 'How many nodes may be draining at once: a count, or a percentage rounded
-                            up. By default, 10%.'
+                            up. 10% without a rate.'
+                        evictionsPerHour:
+                          maximum: 1000000
+                          minimum: 0
+                          type: integer
+                          description: How many pods may be evicted in any hour. It never holds back an empty node.
                         reasons:
                           items:
                             description: Why provisor chooses to remove a node. Budgets and windows name these.
@@ -367,8 +442,8 @@ spec:
                         rule: has(self.schedule) == has(self.duration)
                     maxItems: 50
                     type: array
-                    description: Caps on the nodes that drain at once; the smallest wins. By default 10%, and `[]`
-                      is no cap.
+                    description: Caps on draining nodes and on evictions; the smallest wins. By default 10%, and
+                      `[]` is no cap.
                   windows:
                     items:
                       properties:
@@ -554,6 +629,70 @@ spec:
               learnedGeneration:
                 description: The generation of the spec under which the four fields above were learned.
                 type: integer
+              evictions:
+                description: The evictions of the last hour, if a budget has `evictionsPerHour`.
+                items:
+                  properties:
+                    at:
+                      format: date-time
+                      type: string
+                    reason:
+                      description: Why provisor chooses to remove a node. Budgets and windows name these.
+                      enum:
+                      - Empty
+                      - Underutilized
+                      - Drifted
+                      - Expired
+                      type: string
+                    pods:
+                      maximum: 2147483647
+                      minimum: 0
+                      type: integer
+                  required:
+                  - at
+                  - reason
+                  - pods
+                  type: object
+                type: array
+              shortfall:
+                additionalProperties:
+                  minimum: 0
+                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                  x-kubernetes-preserve-unknown-fields: true
+                description: How much of its `headroom` and `minimum` it lacks and cannot buy.
+                type: object
+              interruptions:
+                description: The spot pools that have taken its machines back, from which their risk is priced.
+                items:
+                  properties:
+                    instanceType:
+                      type: string
+                    zone:
+                      type: string
+                    count:
+                      description: Interruptions. Like `machineHours`, it halves in 12 hours.
+                      minimum: 0
+                      type: number
+                    machineHours:
+                      minimum: 0
+                      type: number
+                    at:
+                      description: Up to when they are counted.
+                      format: date-time
+                      type: string
+                    instances:
+                      description: Those in `count` that still have a Machine.
+                      items:
+                        type: string
+                      type: array
+                  required:
+                  - instanceType
+                  - zone
+                  - count
+                  - machineHours
+                  - at
+                  type: object
+                type: array
               conditions:
                 description: '`Ready` says whether it can buy, and if not, why. `InStock` is false while offerings
                   are hidden.'

@@ -5,11 +5,12 @@ from msgspec.structs import replace
 from provisor.model import keys
 from provisor.model.actions import CreateMachine, Notify, UpdateMachine, UpdateNode
 from provisor.model.catalog import Catalog, Choice, InstanceType, Offering
-from provisor.model.cluster import Node, PodBudget
+from provisor.model.cluster import Node, PodBudget, Ref
 from provisor.model.groups import PodGroup, Queue
 from provisor.model.instances import Instance
 from provisor.model.labels import Requirement, Selector
 from provisor.model.machines import Batch, Machine, MachineStatus, Phase, PlannedPod
+from provisor.model.outcomes import workload_of
 from provisor.model.plan import Host, Pool, Problem
 from provisor.model.pods import Daemon, Owner, Pod, PodSpec, PodTerm, Spread
 from provisor.model.provisioners import Provisioner
@@ -17,6 +18,7 @@ from provisor.model.resources import Limits, Resources
 from provisor.model.snapshot import Snapshot
 from provisor.model.template import Template, node_labels
 from provisor.model.values import FrozenMap
+from provisor.model.workloads import Workload
 
 GPU = "nvidia.com/gpu"
 NOW = 1_800_000_000.0
@@ -183,6 +185,13 @@ def snapshot(*things, now=NOW, **fields):
         "budgets": _only(PodBudget, things),
         "groups": _only(PodGroup, things),
         "queues": _only(Queue, things),
+        "workloads": FrozenMap(
+            {
+                workload_of(each): Workload(Ref("Deployment", each.owner.name, each.namespace))
+                for each in _only(Pod, things)
+                if each.owner and each.owner.kind == "ReplicaSet"
+            }
+        ),
         "cloud": replace(Snapshot().cloud, instances=instances, listed_at=now),
     }
     return Snapshot(now, **(defaults | _frozen(fields)))

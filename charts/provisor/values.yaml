@@ -26,6 +26,9 @@ limits:
   machines: null
   hourlyCost: null
 
+# This cluster's share of each savings plan: its commitment per hour and its discount, as in ["7:30%"].
+savingsPlans: []
+
 # How far admitted groups may ask beyond what the cluster has and may buy.
 overcommit:
   factor: 1.2
@@ -45,8 +48,8 @@ paused: false
 volcano: owner
 
 gangGate:
-  # What gates a group's pods as they are created: webhook, policy (needs MutatingAdmissionPolicy
-  # v1beta1 on the API server), or none (pod templates name the gate themselves).
+  # What gates a group's pods as they are created: webhook, policy (needs MutatingAdmissionPolicy,
+  # v1 or v1beta1, on the API server), or none (pod templates name the gate themselves).
   method: webhook
   # Never gated, besides kube-system.
   exemptNamespaces: []
@@ -73,6 +76,8 @@ imagePullSecrets: []
 
 # One leads; the others serve the webhook and stand by.
 replicas: 2
+# Give the Lease's requests the API server's priority level for leader election.
+flowSchema: true
 # Serves /healthz, /readyz and /metrics.
 probePort: 8080
 resources:

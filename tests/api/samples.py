@@ -104,6 +104,18 @@ WRONG_SPECS = [
         "spec.kubeletConfiguration.evictionHard.memory.available",
         True,
     ),
+    ({"spot": {"maxShare": "0.7"}}, "spec.spot.maxShare", True),
+    ({"spot": {"maxShare": "70%"}, **_rule("Exists", minValues=2)}, "spec.spot", False),
+    (
+        {"kubeletConfiguration": {"evictionSoft": {"memory.available": "5%"}}},
+        "spec.kubeletConfiguration.evictionSoftGracePeriod",
+        False,
+    ),
+    (
+        {"kubeletConfiguration": {"imageGCHighThresholdPercent": 70}},
+        "spec.kubeletConfiguration.imageGCLowThresholdPercent",
+        False,
+    ),
     ({"devices": [{"resource": "a/b", "replicas": 0}]}, "spec.devices[0].replicas", True),
     ({"disruption": {"consolidationPolicy": "Always"}}, "spec.disruption.consolidationPolicy", True),
 ]

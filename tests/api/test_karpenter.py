@@ -108,9 +108,11 @@ def test_an_old_provisioner_keeps_the_old_defaults(imported):
     [
         (0, {"future": 1}, "spec.future"),
         (0, {"replicas": 3}, "spec.replicas"),
-        (1, {"amiSelectorTerms": [{"alias": "bottlerocket@latest"}]}, "spec.amiSelectorTerms[0].alias"),
-        (1, {"kubelet": {"cpuCFSQuota": False}}, "spec.kubelet.cpuCFSQuota"),
-        (1, {"metadataOptions": {"httpTokens": "optional"}}, "spec.metadataOptions.httpTokens"),
+        (1, {"amiSelectorTerms": [{"alias": "windows2022@latest"}]}, "spec.amiSelectorTerms[0].alias"),
+        (1, {"kubelet": {"seccompDefault": True}}, "spec.kubelet.seccompDefault"),
+        (1, {"metadataOptions": {"httpEndpoint": "disabled"}}, "spec.metadataOptions.httpEndpoint"),
+        (1, {"userData": "[settings.kubernetes]"}, "spec.userData"),
+        (1, {"tags": {"karpenter.sh/nodepool": "a"}}, "spec.tags"),
     ],
 )
 def test_a_loss_is_named_and_fails_the_command(imported, index, change, field):
@@ -118,10 +120,72 @@ def test_a_loss_is_named_and_fails_the_command(imported, index, change, field):
     items[index]["spec"] |= change
     status, _, report = imported(*items)
     assert (status, [line[1] for line in report if line[2:3] == ["unsupported"]]) == (1, [field])
+    assert [field, "kept"] not in [line[1:3] for line in report]
 
 
-def test_a_role_needs_a_profile(imported):
-    assert imported(NODE_POOL, NODE_CLASS, flags=())[0] == 1
+def disk(device, size, **more):
+    return {"deviceName": device, "ebs": {"volumeSize": size, **more}}
+
+
+@pytest.mark.parametrize(
+    ("theirs", "ours"),
+    [
+        (
+            {
+                "amiSelectorTerms": [{"alias": "bottlerocket@v1.39.1"}],
+                "blockDeviceMappings": [
+                    disk("/dev/xvda", "4Gi"),
+                    disk("/dev/xvdb", "99Gi", snapshotID="snap-1"),
+                ],
+                "userData": "settings.kubernetes.max-pods = 40",
+                "instanceStorePolicy": "RAID0",
+            },
+            {
+                "family": "Bottlerocket",
+                "image": {"version": "v1.39.1"},
+                "disk": {"size": "99Gi", "snapshotId": "snap-1"},
+                "disks": [{"device": "/dev/xvda", "size": "4Gi"}],
+                "instanceStore": "RAID0",
+            },
+        ),
+        (
+            {
+                "amiFamily": "AL2023",
+                "amiSelectorTerms": [{"name": "ours-*", "owner": "self"}, {"id": "ami-1"}],
+            },
+            {"image": {"terms": [{"name": "ours-*", "owner": "self"}, {"id": "ami-1"}]}},
+        ),
+        (
+            {"amiFamily": "Custom", "amiSelectorTerms": [{"alias": "al2@latest"}], "userData": "join"},
+            {"family": "Custom", "image": {"family": "AL2", "version": "latest"}, "userData": "join"},
+        ),
+        (
+            {
+                "capacityReservationSelectorTerms": [{"tags": {"a": "b"}, "ownerID": "123456789012"}],
+                "placementGroupSelector": {"name": "racks"},
+                "networkInterfaces": [
+                    {"networkCardIndex": 0, "deviceIndex": 0, "interfaceType": "interface"}
+                ],
+                "metadataOptions": {"httpTokens": "optional", "httpProtocolIPv6": "enabled"},
+            },
+            {
+                "reservations": [{"tags": {"a": "b"}, "owner": "123456789012"}],
+                "placementGroup": {"name": "racks"},
+                "networkInterfaces": [{"card": 0, "device": 0, "type": "interface"}],
+                "metadataTokens": "optional",
+                "metadataIPv6": True,
+            },
+        ),
+    ],
+)
+def test_the_classes_that_people_have_import_whole(imported, theirs, ours):
+    status, [spec], _ = imported(NODE_POOL, NODE_CLASS | {"spec": NODE_CLASS["spec"] | theirs})
+    assert status == 0 and spec["provider"].items() >= ours.items()
+
+
+def test_a_role_is_kept_unless_its_profile_is_known(imported):
+    status, [spec], _ = imported(NODE_POOL, NODE_CLASS, flags=())
+    assert (status, spec["provider"]["role"]) == (0, "nodes")
     status, [spec], _ = imported(NODE_POOL, NODE_CLASS | {"status": {"instanceProfile": "theirs"}}, flags=())
     assert (status, spec["provider"]["instanceProfile"]) == (0, "theirs")
 
@@ -131,3 +195,10 @@ def test_a_dump_with_node_pools_loads_as_it_is(tmp_path):
     snapshot = load([save(tmp_path, NODE_POOL, node(labels=theirs), pod(nodeSelector=theirs))]).snapshot
     assert snapshot.provisioners[0].template.labels == {"team": "ml", **theirs}
     assert [(each.provisioner, each.status.capacity["cpu"]) for each in snapshot.machines] == [("ml", 4000)]
+
+
+def test_a_root_volume_on_another_device_stays_that_device_and_is_reported(imported):
+    disks = {"blockDeviceMappings": [disk("/dev/xvdb", "500Gi") | {"rootVolume": True}]}
+    _, [spec], report = imported(NODE_POOL, NODE_CLASS | {"spec": NODE_CLASS["spec"] | disks})
+    assert spec["provider"]["disks"] == [{"device": "/dev/xvdb", "size": "500Gi"}]
+    assert any("changed" in line and "rootVolume" in " ".join(line) for line in report)

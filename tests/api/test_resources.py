@@ -37,10 +37,24 @@ def test_stored_objects_open_whole():
     assert (read.expire_after, read.termination_grace, read.machine_overhead) == (720 * 3600, 3600, 0.02)
     assert write_provisioner(read)["spec"] == PROVISIONER["spec"]
     outages = [{**outage, "soft": False} for outage in PROVISIONER["status"]["outages"]]
-    added = {"outages": outages, "measured": {}, "backoffs": []}
+    added = {
+        "outages": outages,
+        "measured": {},
+        "backoffs": [],
+        "evictions": [],
+        "shortfall": {},
+        "interruptions": [],
+    }
     assert write_provisioner_status(read.status) == PROVISIONER["status"] | added
     (general,) = (each for each in STORED if each["metadata"]["name"] == "general")
-    assert write_provisioner_status(read_provisioner(general).status) == general["status"]
+    assert write_provisioner_status(read_provisioner(general).status) == general["status"] | {
+        "evictions": [],
+        "shortfall": {},
+        "interruptions": [],
+    }
+    for later in (each for each in STORED if each["metadata"]["name"] in ("buffered", "mixed")):
+        assert write_provisioner(read_provisioner(later))["spec"] == later["spec"]
+        assert write_provisioner_status(read_provisioner(later).status).items() >= later["status"].items()
 
     for stored in (each for each in STORED if each["kind"] == "Machine"):
         written = write_machine(read_machine(stored))

@@ -66,6 +66,7 @@ def test_every_value_reaches_an_option_that_exists():
         batch={"idle": "500ms", "max": "1m"},
         gangGate={"exemptNamespaces": ["ci"]},
         paused=True,
+        savingsPlans=["7:30%", "0.5:20%"],
         extraArgs=["--timeout=gang=5m"],
     )
     options = parsed(chart.arguments())
@@ -82,6 +83,7 @@ def test_every_value_reaches_an_option_that_exists():
         "--batch-max": "1m",
         "--exempt-namespace": ["ci"],
         "--paused": True,
+        "--savings-plan": ["7:30%", "0.5:20%"],
         "--timeout": ["gang=5m"],
     }
     assert {flag: options[flag] for flag in expected} == expected
@@ -158,3 +160,22 @@ def test_no_choice_of_affinity_lets_it_run_on_its_own_nodes(default):
         {"matchExpressions": [pool, not_ours]},
         {"matchFields": [field], "matchExpressions": [not_ours]},
     ]
+
+
+def test_the_lease_has_a_flow_of_its_own_unless_that_is_turned_off(default):
+    spec = default.one("FlowSchema", "provisor-leader-election")["spec"]
+    (rule,) = spec["rules"]
+    assert rule["subjects"][0]["serviceAccount"] == {
+        "name": default.pod()["serviceAccountName"],
+        "namespace": "ops",
+    }
+    assert spec["priorityLevelConfiguration"] == {"name": "leader-election"}
+    assert not render(flowSchema=False).all("FlowSchema")
+
+
+def test_the_gates_policy_has_the_version_that_the_cluster_serves():
+    stable = "--api-versions=admissionregistration.k8s.io/v1/MutatingAdmissionPolicy"
+    for flags, expected in (((), "v1beta1"), ((stable,), "v1")):
+        chart = render(*flags, gangGate={"method": "policy"})
+        versions = [each["apiVersion"] for kind in GATES for each in chart.all(kind)]
+        assert versions == [f"admissionregistration.k8s.io/{expected}"] * 2

@@ -1,10 +1,14 @@
+from contextlib import nullcontext
+from types import SimpleNamespace
+
 import pytest
+from msgspec.structs import replace
 
 from provisor.cloud.conformance import ProviderSuite
 from provisor.cloud.fake import FakeCloud, Faults, Stock, node_of
 from provisor.cloud.fake.store import MemoryStore
 from provisor.model import keys
-from provisor.model.catalog import Catalog, Choice, Scope
+from provisor.model.catalog import Catalog, Choice, Offering, Scope
 from provisor.model.instances import FailureKind, InstanceState, LaunchRequest
 from provisor.model.labels import Taint
 from provisor.model.template import Kubelet, Template
@@ -114,3 +118,12 @@ def test_a_launch_that_was_stored_in_part_is_completed_by_its_repeat():
     first = cloud.launch(request(count=3))
     store.remove(first.instances[2].id)
     assert cloud.launch(request(count=3)) == first and len(cloud.records()) == 3
+
+
+@pytest.mark.parametrize("capacity_type", ["reserved", "on-demand", "spot"])
+def test_the_conformance_suite_accepts_a_price_of_0_only_for_reserved_capacity(capacity_type):
+    free = replace(CATALOG.types[0], name="free", offerings=(Offering("a", capacity_type, 0.0),))
+    cloud = FakeCloud(replace(CATALOG, types=(*CATALOG.types, free)), lambda: 0.0)
+    rig = SimpleNamespace(start=lambda: cloud, provisioner=provisioner())
+    with nullcontext() if capacity_type == "reserved" else pytest.raises(AssertionError, match="free"):
+        ProviderSuite().test_the_catalog_is_priced_and_stays_the_same_object(rig)

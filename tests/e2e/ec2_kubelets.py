@@ -1,13 +1,14 @@
-"""A stand-in for nodeadm and the kubelet on moto's instances. It knows only what an instance would.
+"""A stand-in for nodeadm, Bottlerocket and the kubelet on moto's instances.
 
-Each Node is built from the instance's user data. The fake cloud's kubelets then keep it alive and run its
-pods, so `provisor fake-cloud` must be running.
+Each Node is built from the instance's user data alone. The fake cloud's kubelets then keep it alive and run
+its pods, so `provisor fake-cloud` must be running.
 """
 
 import base64
 import email
 import threading
 import time
+import tomllib
 
 import yaml
 
@@ -19,6 +20,33 @@ from provisor.model.cluster import Node
 from tests.cloud.ec2.account import CLUSTER
 
 MEMORY_SHARE = 0.95  # more than the catalog dares to assume, as on most real types
+
+
+def _of_nodeadm(text, eks):
+    parts = email.message_from_string(text).walk()
+    *_, ours = (each for each in parts if each.get_content_type() == "application/node.eks.aws")
+    config = yaml.safe_load(ours.get_payload())["spec"]
+    assert config["cluster"] == {
+        "name": CLUSTER,
+        "apiServerEndpoint": eks.endpoint,
+        "certificateAuthority": eks.certificate_authority["data"],
+        "cidr": eks.kubernetes_network_config["serviceIpv4Cidr"],
+    }
+    (flag,) = config["kubelet"]["flags"]
+    labels = dict(pair.split("=") for pair in flag.removeprefix("--node-labels=").split(","))
+    return config["kubelet"]["config"] | {"labels": labels}
+
+
+def _of_bottlerocket(text, eks):
+    config = tomllib.loads(text)["settings"]["kubernetes"]
+    cluster = [config[key] for key in ("cluster-name", "api-server", "cluster-certificate")]
+    assert cluster == [CLUSTER, eks.endpoint, eks.certificate_authority["data"]]
+    taints = [
+        dict(zip(("key", "value", "effect"), (key, *each.split(":")), strict=True))
+        for key, values in config["node-taints"].items()
+        for each in values
+    ]
+    return {"labels": config["node-labels"], "registerWithTaints": taints, "maxPods": config["max-pods"]}
 
 
 class Ec2Kubelets:
@@ -49,29 +77,21 @@ class Ec2Kubelets:
 
     def _tend(self, instance):
         name, running = instance["InstanceId"], instance["State"]["Name"] == "running"
-        if running and name not in self._booted and (config := self._node_config(name)):
+        if running and name not in self._booted and (kubelet := self._settings(name)):
             self._booted.add(name)
-            self._register(instance, config)
+            self._register(instance, kubelet)
         elif not running and name in self._booted - self._ended:
             self._ended.add(name)
             self._store.change(name, state="Terminated")
 
-    def _node_config(self, name):
+    def _settings(self, name):
         found = self._account.ec2.describe_instance_attribute(InstanceId=name, Attribute="userData")
-        parts = email.message_from_bytes(base64.b64decode(found.get("UserData", {}).get("Value", ""))).walk()
-        ours = [each for each in parts if each.get_content_type() == "application/node.eks.aws"]
-        return yaml.safe_load(ours[-1].get_payload())["spec"] if ours else None
+        text = base64.b64decode(found.get("UserData", {}).get("Value", "")).decode()
+        read = _of_bottlerocket if text.startswith("[settings") else _of_nodeadm
+        return read(text, self._account.cluster) if text else None
 
-    def _register(self, instance, config):
-        eks, kubelet = self._account.cluster, config["kubelet"]["config"]
-        assert config["cluster"] == {
-            "name": CLUSTER,
-            "apiServerEndpoint": eks.endpoint,
-            "certificateAuthority": eks.certificate_authority["data"],
-            "cidr": eks.kubernetes_network_config["serviceIpv4Cidr"],
-        }
-        (flag,) = config["kubelet"]["flags"]
-        labels = dict(pair.split("=") for pair in flag.removeprefix("--node-labels=").split(","))
+    def _register(self, instance, kubelet):
+        labels = kubelet["labels"]
         assert not any("node-role.kubernetes.io" in key for key in labels), "a kubelet would not start"
         name, zone = instance["InstanceId"], instance["Placement"]["AvailabilityZone"]
         (kind,) = self._account.ec2.describe_instance_types(InstanceTypes=[instance["InstanceType"]])[
@@ -81,7 +101,7 @@ class Ec2Kubelets:
             kind["VCpuInfo"]["DefaultVCpus"] * 1000,
             int(kind["MemoryInfo"]["SizeInMiB"] * MEMORY_SHARE),
         )
-        reserved = int(kubelet["kubeReserved"]["memory"].removesuffix("Mi")) + 100
+        reserved = int(kubelet.get("kubeReserved", {"memory": "475Mi"})["memory"].removesuffix("Mi")) + 100
         capacity = {"cpu": f"{cpu}m", "memory": f"{mib}Mi", "pods": str(kubelet["maxPods"])}
         allocatable = capacity | {"cpu": f"{cpu - 70}m", "memory": f"{mib - reserved}Mi"}
         now = time.time()

@@ -4,6 +4,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from provisor.cloud.fake import on_cluster
 from provisor.kube import Forbidden, Invalid, kinds
+from provisor.model import keys
 from provisor.model.instances import InstanceState
 from tests.e2e.harness import provisioner, wait_for
 
@@ -47,7 +48,11 @@ def live(cloud):
 
 def marks(node):
     """What provisor holds a node with."""
-    taints = [each["key"] for each in node["spec"].get("taints", []) if "provisor" in each["key"]]
+    taints = [
+        each["key"]
+        for each in node["spec"].get("taints", [])
+        if each["key"] in (keys.RESERVED, keys.DISRUPTED)
+    ]
     return taints + ["cordon"] * node["spec"].get("unschedulable", False)
 
 

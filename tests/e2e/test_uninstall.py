@@ -21,6 +21,7 @@ def assert_nothing_is_held(cluster):
     assert cluster.client.list(kinds.MUTATING_ADMISSION_POLICY) == []
     assert not any(fleet.marks(node) or node["metadata"].get("finalizers") for node in cluster.nodes())
     assert not any(each["spec"].get("schedulingGates") for each in cluster.pods())
+    assert not any("deletion-cost" in str(each["metadata"].get("annotations")) for each in cluster.pods())
 
 
 def test_a_drain_respects_budgets_and_is_finished_without_the_operator(cluster):
@@ -47,6 +48,8 @@ def test_kept_nodes_outlive_the_operator_and_a_later_one(cluster):
     cluster.apply(pod("unlucky", 8))
     wait_for(lambda: len(fleet.live(cloud)) == 3, "an instance that will never join")
 
+    # On a pod that no ReplicaSet holds, the operator leaves these for the command to remove.
+    cluster.kubectl("annotate", "pod", "unlucky", f"{keys.DELETION_COST}=-1", f"{keys.OUR_DELETION_COST}=-1")
     said = cluster.provisor("uninstall", "--keep-nodes").stdout
 
     assert "Kept 2 nodes" in said and "Terminated 1 instances" in said

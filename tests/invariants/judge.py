@@ -1,7 +1,7 @@
 """The design's invariants, judged against what is really so and not against what the operator sees."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 
 from provisor.model import keys
 from provisor.model.actions import (
@@ -36,6 +36,7 @@ class Judge:
         self._asked = {}  # launch -> how many instances
         self._disrupted = set()  # nodes that the operator chose to evict from or delete
         self._dead = set()  # nodes that have been NotReady
+        self._evicted_at = defaultdict(list)  # by Provisioner
         self._largest = self._calls = 0
 
     def decided(self, snapshot, decision):
@@ -150,6 +151,29 @@ class Judge:
         record = machine and machine.status.disruption
         if record and record.leaving and record.cause == Cause.UNDERUTILIZED and self._would_go(pod):
             self.outcomes.evicted_for_saving(pod)
+            if machine.deleted is None or machine.status.reason.code == Cause.UNDERUTILIZED:
+                self._leaves_a_replica(pod)
+        if machine and record and record.leaving and machine.deleted is None and self._would_go(pod):
+            self._within_rate(machine.provisioner)
+
+    def _leaves_a_replica(self, pod):
+        """A watch that lags, or a scaling in the same instant, can hide that a replica is the last."""
+
+        def is_last(pods):
+            ready = {p.uid for p in pods if p.owner == pod.owner and p.ready and p.deleted is None}
+            return ready == {pod.uid}
+
+        assert not pod.runs_to_completion, "8: a Job's pod is evicted for a saving"
+        last = is_last(self.world.pods.values()) and is_last(self._snapshot.pods)
+        assert not last, f"8: {pod.name} is the last Ready replica, and is evicted for a saving"
+        self.seen["started first"] += pod.detached
+
+    def _within_rate(self, provisioner):
+        now, times = self.world.now, self._evicted_at[provisioner]
+        times.append(now)
+        for budget in self.world.objects.provisioners[provisioner].disruption.budgets:
+            most = math.inf if budget.evictions_per_hour is None else budget.evictions_per_hour
+            assert sum(each > now - 3600 for each in times) <= most, "5: evictionsPerHour is exceeded"
 
     def _would_go(self, pod):
         budgets = [each for each in self.world.objects.budgets() if each.selector.matches(pod.labels)]
@@ -173,9 +197,16 @@ class Judge:
             and each.status.disruption.leaving
             and each.status.instance_id in world.kubelets.live  # A Machine may outlast its instance.
         }
-        count = sum(world.machines[name].provisioner == machine.provisioner for name in self._disrupted)
+        own = [world.machines[name] for name in self._disrupted]
+        own = [each for each in own if each.provisioner == machine.provisioner]
+        # An empty node may go beside one that only waited for its pods to end, so each kind is counted apart.
+        count = sum(
+            (each.status.disruption.cause == Cause.EMPTY) == (record.cause == Cause.EMPTY) for each in own
+        )
         for budget in provisioner.disruption.budgets:
-            assert count <= math.ceil(budget.nodes.of(self._largest)), "5: a disruption budget is broken"
+            assert not budget.nodes or count <= math.ceil(budget.nodes.of(self._largest)), (
+                "5: a disruption budget is broken"
+            )
 
     def _overridden(self, node):
         """Whether the cloud took it, it is dead, or the user's grace period lets its drain be forced."""
@@ -194,6 +225,7 @@ class Judge:
         assert all(map(self._residents, strays)), "1: an instance has no Machine"
         assert owned <= {each.id for each in self._live()}, "1: a Machine has no instance"
         stuck |= strays
+        assert all(pod.node in stuck for pod in world.pods.values() if pod.detached), "6: a pod has no owner"
         for action in world.decision.actions:
             assert isinstance(action, Notify) or (
                 isinstance(action, EvictPod) and action.pod.node in stuck
@@ -203,7 +235,12 @@ class Judge:
                 assert self._residents(name), "a drain is stuck on nothing"
                 continue
             assert machine.status.phase == Phase.READY, f"4: {machine.name} is still {machine.status.phase}"
-            assert not world.nodes[name].taints and not world.nodes[name].unschedulable, "6: a node is held"
-            assert stuck or self._residents(name), f"4: {name} is paid for and idle: {world.decision.stays}"
+            hard = [taint for taint in world.nodes[name].taints if taint.key != keys.RECLAIMING]
+            assert not hard and not world.nodes[name].unschedulable, "6: a node is held"
+            owner = world.objects.provisioners[machine.provisioner]
+            wanted = (owner.headroom or owner.minimum) and world.decision.stays[name].code == "KeepsHeadroom"
+            assert stuck or wanted or self._residents(name), (
+                f"4: {name} is paid for and idle: {world.decision.stays}"
+            )
             assert name in world.decision.stays, "a node stays with no reason"
         return stuck

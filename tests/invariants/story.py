@@ -2,6 +2,7 @@
 
 import math
 import random
+from functools import reduce
 
 from msgspec.structs import asdict, replace
 
@@ -10,23 +11,28 @@ from provisor.cloud.provider import Pace
 from provisor.model import keys
 from provisor.model.actions import (
     CreateMachine,
+    DetachPod,
     EvictPod,
     SteerPod,
     UpdateGroup,
     UpdateNode,
     UpdateProvisioner,
 )
+from provisor.model.billing import SavingsPlan
 from provisor.model.catalog import Catalog, Offering
 from provisor.model.disruption import Budget, Share
 from provisor.model.groups import PodGroup, Queue
 from provisor.model.machines import Phase
 from provisor.model.pods import Owner
+from provisor.model.resources import NOTHING, Resources
 from provisor.model.settings import Settings, Timeouts
+from provisor.model.spot import SpotCaps
 from provisor.model.values import FrozenMap
 from provisor.policy.state import taints
 from provisor.simulate import Crash, World
 from provisor.simulate.driver import KINDS
 from provisor.simulate.faults import ClusterFaults
+from provisor.simulate.world import START
 from tests.builders import daemon, instance_type, limits, node, pod, pods, resources, selector, spread, term
 from tests.policy.disruption.scenes import owner
 
@@ -52,6 +58,8 @@ class Story:
     def __init__(self, seed):
         self.draw = draw = random.Random(seed)
         self._eviction_price = 0 if seed % 3 else 0.2
+        self._extras = random.Random(f"extras {seed}")
+        self._market = random.Random(f"market {seed}")
         self.luck = random.Random(-seed)  # apart, so that a change to the policy leaves the plot as it is
         self.log = []
         self.workloads = []
@@ -59,12 +67,18 @@ class Story:
         self.roughness = draw.choice([0, 0.01, 0.04])
         self.provisioners = [self._provisioner(name) for name in ["x", "y"][: draw.choice([1, 1, 2])]]
         cap = draw.choice([limits()] * 4 + [limits(nodes=3), limits(cost=6)])
-        settings = Settings(steering=draw.random() < 0.9, limits=cap, timeouts=TIMEOUTS)
+        plans = self._market.choice([()] * 5 + [(SavingsPlan(1.5, 25),), (SavingsPlan(4, 25),)])
+        settings = Settings(steering=draw.random() < 0.9, limits=cap, timeouts=TIMEOUTS, savings_plans=plans)
         self.world = world = World(
-            CATALOG, self.provisioners, settings=settings, boot_seconds=draw.choice([0, 10, 30]), pace=PACE
+            self._catalog(),
+            self.provisioners,
+            settings=settings,
+            boot_seconds=draw.choice([0, 10, 30]),
+            pace=PACE,
         )
         world.workloads.gate_gangs = settings.steering
         world.objects.timing.stop = draw.choice([0, 1, 15])
+        world.objects.timing.start = self._extras.choice([1, 1, 1, 8, 50])
         world.add(Queue("team", capability=FrozenMap({"cpu": draw.choice([7_000, 24_000])})))
         if draw.random() < 0.3:
             world.add(daemon())
@@ -72,12 +86,32 @@ class Story:
             # It looks like one of ours in every way but the one that counts.
             world.add(node(FOREIGN, cpu=1, labels={keys.PROVISIONER: "x"}, provider_id="other:///1"))
 
+    def _catalog(self):
+        """Sometimes with more spot, or with a reservation, which may end."""
+        end = self._market.choice([None, START + 100, START + 900])
+        more = self._market.choice(
+            [{}] * 4
+            + [
+                {"s": Offering("b", keys.SPOT, 0.5), "l": Offering("a", keys.SPOT, 2)},
+                {self._market.choice("sml"): Offering("a", keys.RESERVED_CAPACITY, remaining=2, ends_at=end)},
+            ]
+        )
+        types = (
+            replace(e, offerings=(*e.offerings, more[e.name])) if e.name in more else e for e in CATALOG.types
+        )
+        return replace(CATALOG, types=tuple(types))
+
     def _provisioner(self, name):
-        choice = self.draw.choice
+        choice, extra = self.draw.choice, self._extras.choice
         return owner(
             name,
+            spot=self._market.choice([SpotCaps()] * 6 + [SpotCaps(50), SpotCaps(100, 40)]),
+            start_first=extra([True] * 7 + [False]),
+            headroom=extra([{}] * 10 + [{"cpu": Share(1500)}, {"cpu": Share(30, percent=True)}]),
+            minimum=extra([NOTHING] * 12 + [Resources({"nodes": 1}), resources(4)]),
             limits=choice([limits(), limits(), limits(nodes=2), limits(cpu=12), limits(cost=5)]),
-            budgets=choice([(Budget(),), (Budget(Share(1)),), (Budget(Share(2)),), ()]),
+            budgets=choice([(Budget(),), (Budget(Share(1)),), (Budget(Share(2)),), ()])
+            + extra([()] * 9 + [(Budget(None, evictions_per_hour=4),)]),
             consolidate_after=choice([0, 10, 10, 40]),
             eviction_price=self._eviction_price,
             remove_first=choice([False, False, True]),
@@ -149,6 +183,8 @@ class Story:
 
     def leave(self):
         self.members = []
+        for each in list(self.world.objects.provisioners.values()):
+            self.world.add(replace(each, headroom=FrozenMap(), minimum=NOTHING))
         for template in self.workloads:
             self._scale(template, 0)
         self.world.delete(
@@ -260,7 +296,16 @@ class Story:
 
     def refuse_writes(self):
         kind = self._pick(
-            [UpdateNode, UpdateNode, SteerPod, EvictPod, CreateMachine, UpdateProvisioner, UpdateGroup]
+            [
+                UpdateNode,
+                UpdateNode,
+                SteerPod,
+                EvictPod,
+                DetachPod,
+                CreateMachine,
+                UpdateProvisioner,
+                UpdateGroup,
+            ]
         )
         self.world.hooks.refuse = lambda request: "denied by a policy" if isinstance(request, kind) else None
         self._pick([self.deploy, self.resize, self.submit_gang])()
@@ -270,6 +315,9 @@ class Story:
         self.deploy()
         self.world.run(0)
         self.world.set_faults(**self._pick([{"scheduler_down": True}, {"volume_seconds": 10**6}]))
+
+    def add_daemon(self):
+        self.world.add(daemon(f"late-{len(self.log)}", self._pick([0.1, 0.3])))
 
     def interrupt(self):
         if name := self._pick(self.world.kubelets.live):
@@ -321,9 +369,7 @@ class Story:
         world.crash()
         if world.driver is None:
             for each in list(world.nodes.values()):
-                opened = taints.untainted(
-                    taints.untainted(taints.uncordoned(each), keys.RESERVED), keys.DISRUPTED
-                )
+                opened = reduce(taints.untainted, keys.OUR_TAINTS, taints.uncordoned(each))
                 assert not opened.unschedulable and all(taints.is_transient(t, ()) for t in opened.taints)
                 if opened != each:
                     world.objects.store(world.nodes, opened)
@@ -331,6 +377,8 @@ class Story:
                 assert set(each.gates) <= {keys.GANG_GATE}
                 if each.gates:
                     world.objects.edit_pod(each.uid, gates=(), nominated="")
+                if each.detached or each.our_deletion_cost:
+                    world.objects.edit_pod(each.uid, detached=False, our_deletion_cost=0)
 
 
 LASTING = {
@@ -349,6 +397,7 @@ EVENTS = {
     Story.add_bare_pod: 0.5,
     Story.run_out_of_stock: 1.5,
     Story.break_cloud: 2,
+    Story.add_daemon: 0.5,
     Story.interrupt: 1,
     Story.break_node: 0.7,
     Story.delete_by_hand: 1,

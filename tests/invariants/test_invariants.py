@@ -19,7 +19,7 @@ RUNS = int(os.environ.get("PROVISOR_TEST_RUNS", "200"))
 FIRST = int(os.environ.get("PROVISOR_TEST_SEED", "0"))
 EXERCISED = {
     *("Empty", "Underutilized", "Drifted", "Interrupted", "LaunchFailed", "RegistrationTimeout"),
-    *("replacement", "gang", "vain purchase"),
+    *("replacement", "gang", "vain purchase", "started first"),
 }
 # The longest wait before a purchase, and time for a drain that holds the limits to get out of its way.
 RECOVERY_SECONDS = HOUR + 900
@@ -115,5 +115,7 @@ def test_the_judge_catches_the_loop_of_an_operator_that_learns_nothing(scene, fo
     monkeypatch.setattr("provisor.policy.machines.measuring.measure", lambda *_: None)
     monkeypatch.setattr("provisor.policy.state.Changes.note_setback", lambda *_: None)
     monkeypatch.setattr("provisor.policy.disruption.candidates.Candidate.resumes_at", 0)
+    if "evictions" in found:  # This loop buys too, and that check would come first.
+        monkeypatch.setattr("tests.invariants.outcomes._VAIN_PURCHASES", 1000)
     with pytest.raises(AssertionError, match=f"3: .* {found} did not help"):
         run()

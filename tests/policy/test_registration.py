@@ -5,12 +5,14 @@ from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.actions import SteerPod
+from provisor.model.catalog import Catalog
 from provisor.model.labels import Taint
 from provisor.model.machines import Phase
 from provisor.model.pods import Owner
 from provisor.model.settings import Settings
 from provisor.policy.decide import decide
 from provisor.policy.state import taints
+from provisor.simulate import World
 from tests.builders import (
     NOW,
     actions,
@@ -27,6 +29,7 @@ from tests.builders import (
     with_status,
     written,
 )
+from tests.policy.disruption.scenes import owner
 
 RESERVATION = Taint(keys.RESERVED, "machine")
 
@@ -189,3 +192,23 @@ def test_a_label_that_a_daemon_removes_from_a_starting_node_is_not_put_back():
         node, labels=type(node.labels)({k: v for k, v in node.labels.items() if k != "needs-setup"})
     )
     assert written(decide(snapshot(owner, machine, node, instance)), node).labels == node.labels
+
+
+def test_user_data_that_was_written_for_karpenter_leaves_no_taint_behind():
+    machine, node, instance = launched()
+    node = replace(node, taints=(Taint(keys.UNREGISTERED, effect="NoExecute"),))
+    adopted = written(decide(snapshot(machine, node, instance)), node)
+    assert keys.FINALIZER in adopted.finalizers and not adopted.taints
+
+
+def test_a_device_that_comes_on_request_is_neither_awaited_nor_counted_on_where_nobody_asked():
+    efa = "vpc.amazonaws.com/efa"
+    kind = instance_type("p", 8, 32, 5, other={efa: 2}, on_request=(efa,))
+    world = World(Catalog("test", (kind,)), owner(consolidate_after=None))
+    for template in (pod("plain", 1), pod("train", 1, other={efa: 2})):
+        world.scale(template, 1)
+        world.settle()
+    sizes = {
+        each.name.partition("-")[0]: world.nodes[each.node].allocatable[efa] for each in world.pods.values()
+    }
+    assert sizes == {"plain": 0, "train": 2} and world.kubelets.started == 2

@@ -93,7 +93,7 @@ for view, actions, stays in pickle.load(open(sys.argv[1], "rb")):
 
 def test_explain_gives_the_running_operators_reason_at_every_moment():
     world, seen = scene_with_moves(), set()
-    for _ in range(150):
+    for _ in range(300):
         world.run(1)
         fresh = replace(world.snapshot(), memo=snapshot().memo)
         for name, reason in world.decision.stays.items():

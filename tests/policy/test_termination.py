@@ -43,8 +43,10 @@ def test_room_for_the_successors_is_bought_once_while_the_pods_leave():
 
 
 def test_critical_pods_leave_last_and_daemons_stay():
-    dns, cni = on_node("dns", priority=2_000_000_000), on_node("cni", owner=Owner("DaemonSet", "cni"))
-    assert evicted(decide(snapshot(on_node("web"), dns, cni, draining()))) == ["web"]
+    web = on_node("web", owner=Owner("StatefulSet", "web"))
+    dns = on_node("dns", priority=2_000_000_000, owner=Owner("StatefulSet", "dns"))
+    cni = on_node("cni", owner=Owner("DaemonSet", "cni"))
+    assert evicted(decide(snapshot(web, dns, cni, draining()))) == ["web"]
     assert evicted(decide(snapshot(dns, cni, draining()))) == ["dns"]
 
 
@@ -141,3 +143,31 @@ def test_volumes_are_given_a_while_to_be_detached():
     things, fresh = (machine, replace(node, attached_volumes=1), instance), {node.name: node}
     assert not actions(decide(snapshot(things, refreshed=fresh)), Terminate)
     assert actions(decide(snapshot(things, refreshed=fresh, now=NOW + 600)), Terminate)
+
+
+def test_load_balancers_are_given_a_while_to_stop_sending_unless_the_node_is_dead():
+    machine, node, instance = draining()
+
+    def ends(node, now):
+        view = snapshot(machine, node, instance, refreshed={node.name: node}, load_balanced=True, now=now)
+        return bool(actions(decide(view), Terminate))
+
+    assert (ends(node, NOW + 29), ends(node, NOW + 30)) == (False, True)
+    assert ends(replace(node, ready=False), NOW + 1)
+
+
+@pytest.mark.parametrize("shutting_down", [True, False])
+def test_pods_and_the_node_stay_while_the_instance_may_still_run_them(shutting_down):
+    machine, node, instance = draining()
+    ending = replace(instance, state=InstanceState.TERMINATED, shutting_down=shutting_down)
+    database = on_node("db", owner=Owner("StatefulSet", "db"), deleted=NOW)
+    decision = decide(snapshot(database, machine, replace(node, ready=False), ending))
+    assert bool(actions(decision, DeletePod)) != shutting_down
+    assert written(decision, machine).finalizers or not shutting_down
+
+
+def test_the_clouds_reason_for_an_instances_end_reaches_the_machine():
+    machine, node, instance = running()
+    ended = replace(instance, state=InstanceState.TERMINATED, state_reason="the KMS key is disabled")
+    reason = written(decide(snapshot(machine, node, ended)), machine).status.reason
+    assert reason.message.endswith("is terminated: the KMS key is disabled")

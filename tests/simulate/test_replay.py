@@ -7,6 +7,7 @@ from typer.testing import CliRunner
 
 from provisor.cli.main import app
 from provisor.model.catalog import Catalog
+from provisor.model.disruption import DisruptionPolicy
 from provisor.model.errors import InvalidInput
 from provisor.simulate.benchmark import consolidation
 from provisor.simulate.replay import Setup, replay
@@ -129,3 +130,31 @@ def test_the_baseline_buys_no_accelerators_for_pods_that_ask_for_none(saved):
     setup = Setup(Catalog("test", (*TYPES, instance_type("g", 64, 256, 99, gpu=8))), (provisioner(),))
     run = replay(read_trace(saved(HEADER + "a,8000,1,0,0,3601\nb,8000,1,0,0,3601\n")), setup)
     assert run.baseline.bill == pytest.approx(8)
+
+
+def test_rows_of_one_workload_are_replicas_and_the_replica_set_picks_who_goes(saved):
+    # The row that ends is an older one. Of five replicas, the one that is alone on its node goes instead.
+    rows = "workload,cpu_milli,memory_mib,creation_time,deletion_time,replicas\n"
+    rows += "{0},1000,1,0,7200,1\n{0},1000,1,0,36000,3\n{0},1000,1,3600,36000,1\n"
+    setup = Setup(Catalog("test", (instance_type("s", 2, 4, 1, zones="a"),)), SETUP.provisioners)
+    apart, together = (replay(read_trace(saved(rows.format(name))), setup).provisor for name in ("", "web"))
+    assert (apart.evictions, together.evictions) == (1, 0)
+    assert together.never_placed == together.seconds_down == apart.seconds_down == 0
+
+
+def test_the_seconds_without_a_ready_replica_are_counted(saved):
+    expiring = provisioner(expire_after=3600, disruption=DisruptionPolicy(start_first=False))
+    run = replay(read_trace(saved(HEADER + "web,1000,1,0,0,5000\n")), Setup(SETUP.catalog, (expiring,)))
+    assert (run.provisor.evictions, run.provisor.seconds_down) == (1, 1)
+
+
+def test_interruptions_at_a_rate_and_a_savings_plan_show_in_the_result(saved):
+    rows = "".join(f"web-{n},1500,2048,0,0,36000\n" for n in range(4))
+    trace = saved(HEADER + rows, "steady.csv")
+    calm, rough, prepaid = (
+        json.loads(simulate(trace, "-o", "json", *flags))
+        for flags in ([], ["--interruption-rate=0.5"], ["--savings-plan=2:30%"])
+    )
+    assert calm["provisor"]["interruptions"] == 0 < rough["provisor"]["interruptions"]
+    assert rough["provisor"]["bill"] > calm["provisor"]["bill"]
+    assert prepaid["prepaid"] == pytest.approx(prepaid["provisor"]["bill"]) == pytest.approx(20, rel=0.05)

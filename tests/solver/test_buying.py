@@ -34,7 +34,7 @@ def test_nothing_is_bought_for_no_pods():
 
 
 def test_among_plans_of_equal_cost_fewer_machines_win():
-    assert solved(pods(16)).types == ["l", "l"]
+    assert solved(pods(16, owner=None)).types == ["l", "l"]
 
 
 def test_several_small_machines_win_when_the_large_one_is_dear():
@@ -83,7 +83,7 @@ def test_a_machine_that_a_spread_pins_still_has_other_types():
 
 def test_min_values_keeps_machines_small_enough_to_have_that_many_types():
     flexible = provisioner(requirements=[require(INSTANCE_TYPE, "Exists", min_values=2)])
-    assert solved(flexible, pods(8)).types == ["m", "m"]
+    assert solved(flexible, pods(8, owner=None)).types == ["m", "m"]
     assert "minValues" in attempt(flexible, pod(cpu=5)).unplaced["pod"]
 
 

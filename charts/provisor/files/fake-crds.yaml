@@ -122,6 +122,9 @@ spec:
                           type: string
                     avoided:
                       type: boolean
+                    retry_after:
+                      type: number
+                      nullable: true
                   required:
                   - kind
                   - code
@@ -145,6 +148,15 @@ spec:
                 type: boolean
               registered:
                 type: boolean
+              noticeAt:
+                type: number
+              reservation:
+                type: string
+              reservedUntil:
+                type: number
+                nullable: true
+              laterPrice:
+                type: number
             required:
             - id
             - launchId
@@ -271,6 +283,12 @@ spec:
                 type: number
                 minimum: 0
                 description: From registration until the startup taints are cleared.
+              interruptionsPerHour:
+                type: number
+                minimum: 0
+                maximum: 60
+                description: How often each spot instance is taken back, beside its
+                  offering's rate.
               image:
                 type: string
                 description: The image that new instances boot; a change is drift.

@@ -47,6 +47,9 @@ prices.csv: {{ b64enc . }}
 {{- range $resource, $factor := $v.overcommit.resources }}
 - {{ printf "--overcommit-factor=%s=%s" $resource (include "provisor.number" $factor) | quote }}
 {{- end }}
+{{- range $v.savingsPlans }}
+- {{ printf "--savings-plan=%s" . | quote }}
+{{- end }}
 {{- range $key, $value := $options }}
 - {{ printf "--provider-option=%s=%s" $key (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
 {{- end }}

@@ -55,7 +55,8 @@ webhooks:
     sideEffects: None
     timeoutSeconds: 5
 {{- else if eq $method "policy" }}
-apiVersion: admissionregistration.k8s.io/v1beta1
+{{- $version := ternary "v1" "v1beta1" (.Capabilities.APIVersions.Has "admissionregistration.k8s.io/v1/MutatingAdmissionPolicy") }}
+apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicy
 metadata:
   {{- include "provisor.clusterMetadata" (list . "-gang-gate") | nindent 2 }}
@@ -72,7 +73,7 @@ spec:
       applyConfiguration:
         expression: "Object{spec: Object.spec{schedulingGates: [Object.spec.schedulingGates{name: 'provisor.dev/gang'}]}}"
 ---
-apiVersion: admissionregistration.k8s.io/v1beta1
+apiVersion: admissionregistration.k8s.io/{{ $version }}
 kind: MutatingAdmissionPolicyBinding
 metadata:
   {{- include "provisor.clusterMetadata" (list . "-gang-gate") | nindent 2 }}

@@ -28,13 +28,13 @@ metadata:
   {{- include "provisor.clusterMetadata" (list . "") | nindent 2 }}
 rules:
   - apiGroups: [""]
-    resources: [pods, nodes, namespaces, persistentvolumes, persistentvolumeclaims, limitranges, podtemplates]
+    resources: [pods, nodes, namespaces, services, persistentvolumes, persistentvolumeclaims, limitranges, podtemplates]
     verbs: [list, watch]
-  - {apiGroups: [apps], resources: [daemonsets, replicasets, statefulsets], verbs: [list, watch]}
+  - {apiGroups: [apps], resources: [daemonsets, deployments, replicasets, statefulsets], verbs: [list, watch]}
   - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
   - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
   - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
-  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
   - {apiGroups: [provisor.dev], resources: [provisioners, machines, podgroups, queues], verbs: [list, watch]}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, queues], verbs: [list, watch]}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [list, watch]}

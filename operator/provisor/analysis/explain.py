@@ -153,7 +153,8 @@ def _needs_no_machine(pod: Pod) -> Reason | None:
         return Reason(Code.BOUND, f"it is bound to Node {pod.node}")
     if pod.tied_to_node:
         return Reason(
-            Code.DAEMON_POD, "it can run only on the node that it was made for, so no machine is bought"
+            Code.DAEMON_POD,
+            "it can run only on the node that it was made for; if that is provisor's, other pods make way",
         )
     return None
 

@@ -1,13 +1,15 @@
 """What a cluster costs, and what it could cost with its pods packed afresh. It need not be one of ours."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cache
 
 from msgspec.structs import replace
 
 from provisor import solver
 from provisor.model import keys
+from provisor.model.billing import Spend, committed
+from provisor.model.catalog import Choice
 from provisor.model.cluster import Node
 from provisor.model.instances import CloudView
 from provisor.model.labels import NodeTerm, Requirement
@@ -42,7 +44,7 @@ class PodMove(Value, frozen=True):
 
 
 class Repack(Value, frozen=True):
-    """Sums are per hour, over the nodes that have a price."""
+    """Sums are per hour, over the nodes that have a price. With savings plans they are bills."""
 
     cost_now: float
     cost_after: float
@@ -55,6 +57,7 @@ class Repack(Value, frozen=True):
     machines: tuple[NewMachine, ...] = ()
     moves: tuple[PodMove, ...] = ()
     notes: tuple[str, ...] = ()
+    prepaid: float = 0.0  # the commitments, which are part of each sum
 
 
 def repack(snapshot: Snapshot) -> Repack:
@@ -67,19 +70,22 @@ def repack(snapshot: Snapshot) -> Repack:
         nodes[name] = replace(node, reason=guards.gangs.get(name) or _obstacle(cluster, guards, node))
     problem, freest = _solve_freely(cluster, nodes)
     loose = {name: node for name, node in nodes.items() if node.reason is None}
-    fixed = _total([node for node in nodes.values() if node.reason])
+    plans = snapshot.settings.savings_plans
+    fixed = micros(_spend(node for node in nodes.values() if node.reason).bill(plans))
     # Each stage may do what the one before did, so it never costs more.
-    best, costs = None, [_total(list(loose.values()))]
+    best, costs = None, [micros(_spend(nodes.values()).bill(plans)) - fixed]
     off_spot = _off_spot(problem, loose)
     for plan in (solver.solve(_same_types(off_spot, loose)), solver.solve(off_spot), freest):
-        better = not plan.unplaced and micros(plan.cost) < costs[-1]
+        cost = micros(plan.spend.beyond(problem.covered))
+        better = not plan.unplaced and cost < costs[-1]
         best = _renamed(plan, set(nodes)) if better else best
-        costs.append(micros(plan.cost) if better else costs[-1])
-    bound = min(costs[-1], micros(solver.lower_bound(problem, freest)))
+        costs.append(cost if better else costs[-1])
+    bound = min(costs[-1], micros(solver.bill_bound(problem, freest)))
     sums = fixed + costs[0], fixed + costs[-1], fixed + bound, *(costs[at] - costs[at + 1] for at in range(3))
     now, after, least, packing, types, spot = (each / MICROS for each in sums)
     twins = _twins(cluster, best, loose) if best else {}
     staying = set(twins.values()) if best else set(loose)
+    prepaid = f"Each sum is a bill, of which {committed(plans):g} per hour is prepaid by savings plans."
     worthwhile = Reason(Code.WORTHWHILE, "the cheapest packing that was found has a use for it")
     return Repack(
         now,
@@ -94,7 +100,8 @@ def repack(snapshot: Snapshot) -> Repack:
         ),
         tuple(each for each in best.machines if each.name not in twins) if best else (),
         _moves(cluster, best, twins) if best else (),
-        _notes(cluster, list(nodes.values()), problem, len(inferred)),
+        (*_notes(cluster, list(nodes.values()), problem, len(inferred)), *[prepaid] * bool(plans)),
+        committed(plans),
     )
 
 
@@ -110,8 +117,10 @@ def _daemons_of_pods(snapshot: Snapshot) -> list[Daemon]:
     return [Daemon(*key, replace(pod.spec, node_terms=()), pod.labels) for key, pod in sorted(found.items())]
 
 
-def _total(nodes: Sequence[PricedNode]) -> int:
-    return sum(micros(node.price or 0) for node in nodes)
+def _spend(nodes: Iterable[PricedNode]) -> Spend:
+    return Spend.of(
+        Choice(node.instance_type, node.zone, node.capacity_type, node.price or 0) for node in nodes
+    )
 
 
 def _priced(cluster: Cluster, node: Node) -> PricedNode:
@@ -129,6 +138,8 @@ def _obstacle(cluster: Cluster, guards: Guards, priced: PricedNode) -> Reason | 
             else "node without a type label"
         )
         return Reason(Code.UNPRICED, f"the catalog has no price for a {what}")
+    if priced.capacity_type == keys.RESERVED_CAPACITY and not priced.price:
+        return Reason(Code.NO_SAVING, "it is reserved, and so paid for already")
     if _CONTROL_PLANE in node.labels:
         return Reason(Code.CONTROL_PLANE, "it is part of the control plane")
     if node.do_not_disrupt:

@@ -13,8 +13,9 @@ from provisor.model.actions import CreateMachine, UpdateMachine
 from provisor.model.machines import Machine, Phase
 from provisor.model.offerings import place_of, price_of
 from provisor.model.pods import Pod
+from provisor.model.resources import NOTHING
 from provisor.model.snapshot import Decision, Snapshot
-from provisor.model.values import Value
+from provisor.model.values import EMPTY, Value
 from provisor.policy.decide import decide
 from provisor.policy.state import Cluster
 
@@ -63,7 +64,9 @@ class Bursts:
         return decision, _compare(burst, snapshot, len(unbound & burst.pods.keys()))
 
     def _imagined(self, snapshot: Snapshot) -> Snapshot:
-        burst = self._burst
+        # No node of the cluster is ours, so spare room would be bought for again in every decision.
+        owners = (replace(each, headroom=EMPTY, minimum=NOTHING) for each in snapshot.provisioners)
+        burst, snapshot = self._burst, replace(snapshot, provisioners=tuple(owners))
         if self._counted:
             snapshot = replace(
                 snapshot, pods=tuple(pod for pod in snapshot.pods if pod.uid not in self._counted)

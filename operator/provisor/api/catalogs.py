@@ -4,9 +4,10 @@ import re
 from collections.abc import Mapping
 from typing import Any, Self
 
+from msgspec.structs import asdict
 from pydantic import Field, model_validator
 
-from provisor.api.schema import Count, LabelMap, Price, ResourceList, Schema, validate
+from provisor.api.schema import Count, LabelMap, Price, ResourceList, Schema, Time, validate
 from provisor.api.templates import BinsSpec, repeated
 from provisor.api.wire import Body
 from provisor.model import keys
@@ -24,7 +25,7 @@ _KUBELET_PODS = 110
 class OfferingEntry(Schema):
     zone: str = Field(min_length=1, max_length=63)
     capacity_type: str = Field(default=keys.ON_DEMAND, min_length=1, max_length=63)
-    """`on-demand`, `spot`, or another word of the cloud's."""
+    """`on-demand`, `spot`, `reserved`, or another word of the cloud's."""
     price: Price
     """Per hour."""
     available: bool = True
@@ -33,6 +34,21 @@ class OfferingEntry(Schema):
     """Node labels that depend on the place, such as a zone id."""
     remaining: Count | None = None
     """How many more can be had. By default, any number."""
+    reservation: str = Field(default="", max_length=63)
+    """Tells apart the reserved offerings of one type and zone."""
+    total: Count | None = None
+    """The most that can run at once, those that do included."""
+    starts_at: Time | None = None
+    """Nothing is bought before then."""
+    ends_at: Time | None = None
+    """Nothing is bought from ten minutes before."""
+    reclaims: bool = False
+    """Whether its machines are taken back at `endsAt`. Otherwise they run on as on-demand."""
+    interruption_rate: float = Field(default=0.0, ge=0, le=60, alias="interruptionsPerHour")
+    """How often one spot machine is taken back. It is priced in, and the fake cloud does so."""
+
+    def to_model(self) -> Offering:
+        return Offering(**{**dict(self), "labels": FrozenMap(self.labels) or EMPTY})
 
 
 class TypeEntry(Schema):
@@ -49,14 +65,16 @@ class TypeEntry(Schema):
     """By CSI driver, how many volumes a node can attach."""
     image: str = ""
     """What a launch would boot. A Machine with another image has drifted."""
+    on_request: list[str] = Field(default=[], max_length=32)
+    """Resources that a machine has only if it is bought for pods that ask for them."""
     offerings: list[OfferingEntry] = Field(max_length=MOST_OFFERINGS)
     """Where and how it is sold."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if place := repeated((each.zone, each.capacity_type) for each in self.offerings):
+        if place := repeated((each.zone, each.capacity_type, each.reservation) for each in self.offerings):
             raise InvalidInput(
-                field="offerings", cause=f"{' '.join(place)} comes twice", fix="keep one price"
+                field="offerings", cause=f"{' '.join(place).strip()} comes twice", fix="keep one price"
             )
         for name, usable in self.allocatable.items():
             if usable > self.capacity.get(name, usable):
@@ -70,21 +88,12 @@ class TypeEntry(Schema):
             self.name,
             Resources.of(capacity),
             Resources.of({**capacity, **self.allocatable}),
-            tuple(
-                Offering(
-                    each.zone,
-                    each.capacity_type,
-                    each.price,
-                    each.available,
-                    FrozenMap(each.labels) or EMPTY,
-                    each.remaining,
-                )
-                for each in self.offerings
-            ),
+            tuple(each.to_model() for each in self.offerings),
             FrozenMap(self.labels),
             FrozenMap({name: each.to_model() for name, each in self.bins.items()}),
             FrozenMap(self.attach_limits),
             self.image,
+            tuple(self.on_request),
         )
 
 
@@ -140,6 +149,7 @@ def _write_type(kind: InstanceType) -> Body:
         bins={name: BinsSpec.of(each) for name, each in kind.bins.items()},
         attach_limits=kind.attach_limits,
         image=kind.image,
+        on_request=list(kind.on_request),
         offerings=[],
     )
     return {**entry.brief(), "offerings": [_write_offering(each) for each in kind.offerings]}
@@ -153,4 +163,13 @@ def _write_offering(offering: Offering) -> Body:
         written["labels"] = dict(offering.labels)
     if offering.remaining is not None:
         written["remaining"] = offering.remaining
+    rare = (
+        offering.reservation,
+        offering.starts_at,
+        offering.ends_at,
+        offering.interruption_rate,
+        offering.reclaims,
+    )
+    if any(rare) or offering.total is not None:
+        written |= OfferingEntry.model_construct(**asdict(offering)).brief()
     return written

@@ -165,6 +165,7 @@ def read_budget(raw: Json) -> PodBudget | UncountedBudget:
         current.disruptions_allowed,
         spec.unhealthy_pod_eviction_policy == "AlwaysAllow",
         current.current_healthy >= current.desired_healthy > 0,
+        spec.max_unavailable in (0, "0%") or spec.min_available == "100%",
     )
     if meta.uid or status:
         return budget
@@ -193,21 +194,3 @@ def checked(template: Template, path: str) -> Template:
     except InvalidInput as error:
         raise error.within(field=path) from None
     return template
-
-
-class _ScaledSpec(Wire):
-    replicas: int = 1
-
-
-class _Scaled(Wire):
-    metadata: Meta = field(default_factory=Meta)
-    spec: _ScaledSpec = field(default_factory=_ScaledSpec)
-
-
-_workload = Reader(_Scaled)
-
-
-def read_replicas(raw: Json) -> int:
-    """How many pods a ReplicaSet or StatefulSet wants. One that is being deleted creates none."""
-    scaled = _workload(raw)
-    return scaled.spec.replicas if scaled.metadata.deletion_timestamp is None else 0

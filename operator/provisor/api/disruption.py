@@ -16,6 +16,7 @@ from provisor.api.schema import (
     Duration,
     DurationOrNever,
     Money,
+    Price,
     Schema,
     Time,
     coded,
@@ -114,7 +115,9 @@ class BudgetSpec(Schema):
     RULES = (("has(self.schedule) == has(self.duration)", "schedule and duration go together"),)
 
     nodes: Nodes | None = None
-    """How many nodes may be draining at once: a count, or a percentage rounded up. By default, 10%."""
+    """How many nodes may be draining at once: a count, or a percentage rounded up. 10% without a rate."""
+    evictions_per_hour: Annotated[int, Field(strict=True, ge=0, le=1_000_000)] | None = None
+    """How many pods may be evicted in any hour. It never holds back an empty node."""
     reasons: Causes | None = None
     """The reasons that this budget limits. By default, all."""
     schedule: Cron | None = None
@@ -138,13 +141,15 @@ class BudgetSpec(Schema):
         schedule = (
             Schedule(self.schedule or "", self.duration or 0, self.time_zone or "UTC") if timed else None
         )
-        return Budget(self.nodes or Budget().nodes, tuple(self.reasons or ()), schedule)
+        nodes = self.nodes or (Budget().nodes if self.evictions_per_hour is None else None)
+        return Budget(nodes, tuple(self.reasons or ()), schedule, self.evictions_per_hour)
 
     @classmethod
     def of(cls, budget: Budget) -> Self:
         schedule = budget.schedule
         return cls.model_construct(
             nodes=budget.nodes,
+            evictions_per_hour=budget.evictions_per_hour,
             reasons=list(budget.causes) or None,
             schedule=schedule and schedule.cron,
             duration=schedule and schedule.duration,
@@ -189,8 +194,10 @@ class DisruptionSpec(Schema):
     """The least saving worth a move: a percentage of the price of the nodes that go, or a sum per hour."""
     eviction_price: Money = _DEFAULT.eviction_price
     """The sum that a move must save for each ordinary pod that it evicts. With 0, minSaving alone decides."""
+    start_first: StrictBool = True
+    """Start the successor of a Deployment's last replica before evicting it. If false, no saving moves it."""
     budgets: Annotated[list[BudgetSpec], Field(max_length=50)] | None = None
-    """Caps on the nodes that drain at once; the smallest wins. By default 10%, and `[]` is no cap."""
+    """Caps on draining nodes and on evictions; the smallest wins. By default 10%, and `[]` is no cap."""
     windows: Annotated[list[WindowSpec], Field(max_length=50)] | None = None
     """If any are given, nodes go for the reasons that they name only while one is open."""
     remove_first: StrictBool | None = None
@@ -208,6 +215,7 @@ class DisruptionSpec(Schema):
             bool(self.remove_first),
             bool(self.paused),
             self.eviction_price,
+            self.start_first,
         )
 
     @classmethod
@@ -217,6 +225,7 @@ class DisruptionSpec(Schema):
             consolidate_after=or_never(policy.consolidate_after),
             min_saving=policy.min_saving,
             eviction_price=policy.eviction_price,
+            start_first=policy.start_first,
             budgets=None if policy.budgets == _DEFAULT.budgets else [*map(BudgetSpec.of, policy.budgets)],
             windows=[*map(WindowSpec.of, policy.windows)] or None,
             remove_first=policy.remove_first or None,
@@ -230,7 +239,7 @@ class DisruptionStatus(Schema):
     reason: Cause
     """Why the move was made."""
     step: Step
-    """Planned and Draining leave, Abandoned and Cancelled stay, and a Replacement was bought by a move."""
+    """Planned and Draining leave; Abandoned, Cancelled and Done stay; a Replacement was bought by a move."""
     since: Time
     """When it came to this step, or the move last made progress."""
     message: str | None = None
@@ -243,6 +252,10 @@ class DisruptionStatus(Schema):
     """The requirement or image that a drifted node does not match."""
     cures: list[str] | None = None
     """The mismatches of the nodes that it took over from. Having one of them itself is not drift."""
+    saving: Price | None = None
+    """This node's share of what the move promised to save per hour."""
+    led_by: str | None = None
+    """The Provisioner whose move it has joined, if that is not its own."""
 
     def to_model(self) -> Disruption:
         record = Disruption(
@@ -254,6 +267,8 @@ class DisruptionStatus(Schema):
             tuple(self.replaced or ()),
             self.mismatch or "",
             tuple(self.cures or ()),
+            self.saving or 0.0,
+            self.led_by or "",
         )
         return _migrated(record) if self.cures is None and self.mismatch is None else record
 
@@ -268,6 +283,8 @@ class DisruptionStatus(Schema):
             replaced=list(record.replaced) or None,
             mismatch=record.mismatch or None,
             cures=list(record.cures) or None,
+            saving=record.saving or None,
+            led_by=record.led_by or None,
         )
 
 

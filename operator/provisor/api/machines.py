@@ -52,9 +52,11 @@ class OfferingSpec(Schema):
     capacity_type: str
     price: Price
     """Per hour."""
+    reservation: str = ""
+    """The cloud's name for it, if it is reserved."""
 
     def to_model(self) -> Choice:
-        return _choice(self.instance_type, self.zone, self.capacity_type, self.price)
+        return _choice(self.instance_type, self.zone, self.capacity_type, self.price, self.reservation)
 
     @classmethod
     @lru_cache(maxsize=4096)

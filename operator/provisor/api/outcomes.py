@@ -5,7 +5,7 @@ from typing import Self
 from msgspec.structs import asdict
 
 from provisor.api.schema import Count, ResourceList, Schema, Time
-from provisor.model.disruption import Eviction
+from provisor.model.disruption import Cause, Eviction, EvictionCount
 from provisor.model.outcomes import Backoff, Setback, Tried
 from provisor.model.provisioners import Measurement
 from provisor.model.resources import Resources
@@ -26,6 +26,10 @@ class EvictionStatus(Schema):
     """The Machine that keeps room for the successor."""
     replicas: Count = 0
     """How many pods the workload had, if its controller is neither a ReplicaSet nor a StatefulSet."""
+    ready: Count = 0
+    """How many of the workload's pods were Ready. No more of them are evicted until as many are again."""
+    start_first: bool = False
+    """Whether the pod is evicted only once its successor is Ready."""
 
     def to_model(self) -> Eviction:
         return Eviction(**dict(self))
@@ -33,6 +37,19 @@ class EvictionStatus(Schema):
     @classmethod
     def of(cls, eviction: Eviction) -> Self:
         return cls.model_construct(**asdict(eviction))
+
+
+class EvictionCountStatus(Schema):
+    at: Time
+    reason: Cause
+    pods: Count
+
+    def to_model(self) -> EvictionCount:
+        return EvictionCount(self.at, self.reason, self.pods)
+
+    @classmethod
+    def of(cls, count: EvictionCount) -> Self:
+        return cls.model_construct(at=count.at, reason=count.cause, pods=count.pods)
 
 
 class SetbackStatus(Schema):

@@ -23,6 +23,7 @@ from provisor.api.wire import (
     time_of,
 )
 from provisor.model import keys
+from provisor.model.cluster import Ref
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import NO_EXECUTE, NO_SCHEDULE, Toleration
 from provisor.model.pods import Daemon, Owner, Pod
@@ -54,7 +55,9 @@ class _Annotations(Wire):
     karpenter_do_not_disrupt: str = field(default="", name=keys.DO_NOT_DISRUPT[1])
     karpenter_do_not_evict: str = field(default="", name="karpenter.sh/do-not-evict")
     safe_to_evict: str = field(default="", name=keys.SAFE_TO_EVICT)
-    deletion_cost: str = field(default="", name="controller.kubernetes.io/pod-deletion-cost")
+    deletion_cost: str = field(default="", name=keys.DELETION_COST)
+    our_deletion_cost: str = field(default="", name=keys.OUR_DELETION_COST)
+    detached: str = field(default="", name=keys.DETACHED)
     mirror: str | None = field(default=None, name="kubernetes.io/config.mirror")
 
 
@@ -94,7 +97,7 @@ class Template(Wire):
 
 read_template = Reader(Template)
 _NO_META, _NO_STATUS, _NO_ANNOTATIONS = _Meta(), _Status(), _Annotations()
-_owner = lru_cache(maxsize=16384)(Owner)
+_owner, _ref = lru_cache(maxsize=16384)(Owner), lru_cache(maxsize=16384)(Ref)
 
 
 def read_pod(raw: Json, defaults: Defaults | None = None) -> Pod:
@@ -121,8 +124,12 @@ def _pod(wire: Template, defaults: Defaults | None) -> Pod:
     if not meta.name:
         raise InvalidInput(field="metadata.name", cause="it is missing", fix="give the pod a name")
     namespace, node = intern(meta.namespace or DEFAULT_NAMESPACE), intern(spec.node_name)
-    notes, labels = meta.annotations or _NO_ANNOTATIONS, shared_labels(meta.labels)
-    owner = _controller(meta, notes, node) if meta.owner_references or notes.mirror is not None else None
+    notes = meta.annotations or _NO_ANNOTATIONS
+    detached = bool(notes.detached) and keys.TEMPLATE_HASH not in meta.labels
+    labels = shared_labels({**meta.labels, keys.TEMPLATE_HASH: notes.detached} if detached else meta.labels)
+    ref = _controller(meta, namespace, detached) if meta.owner_references else None
+    owner = Owner("Node", node) if notes.mirror is not None else _owner(ref.kind, ref.name) if ref else None
+    users_cost = "" if notes.deletion_cost == notes.our_deletion_cost else notes.deletion_cost
     claims = _claims(spec, meta.name) if spec.volumes else ()
     gates = tuple(each.name for each in spec.scheduling_gates) if spec.scheduling_gates else ()
     reserved_for = _take_reservations(spec) if spec.tolerations else ()
@@ -133,7 +140,7 @@ def _pod(wire: Template, defaults: Defaults | None) -> Pod:
     if node and owner and owner.kind == "DaemonSet" and spec.affinity:
         # It only pins the pod to the node that it is on, and would make every daemon pod's spec unique.
         spec.affinity.node_affinity = None
-    ready, scheduled = _conditions(status) if status.conditions else (False, None)
+    ready, scheduled = _conditions(status) if status.conditions else (None, None)
     refused = not node and scheduled is not None and scheduled.reason == "Unschedulable"
     # A pod that was written by hand onto a node stands for one that runs there.
     assumed = defaults is not None and bool(node) and wire.status is None
@@ -151,7 +158,7 @@ def _pod(wire: Template, defaults: Defaults | None) -> Pod:
         scheduled.changed if node and scheduled else None,
         status.nominated_node_name,
         intern(status.phase) or ("Running" if assumed else "Pending"),
-        ready or assumed,
+        ready is not None or assumed,
         refused or (defaults is not None and not node),
         scheduled.changed if refused and scheduled else None,
         intern(spec.scheduler_name) or "default-scheduler",
@@ -162,24 +169,26 @@ def _pod(wire: Template, defaults: Defaults | None) -> Pod:
         role=notes.role or labels.get(_ROLE, ""),
         provisioning_request=notes.request or notes.old_request,
         do_not_disrupt=notes is not _NO_ANNOTATIONS and _protected(notes),
-        deletion_cost=_deletion_cost(notes.deletion_cost) if notes.deletion_cost else 0,
+        deletion_cost=_deletion_cost(users_cost) if users_cost else 0,
         grace_period=float(spec.termination_grace_period_seconds),
         restarts=spec.restart_policy in ("", "Always"),
         safe_to_evict=_BOOLEANS.get(notes.safe_to_evict),
+        ready_at=ready.changed if ready else None,
+        owner_ref=ref if ref and ref.uid else None,
+        detached=detached,
+        has_deletion_cost=bool(users_cost),
+        our_deletion_cost=_deletion_cost(notes.deletion_cost)
+        if notes.deletion_cost and not users_cost
+        else 0,
     )
 
 
-def _controller(meta: _Meta, notes: _Annotations, node: str) -> Owner | None:
-    if notes.mirror is not None:
-        return Owner("Node", node)
+def _controller(meta: _Meta, namespace: str, detached: bool) -> Ref | None:
     owners = meta.owner_references
-    owner = next((each for each in owners if each.controller), owners[0])
+    held = (each for each in owners if each.controller or (detached and each.kind == "ReplicaSet"))
     # Manifests written by hand often leave out `controller: true`.
-    return (
-        _owner(owner.kind, owner.name)
-        if owner.controller or owner.kind == "DaemonSet" or not meta.uid
-        else None
-    )
+    owner = next(held, owners[0] if owners[0].kind == "DaemonSet" or not meta.uid else None)
+    return _ref(owner.kind, owner.name, namespace, owner.uid, owner.api_version) if owner else None
 
 
 def _claims(spec: Spec, pod: str) -> tuple[str, ...]:
@@ -200,11 +209,12 @@ def _take_reservations(spec: Spec) -> tuple[str, ...]:
     return machines
 
 
-def _conditions(status: _Status) -> tuple[bool, Condition | None]:
-    ready, scheduled = False, None
+def _conditions(status: _Status) -> tuple[Condition | None, Condition | None]:
+    """Ready, if it is true, and PodScheduled."""
+    ready = scheduled = None
     for condition in status.conditions:
         if condition.type == "Ready":
-            ready = condition.status == "True"
+            ready = condition if condition.status == "True" else None
         elif condition.type == "PodScheduled":
             scheduled = condition
     return ready, scheduled

@@ -9,7 +9,7 @@ from pydantic import Field, model_validator
 
 from provisor.api import units
 from provisor.api.disruption import DisruptionSpec
-from provisor.api.outcomes import BackoffStatus, MeasurementStatus
+from provisor.api.outcomes import BackoffStatus, EvictionCountStatus, MeasurementStatus
 from provisor.api.schema import (
     NEVER,
     QUANTITY,
@@ -32,6 +32,8 @@ from provisor.api.schema import (
     read_metadata,
     validate,
 )
+from provisor.api.spare import RESOURCE_NAME, Headroom, Minimum, Percent
+from provisor.api.spot import InterruptionsStatus, SpotSpec
 from provisor.api.templates import OWN_LABELS, TemplateSpec, set_by_provisor, template_fields
 from provisor.api.wire import Body
 from provisor.model import keys
@@ -39,21 +41,20 @@ from provisor.model.catalog import Scope
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import Operator, Requirement
 from provisor.model.provisioners import Outage, Provisioner, ProvisionerStatus
-from provisor.model.resources import UNLIMITED, Limits, Resources, Usage
+from provisor.model.resources import NODES, NOTHING, UNLIMITED, Limits, Resources, Usage
 from provisor.model.values import EMPTY, FrozenMap
 
-NODES, COST = "nodes", "costPerHour"
+COST = "costPerHour"
 _NAME = re.compile(r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?")
 _NAME_FIX = "it becomes a label value, so use at most 63 lower-case letters, digits, '-' or '.'"
 _SOME = "(has(self.values) && size(self.values) > 0)"
-_STANDARD = re.compile(r"cpu|memory|pods|ephemeral-storage|hugepages-.+|.+/.+")
 
 
 def _read_limits(value: object) -> Limits:
     given = dict(mapping(value))
     cost = given.pop(COST, None)
     for name in given:
-        if name != NODES and not _STANDARD.fullmatch(name):
+        if name != NODES and not RESOURCE_NAME.fullmatch(name):
             fix = f"use {NODES}, {COST}, cpu, memory, or a resource's full name such as nvidia.com/gpu"
             raise InvalidInput(field=name, cause="no machine has this resource, so it caps nothing", fix=fix)
     amounts = dict(units.read_amounts(given))
@@ -128,12 +129,31 @@ class ProvisionerSpec(TemplateSpec):
     """Caps on the total capacity of a resource, on `nodes` and on `costPerHour`. Starting Machines count."""
     machine_overhead_per_hour: Money = 0.0
     """What each machine costs beside its price, such as a disk or a licence. It favours fewer machines."""
+    preference_tolerance: Percent = Provisioner("").preference_tolerance
+    """How much more a plan may cost to spread replicas over nodes and zones, and to keep soft rules."""
+    headroom: Headroom = EMPTY
+    """Room that is kept free, as amounts or as percentages of what its nodes' pods request."""
+    minimum: Minimum = NOTHING
+    """The least total capacity of a resource, and the least number of `nodes`. Pods may use it."""
+    spot: SpotSpec | None = None
+    """Caps on spot. They hold through purchases, alternatives and moves."""
     disruption: DisruptionSpec | None = None
     """When and how fast nodes are given back."""
     expire_after: DurationOrNever = NEVER
     """The age at which a node is replaced."""
     termination_grace_period: Duration | None = None
     """How long a drain waits before it overrides budgets and `do-not-disrupt`. By default, for ever."""
+
+    @model_validator(mode="after")
+    def _check_spot(self) -> Self:
+        if (
+            self.spot
+            and self.spot.to_model()
+            and any((each.min_values or 0) > 1 for each in self.requirements)
+        ):
+            cause = "a cap takes alternatives away, and minValues demands them"
+            raise InvalidInput(field="spot", cause=cause, fix="remove one of the two")
+        return self
 
 
 class OutageStatus(Schema):
@@ -167,6 +187,12 @@ class LoopStatus(Schema):
     """Workloads that a purchase or an eviction did not help. Each holds for every Provisioner."""
     learned_generation: int = 0
     """The generation of the spec under which the four fields above were learned."""
+    evictions: list[EvictionCountStatus] = Field(default=[])
+    """The evictions of the last hour, if a budget has `evictionsPerHour`."""
+    shortfall: ResourceList = EMPTY
+    """How much of its `headroom` and `minimum` it lacks and cannot buy."""
+    interruptions: list[InterruptionsStatus] = Field(default=[])
+    """The spot pools that have taken its machines back, from which their risk is priced."""
 
 
 class Status(LoopStatus):
@@ -223,6 +249,10 @@ def read_valid_provisioner(body: Mapping[str, Any]) -> Provisioner:
         disruption=spec.disruption.to_model() if spec.disruption else known.disruption,
         expire_after=or_none(spec.expire_after),
         termination_grace=spec.termination_grace_period,
+        preference_tolerance=spec.preference_tolerance,
+        headroom=spec.headroom,
+        minimum=spec.minimum,
+        spot=spec.spot.to_model() if spec.spot else known.spot,
     )
 
 
@@ -263,6 +293,9 @@ def _read_status(data: object) -> ProvisionerStatus:
         status.learned_generation,
         FrozenMap({name: each.to_model() for name, each in status.measured.items()}),
         tuple(each.to_model() for each in status.backoffs),
+        tuple(each.to_model() for each in status.evictions),
+        Resources.of(status.shortfall),
+        tuple(each.to_model() for each in status.interruptions),
     )
 
 
@@ -286,6 +319,10 @@ def write_provisioner(provisioner: Provisioner) -> Body:
         disruption=None if policy == Provisioner("").disruption else DisruptionSpec.of(policy),
         expire_after=or_never(provisioner.expire_after),
         termination_grace_period=provisioner.termination_grace,
+        preference_tolerance=provisioner.preference_tolerance,
+        headroom=provisioner.headroom,
+        minimum=provisioner.minimum,
+        spot=SpotSpec.of(provisioner.spot) if provisioner.spot else None,
     )
     metadata = {"name": provisioner.name}
     return {"apiVersion": keys.API_VERSION, "kind": CRD.kind, "metadata": metadata, "spec": spec.brief()}
@@ -314,4 +351,7 @@ def write_provisioner_status(status: ProvisionerStatus) -> Body:
         measured={name: MeasurementStatus.of(each) for name, each in status.measured.items()},
         backoffs=list(map(BackoffStatus.of, status.backoffs)),
         learned_generation=status.generation,
+        evictions=list(map(EvictionCountStatus.of, status.evictions)),
+        shortfall=status.shortfall,
+        interruptions=list(map(InterruptionsStatus.of, status.interruptions)),
     ).dump()

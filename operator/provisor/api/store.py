@@ -1,6 +1,6 @@
 """The objects of a cluster, from files or from watches, and the Snapshot that they add up to."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from provisor.api import cluster, groups, volumes
+from provisor.api import cluster, controllers, groups, volumes
 from provisor.api.defaults import Defaults, read_limit_range, read_priority_class, read_runtime_class
 from provisor.api.machines import read_machine
 from provisor.api.pods import read_pod, template_daemon, template_pod
@@ -20,6 +20,7 @@ from provisor.model.errors import InvalidInput
 from provisor.model.pods import Daemon, Pod
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import FrozenMap
+from provisor.model.workloads import Workload
 
 T = TypeVar("T")
 Kind = tuple[str, str]  # API group and kind
@@ -58,11 +59,16 @@ _READERS: dict[Kind, Callable[[Json], Any]] = {
 }
 KINDS = tuple(_READERS)
 # Only a live cluster's are read here. In files they stand for their pods; see `files.workloads`.
-_SCALED = ("apps", "ReplicaSet"), ("apps", "StatefulSet")
-_READERS |= dict.fromkeys(_SCALED, cluster.read_replicas)
+REPLICA_SET, DEPLOYMENT, SERVICE = ("apps", "ReplicaSet"), ("apps", "Deployment"), ("", "Service")
+_SCALED, _OF_WORKLOADS = (REPLICA_SET, ("apps", "StatefulSet")), (REPLICA_SET, DEPLOYMENT, SERVICE)
+_READERS |= dict.fromkeys((*_SCALED, DEPLOYMENT), controllers.read_controller)
+_READERS[SERVICE] = controllers.read_service
+ATTACHMENT = "storage.k8s.io", "VolumeAttachment"
+_READERS[ATTACHMENT] = volumes.read_attached_node
 DEFAULTING = (LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS)
 _CLUSTER_SCOPED = {
     *(NODE, NAMESPACE, DISK, STORAGE_CLASS, CSI_NODE, PRIORITY_CLASS, RUNTIME_CLASS, PROVISIONER, MACHINE),
+    ATTACHMENT,
     *groups.CLUSTER_SCOPED,
 }
 _VERSIONS = {"scheduling.volcano.sh": "v1beta1", "scheduling.x-k8s.io": "v1alpha1"}
@@ -186,13 +192,15 @@ class Store:
         pod_sources = (POD, CLAIM, DISK, STORAGE_CLASS, "selected nodes")
         own = {
             "pods": self._cached("pods", pod_sources, self._resolved_pods),
-            "nodes": self._cached("nodes", (NODE, CSI_NODE), self._nodes),
+            "nodes": self._cached("nodes", (NODE, CSI_NODE, ATTACHMENT), self._nodes),
             "machines": self._cached("machines", (MACHINE,), lambda: tuple(self.values(MACHINE))),
             "provisioners": tuple(self.values(PROVISIONER)),
             "daemons": self._daemons(),
             "namespaces": self._cached("namespaces", (NAMESPACE,), lambda: FrozenMap(self._named(NAMESPACE))),
             "budgets": self._cached("budgets", (BUDGET, POD) if self._files else (BUDGET,), self._budgets),
             "replicas": self._cached("replicas", _SCALED, self._replicas),
+            "workloads": self._cached("workloads", _OF_WORKLOADS, self._workloads),
+            "load_balanced": self._cached("load balanced", (SERVICE,), self._is_load_balanced),
             "unreadable": tuple(self._unreadable.values()),
             **self._cached("groups", gang_kinds, self._groups),
         }
@@ -212,7 +220,14 @@ class Store:
         return {each.name: each.value for each in self._entries[kind].values() if each.value is not None}
 
     def _changed(self, kind: Kind, key: Key, before: Entry | None, after: Entry | None) -> None:
-        self._changes[kind] += 1
+        # A controller's status changes with each of its pods, and is not read.
+        same = (
+            kind in _OF_WORKLOADS
+            and before
+            and after
+            and (before.uid, before.value) == (after.uid, after.value)
+        )
+        self._changes[kind] += not same
         if after is not None and after.error is not None:
             ref = Ref(kind[1], after.name, after.namespace, after.uid, _api_version(kind))
             self._unreadable[kind, key] = Unreadable(ref, str(after.error), after.node)
@@ -302,8 +317,25 @@ class Store:
     def _replicas(self) -> FrozenMap[int]:
         entries = (entry for kind in _SCALED for entry in self._entries[kind].values())
         return FrozenMap(
-            {f"{e.namespace}/{e.kind[1]}/{e.name}": e.value for e in entries if e.value is not None}
+            {f"{e.namespace}/{e.kind[1]}/{e.name}": e.value.replicas for e in entries if e.value}
         )
+
+    def _workloads(self) -> FrozenMap[Workload]:
+        selected, found = {each.revision for each in self.values(SERVICE)}, {}
+        for (namespace, name), entry in self._entries[REPLICA_SET].items():
+            if (
+                entry.value
+                and entry.value.replicas
+                and (owner := self.get(DEPLOYMENT, namespace, entry.value.deployment))
+            ):
+                ref = Ref("Deployment", owner.name, namespace, owner.uid, "apps/v1")
+                found[f"{namespace}/ReplicaSet/{name}"] = controllers.workload(
+                    name, ref, owner.value, selected
+                )
+        return FrozenMap(found)
+
+    def _is_load_balanced(self) -> bool:
+        return any(each.has_node_ports for each in self.values(SERVICE))
 
     def _groups(self) -> dict[str, Any]:
         values = [value for kind in groups.READERS for value in self.values(kind)]
@@ -318,14 +350,19 @@ class Store:
         )
 
     def _nodes(self) -> tuple[Node, ...]:
-        limits = self._named(CSI_NODE)
+        # A Node stops listing a volume when its detach begins, and the VolumeAttachment goes when that ends.
+        limits, attached = self._named(CSI_NODE), Counter(self.values(ATTACHMENT))
         earlier: Mapping[str, Node] = {each.name: each for each in self._derived.get("nodes", ((), ()))[1]}
 
         def joined(node: Node) -> Node:
-            if not limits.get(node.name):
+            if not limits.get(node.name) and attached[node.name] <= node.attached_volumes:
                 return node
             # The same object keeps its hash, and is found equal without a look at its fields.
-            node = replace(node, attach_limits=limits[node.name])
+            node = replace(
+                node,
+                attach_limits=limits.get(node.name) or node.attach_limits,
+                attached_volumes=max(node.attached_volumes, attached[node.name]),
+            )
             return earlier[node.name] if earlier.get(node.name) == node else node
 
         return tuple(map(joined, self.values(NODE)))

@@ -11,6 +11,8 @@ from provisor.api import units
 from provisor.api.schema import (
     NUMBER_OR_TEXT,
     Count,
+    Duration,
+    Int32,
     LabelKey,
     LabelMap,
     LabelValue,
@@ -39,6 +41,7 @@ _SIGNALS = (
     "imagefs.inodesFree",
     "pid.available",
 )
+_Percent = Annotated[int, Field(strict=True, ge=0, le=100)]
 Positive = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]
 
 
@@ -136,6 +139,20 @@ class KubeletSpec(Schema):
     """Eviction thresholds by signal, such as `memory.available: 200Mi` or `nodefs.available: 10%`."""
     cluster_dns: list[str] = Field(default=[], alias="clusterDNS", max_length=16)
     """The addresses of the cluster's DNS servers."""
+    eviction_soft: dict[str, _Threshold] = Field(default={})
+    """Thresholds that evict only once they have held for their grace period."""
+    eviction_soft_grace_period: dict[str, Duration] = Field(default={})
+    """By signal. Each soft threshold needs one."""
+    eviction_max_pod_grace_period: Int32 | None = None
+    """The most seconds that a pod gets to end, after a soft threshold."""
+    image_gc_high_threshold_percent: _Percent | None = Field(
+        default=None, alias="imageGCHighThresholdPercent"
+    )
+    """The use of the disk at which unused images are deleted. The kubelet's default is 85."""
+    image_gc_low_threshold_percent: _Percent | None = Field(default=None, alias="imageGCLowThresholdPercent")
+    """The use down to which they are deleted. The kubelet's default is 80."""
+    cpu_cfs_quota: bool | None = Field(default=None, alias="cpuCFSQuota")
+    """Whether containers are held to their CPU limits."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -143,10 +160,21 @@ class KubeletSpec(Schema):
             "kubeReserved": (self.kube_reserved, _RESERVABLE),
             "systemReserved": (self.system_reserved, _RESERVABLE),
             "evictionHard": (self.eviction_hard, _SIGNALS),
+            "evictionSoft": (self.eviction_soft, _SIGNALS),
+            "evictionSoftGracePeriod": (self.eviction_soft_grace_period, _SIGNALS),
         }
         for field, (given, allowed) in maps.items():
             for key in given:
                 one_of(key, allowed, field)
+        # A kubelet refuses to start on either of these.
+        if signal := min(self.eviction_soft.keys() - self.eviction_soft_grace_period.keys(), default=""):
+            raise InvalidInput(
+                field="evictionSoftGracePeriod", cause=f"{signal} has none", fix="add one, such as 1m"
+            )
+        high, low = self.image_gc_high_threshold_percent, self.image_gc_low_threshold_percent
+        if (80 if low is None else low) >= (85 if high is None else high):
+            cause = "it is not below the high threshold; the two are 80 and 85 by default"
+            raise InvalidInput(field="imageGCLowThresholdPercent", cause=cause, fix="set both")
         return self
 
     def to_model(self) -> Kubelet:
@@ -157,6 +185,12 @@ class KubeletSpec(Schema):
             Resources(self.system_reserved),
             FrozenMap(self.eviction_hard),
             tuple(self.cluster_dns),
+            FrozenMap(self.eviction_soft),
+            FrozenMap(self.eviction_soft_grace_period),
+            self.eviction_max_pod_grace_period,
+            self.image_gc_high_threshold_percent,
+            self.image_gc_low_threshold_percent,
+            self.cpu_cfs_quota,
         )
 
     @classmethod
@@ -168,6 +202,12 @@ class KubeletSpec(Schema):
             system_reserved=kubelet.system_reserved,
             eviction_hard=kubelet.eviction_hard,
             cluster_dns=list(kubelet.cluster_dns),
+            eviction_soft=kubelet.eviction_soft,
+            eviction_soft_grace_period=kubelet.eviction_soft_grace,
+            eviction_max_pod_grace_period=kubelet.eviction_max_pod_grace,
+            image_gc_high_threshold_percent=kubelet.image_gc_high,
+            image_gc_low_threshold_percent=kubelet.image_gc_low,
+            cpu_cfs_quota=kubelet.cpu_cfs_quota,
         )
 
 

@@ -247,7 +247,11 @@ class Storage:
             found = self._volume(f"{pod.namespace}/{name}", claim) if claim else "does not exist"
             if claim and pod.node and claim.pod == pod.name and isinstance(found, Volume):
                 found = replace(found, terms=self._terms_of_next(claim, found))
-            if claim and isinstance(found, Volume) and claim.modes == ("ReadWriteOnce",):
+            if (
+                claim
+                and isinstance(found, Volume)
+                and claim.modes in (("ReadWriteOnce",), ("ReadWriteOncePod",))
+            ):
                 found = replace(found, single_node=True)
             # No pod can start with such a claim, yet one that has it mounted still uses an attachment.
             if claim and (claim.deleted or claim.lost):
@@ -347,3 +351,18 @@ def _suits(disk: Disk, claim: Claim) -> bool:
         and set(claim.modes) <= set(disk.modes)
         and (claim.selector is None or claim.selector.matches(disk.labels))
     )
+
+
+class _AttachmentSpec(Wire):
+    node_name: str
+
+
+class _Attachment(Wire):
+    spec: _AttachmentSpec
+
+
+_attachment = Reader(_Attachment)
+
+
+def read_attached_node(raw: Json) -> str:
+    return _attachment(raw).spec.node_name

@@ -40,6 +40,8 @@ class Wire(Struct, rename="camel", omit_defaults=True, gc=False):
 class OwnerReference(Wire):
     kind: str = ""
     name: str = ""
+    uid: str = ""
+    api_version: str = ""
     controller: bool = False
 
 

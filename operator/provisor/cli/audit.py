@@ -11,7 +11,6 @@ from provisor.cli.providers import Region
 from provisor.model.errors import InvalidInput
 
 _CLUSTER = ("--cluster-name", "--cluster")
-_ROLE = r"(arn:aws[a-z-]*:iam::[0-9]{12}:role/)?[\w+=,.@/-]+"
 
 
 class Mode(StrEnum):
@@ -73,11 +72,11 @@ def iam_policy(
     """Print the least IAM policy that the ec2 provider needs."""
     from provisor.cloud.ec2.aws import check_region
     from provisor.cloud.ec2.iam import policy
-    from provisor.cloud.ec2.spec import PARAMETER
+    from provisor.cloud.ec2.spec import PARAMETER, ROLE
     from provisor.cloud.ec2.tags import check_cluster
 
     _check("--provider", provider, "ec2", "ec2")
-    roles = tuple(_check("--node-role", each, _ROLE, "a role's name or ARN") for each in node_role or ())
+    roles = tuple(_check("--node-role", each, ROLE, "a role's name or ARN") for each in node_role or ())
     paths = [
         _check("--image-parameter", each, PARAMETER, "a path such as /images/{arch}")
         for each in image_parameter or ()

@@ -33,6 +33,7 @@ def explain(
     overcommit_factor: options.OvercommitFactors = None,
     max_machines: options.MaxMachines = None,
     max_cost_per_hour: options.MaxCostPerHour = None,
+    savings_plan: options.SavingsPlans = None,
     priority_cutoff: options.PriorityCutoff = options.DEFAULT_CUTOFF,
     pay_for_preferences: options.PayForPreferences = False,
     kubeconfig: providers.Kubeconfig = None,
@@ -52,6 +53,7 @@ def explain(
         priority_cutoff=priority_cutoff,
         max_machines=max_machines,
         max_cost=max_cost_per_hour,
+        savings_plans=savings_plan,
     )
     if files:
         from provisor.api.files import load

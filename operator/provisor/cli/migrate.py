@@ -2,8 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterator
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
@@ -18,7 +17,7 @@ app = typer.Typer(no_args_is_help=True, help="Turn another autoscaler's resource
 def karpenter(
     files: options.Files,
     instance_profile: Annotated[
-        str, typer.Option(metavar="NAME", help="The IAM instance profile for classes that name only a role.")
+        str, typer.Option(metavar="NAME", help="The IAM instance profile to use in place of a class's role.")
     ] = "",
 ) -> None:
     """Write Provisioners for NodePools, EC2NodeClasses and old Provisioners.
@@ -27,9 +26,12 @@ def karpenter(
     """
     from provisor.api.files import gather
     from provisor.api.files.yaml_files import write_yaml
-    from provisor.api.karpenter import Outcome, convert
+    from provisor.api.karpenter import Options, Outcome, convert
+    from provisor.cloud.ec2.spec import read_spec
 
-    imported = convert(gather(files), instance_profile)
+    # The user would otherwise learn of a refusal only from the Ready condition.
+    check = Options(instance_profile, lambda provider: read_spec(json.dumps(provider, sort_keys=True)))
+    imported = convert(gather(files), check)
     if not imported.findings:
         fix = "give the output of kubectl get nodepools,ec2nodeclasses -o yaml"
         raise InvalidInput(cause="the input has none of Karpenter's resources", fix=fix)
@@ -39,19 +41,5 @@ def karpenter(
     outcomes = Counter(each.outcome for each in imported.findings)
     tally = ", ".join(f"{outcomes[outcome]} {outcome}" for outcome in Outcome)
     typer.echo(f"\n{counted(len(imported.manifests), 'Provisioner')} written. Fields: {tally}.", err=True)
-    refused = list(_refused_by_ec2(imported.manifests))
-    options.notify(refused, "warning")
-    if refused or outcomes[Outcome.UNSUPPORTED] or not imported.manifests:
+    if outcomes[Outcome.UNSUPPORTED] or not imported.manifests:
         raise typer.Exit(1)
-
-
-def _refused_by_ec2(manifests: list[dict[str, Any]]) -> Iterator[str]:
-    """What the user would otherwise learn only from the Ready condition."""
-    from provisor.cloud.ec2.spec import read_spec
-
-    for manifest in manifests:
-        try:
-            if provider := manifest["spec"].get("provider"):
-                read_spec(json.dumps(provider, sort_keys=True))
-        except InvalidInput as error:
-            yield str(error.within(obj=f"Provisioner/{manifest['metadata']['name']}"))

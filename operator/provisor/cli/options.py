@@ -66,6 +66,14 @@ MaxCostPerHour = Annotated[
         "--max-cost-per-hour", metavar="AMOUNT", help="A cap on the hourly cost, over all Provisioners."
     ),
 ]
+SavingsPlans = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--savings-plan",
+        metavar="AMOUNT:DISCOUNT",
+        help="This cluster's share of a commitment per hour, and its discount, as in 7:30%. Repeatable.",
+    ),
+]
 
 
 def write(text: str) -> None:
@@ -101,9 +109,11 @@ def settings(
     priority_cutoff: int = DEFAULT_CUTOFF,
     max_machines: int | None = None,
     max_cost: float | None = None,
+    savings_plans: list[str] | None = None,
     **fields: Any,
 ) -> Settings:
     from provisor.api.overcommit_factors import parse_factors
+    from provisor.api.savings_plans import read_savings_plan
 
     factors = parse_factors(overcommit or [])
     notify(factors.warnings, "warning")
@@ -119,5 +129,6 @@ def settings(
         overcommit=factors.general,
         overcommit_by_resource=factors.by_resource,
         priority_cutoff=max(-_INT32, min(_INT32, priority_cutoff)),
+        savings_plans=tuple(map(read_savings_plan, savings_plans or ())),
         **fields,
     )

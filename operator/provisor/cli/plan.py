@@ -25,6 +25,7 @@ def plan(
     priority_cutoff: options.PriorityCutoff = options.DEFAULT_CUTOFF,
     max_machines: options.MaxMachines = None,
     max_cost: options.MaxCostPerHour = None,
+    savings_plan: options.SavingsPlans = None,
 ) -> None:
     """Show the cheapest machines for the pending pods in some manifests."""
     # The process is short and makes few cycles, and each collection would walk every object read so far.
@@ -38,6 +39,7 @@ def plan(
             priority_cutoff=priority_cutoff,
             max_machines=max_machines,
             max_cost=max_cost,
+            savings_plans=savings_plan,
         )
         loaded = load(files, catalog, settings)
         options.notify(loaded.notices)
@@ -50,6 +52,7 @@ def plan(
 
 def _plan(loaded: "Loaded", output: Format) -> str:
     from provisor import solver
+    from provisor.analysis.bill import bill_of
     from provisor.policy.decide import decide
     from provisor.report import plans
 
@@ -57,7 +60,7 @@ def _plan(loaded: "Loaded", output: Format) -> str:
     decision = decide(loaded.snapshot)
     seconds = time.perf_counter() - began
     bound = solver.lower_bound(decision.problem, decision.plan) if decision.problem else 0.0
-    report = plans.PlanReport(loaded, decision, bound, seconds)
+    report = plans.PlanReport(loaded, decision, bound, seconds, bill_of(loaded.snapshot, decision))
     if output == Format.HTML:
         from provisor.report.plan_page import as_page
 

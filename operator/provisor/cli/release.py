@@ -13,20 +13,22 @@ def release(
     kubeconfig: providers.Kubeconfig = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only say what would be freed.")] = False,
 ) -> None:
-    """Ungate pods and lift provisor's taints and cordons, when no operator is running."""
-    from provisor.controller.release import gate_rules, open_nodes, ungate_pods
+    """Undo what provisor has put on pods and nodes, when no operator is running."""
+    from provisor.controller.release import gate_rules, open_nodes, restore_pods, ungate_pods
     from provisor.kube import Client, Forbidden
 
     client = Client.connect(kubeconfig)
     # Nodes first, so that a gang finds all its room open when its gates go.
     nodes, pods = open_nodes(client, dry_run=dry_run), ungate_pods(client, dry_run=dry_run)
+    restored = restore_pods(client, dry_run=dry_run)
     lines = [
         *(f"node/{name} opened" for name in nodes.names),
         *(f"pod/{name} ungated" for name in pods.names),
+        *(f"pod/{name} restored" for name in restored.names),
     ]
     for line in lines:
         typer.echo(f"{line} (dry run)" if dry_run else line)
-    if errors := [*nodes.errors, *pods.errors]:
+    if errors := [*nodes.errors, *pods.errors, *restored.errors]:
         raise ProvisorError(f"{len(errors)} objects were not freed; the first: {errors[0]}")
     if not lines:
         typer.echo("provisor holds no pod and no node.")

@@ -41,6 +41,7 @@ def run(
     overcommit_factor: options.OvercommitFactors = None,
     max_machines: options.MaxMachines = None,
     max_cost_per_hour: options.MaxCostPerHour = None,
+    savings_plan: options.SavingsPlans = None,
     priority_cutoff: options.PriorityCutoff = options.DEFAULT_CUTOFF,
     pay_for_preferences: options.PayForPreferences = False,
     batch_idle: Annotated[
@@ -52,7 +53,14 @@ def run(
     timeout: Annotated[
         list[str] | None, typer.Option(metavar="NAME=DURATION", help=f"Repeatable: {', '.join(TIMEOUTS)}.")
     ] = None,
-    bind_address: Annotated[str, _serving("Where both ports listen.", metavar="IP")] = Config.address,
+    bind_address: Annotated[
+        str,
+        _serving(
+            "Where both ports listen; by default on every IPv4 and IPv6 address.",
+            metavar="IP",
+            show_default=False,
+        ),
+    ] = Config.address,
     probe_port: Annotated[
         int, _serving("Serves /healthz, /readyz and /metrics.", metavar="PORT", min=1, max=65535)
     ] = Config.probe_port,
@@ -76,6 +84,7 @@ def run(
         priority_cutoff=priority_cutoff,
         max_machines=max_machines,
         max_cost=max_cost_per_hour,
+        savings_plans=savings_plan,
         steering=not no_steering,
         paused=paused,
         observe_volcano=observe_volcano,

@@ -1,5 +1,6 @@
 """`provisor simulate`: a workload over time."""
 
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -45,6 +46,13 @@ def simulate(
     eviction_price: Annotated[
         str | None, typer.Option(metavar="AMOUNT", help="Use this evictionPrice, like 0.05, on every one.")
     ] = None,
+    savings_plan: options.SavingsPlans = None,
+    interruption_rate: Annotated[
+        float,
+        typer.Option(
+            min=0, max=60, metavar="PER-HOUR", help="How often each spot machine is taken back, like 0.05."
+        ),
+    ] = 0.0,
     boot_time: Annotated[
         str, typer.Option(metavar="DURATION", help="From a launch until the Node joins.")
     ] = "1m",
@@ -78,12 +86,21 @@ def simulate(
         changes["eviction_price"] = _read("--eviction-price", units.read_money, eviction_price)
     if (boot_seconds := _read("--boot-time", units.read_duration, boot_time)) > _LONGEST_BOOT:
         raise InvalidInput(field="--boot-time", cause=f"{boot_time} is too long", fix="use at most 10m")
+    if math.isnan(interruption_rate):
+        raise InvalidInput(field="--interruption-rate", cause="it is not a number", fix="write it like 0.05")
+    settings = options.settings(savings_plans=savings_plan)
     workload = read_trace(trace) if trace else daily_cycle(days, seed)
     setup, notices = _setup(files or [], catalog)
     provisioners = (
         replace(each, disruption=replace(each.disruption, **changes)) for each in setup.provisioners
     )
-    setup = replace(setup, provisioners=tuple(provisioners), boot_seconds=boot_seconds)
+    setup = replace(
+        setup,
+        provisioners=tuple(provisioners),
+        boot_seconds=boot_seconds,
+        settings=settings,
+        interruption_rate=interruption_rate,
+    )
     options.notify(notices)
     options.warm_solver()
     console = Console(stderr=True)

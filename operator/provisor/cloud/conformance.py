@@ -10,7 +10,7 @@ from typing import Protocol
 
 from provisor.cloud.provider import CloudError, Provider
 from provisor.model import keys
-from provisor.model.catalog import Choice
+from provisor.model.catalog import Choice, Offering
 from provisor.model.instances import FailureKind, InstanceState, LaunchRequest, LaunchResult
 from provisor.model.labels import Taint
 from provisor.model.provisioners import Provisioner
@@ -50,14 +50,14 @@ class Rig(Protocol):
 
 
 def launch_request(rig: Rig, count: int, min_count: int = 1) -> LaunchRequest:
-    """A new request for the three cheapest offerings that share a capacity type."""
+    """A new request for the three cheapest offerings that share a capacity type, reserved ones aside."""
     provisioner = rig.provisioner
     choices = sorted(
         (
-            Choice(kind.name, offering.zone, offering.capacity_type, offering.price)
+            Choice(kind.name, offering.zone, offering.capacity_type, offering.price, offering.reservation)
             for kind in rig.start().catalog(provisioner).types
             for offering in kind.offerings
-            if offering.available
+            if offering.available and offering.capacity_type != keys.RESERVED_CAPACITY
         ),
         key=lambda choice: choice.price,
     )
@@ -66,6 +66,11 @@ def launch_request(rig: Rig, count: int, min_count: int = 1) -> LaunchRequest:
     return LaunchRequest(
         uuid.uuid4().hex, provisioner.name, alike, count, min_count, provisioner.template, labels, taints
     )
+
+
+def _is_priced(offering: Offering) -> bool:
+    """Only what is paid for already may be free, or a missing price would look like a bargain."""
+    return offering.price > 0 or (offering.price == 0 and offering.capacity_type == keys.RESERVED_CAPACITY)
 
 
 def _ids(result: LaunchResult) -> set[str]:
@@ -83,7 +88,7 @@ class ProviderSuite:
         catalog = provider.catalog(rig.provisioner)
         assert catalog.types
         for kind in catalog.types:
-            assert kind.offerings and all(offering.price > 0 for offering in kind.offerings), kind.name
+            assert kind.offerings and all(map(_is_priced, kind.offerings)), kind.name
             assert kind.allocatable and not kind.allocatable.beyond(kind.capacity), kind.name
         assert provider.catalog(rig.provisioner) is catalog
 

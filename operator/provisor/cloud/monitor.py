@@ -38,7 +38,9 @@ class Monitor:
 
     def loading(self) -> bool:
         """Whether the first listing, or the first answer for some Provisioner, is still to come."""
-        return self.tracker.loading() or self.readiness.loading() or self.tracker.view().listed_at is None
+        view = self.tracker.view()
+        unlisted = view.listed_at is None and not view.listing_failed
+        return self.tracker.loading() or self.readiness.loading() or unlisted
 
     def snapshot_fields(self) -> dict[str, Any]:
         return {

@@ -33,6 +33,8 @@ class Pace(Value, frozen=True):
     catalog: float = 60.0
     tidy: float = 60.0
     visibility: float = 300.0  # how long a listing may lag behind a launch or a termination
+    # If listings say which instances are `shutting_down`: how long that is waited for at most.
+    shutdown: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from math import inf
 from msgspec.structs import replace
 
 from provisor.cloud.provider import Provider
+from provisor.model.catalog import Catalog
 from provisor.model.errors import ProvisorError
 from provisor.model.offerings import launchable
 from provisor.model.provisioners import Outage, Provisioner
@@ -66,8 +67,9 @@ class Readiness:
         provisioner = check.provisioner
         try:
             if not (problems := self._provider.check(provisioner)):
-                unmet = launchable(provisioner, self._provider.catalog(provisioner)).why_none
-                problems = [unmet] if unmet else []
+                catalog = self._provider.catalog(provisioner)
+                unmet = launchable(provisioner, catalog).why_none
+                problems = [unmet, *(Reason(unmet.code, each) for each in catalog.remarks)] if unmet else []
         except ProvisorError as error:
             problems = [Reason(Code.NO_CATALOG, str(error))]
         except Exception as error:  # A plug-in's bug is shown on the Provisioner, and tried again.
@@ -85,12 +87,14 @@ def hidden(provisioner: Provisioner, now: float) -> list[Outage]:
     return [each for each in provisioner.status.outages if each.until > now and not each.soft]
 
 
-def stock_of(provisioner: Provisioner, now: float) -> Reason:
-    """IN_STOCK, or why offerings are hidden: a stock-out, a quota or failed machines."""
+def stock_of(provisioner: Provisioner, now: float, catalog: Catalog | None = None) -> Reason:
+    """IN_STOCK, or why offerings are hidden: as by a stock-out, failed machines or an ended reservation."""
     causes = sorted({each.reason for each in hidden(provisioner, now)})
-    if not causes:
-        return IN_STOCK
-    return Reason(Code.OFFERINGS_HIDDEN, f"see status.outages: {'; '.join(causes[:3])}")
+    said = [
+        *(catalog.remarks[:5] if catalog else ()),
+        *[f"see status.outages: {'; '.join(causes[:3])}"] * bool(causes),
+    ]
+    return Reason(Code.OFFERINGS_HIDDEN, ". ".join(said)) if said else IN_STOCK
 
 
 def _start(provisioner: Provisioner) -> _Check:

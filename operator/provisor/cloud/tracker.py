@@ -94,7 +94,7 @@ class Tracker:
         if not read_only:
             self._rounds += [(_Turn("notices"), self._poll), (_Turn("tidy"), self._tidy)]
         self._view: CloudView | None = None
-        self._changes = 0
+        self._changes, self._tried_listing = 0, False
 
     def view(self) -> CloudView:
         with self._lock:
@@ -105,6 +105,7 @@ class Tracker:
                     FrozenMap({key: sent.result for key, sent in self._launches.items() if sent.result}),
                     self._inbox.current(),
                     self.provider.pace.visibility,
+                    self._ledger.listed_at is None and self._tried_listing,
                 )
             return self._view
 
@@ -201,7 +202,7 @@ class Tracker:
         done = [] if isinstance(answer, Failure) else [key for key in endings if key not in answer]
         with self._lock:
             now = self._clock()
-            changed = self._ledger.terminated(done, now)
+            changed = self._ledger.terminated(done, now, self.provider.pace.shutdown)
             for key, turn in endings.items():
                 if key in self._ledger.instances and not self._ledger.is_live(key):
                     turn.rest(now + LONGEST_WAIT)
@@ -227,18 +228,21 @@ class Tracker:
         with self._lock:
             pace = self.provider.pace
             self._again(turn, answer, pace.listing)
-            if isinstance(answer, Failure):
-                return
-            changed = self._ledger.listed(answer, began, pace.visibility)
-            self._inbox.forget(pace.visibility)
-            wanted = {sent.request.id for sent in self._wanted}
-            self._launches = {
-                key: sent
-                for key, sent in self._launches.items()
-                if key in wanted or sent.turn.running or sent.asked_at + ANSWER_KEPT > began
-            }
+            changed, self._tried_listing = not self._tried_listing, True
+            if not isinstance(answer, Failure):
+                changed = self._ledger.listed(answer, began, pace.visibility, pace.shutdown)
+                self._forget(began, pace.visibility)
             self._view = None
         self._announce(changed)
+
+    def _forget(self, now: float, visibility: float) -> None:
+        self._inbox.forget(visibility)
+        wanted = {sent.request.id for sent in self._wanted}
+        self._launches = {
+            key: sent
+            for key, sent in self._launches.items()
+            if key in wanted or sent.turn.running or sent.asked_at + ANSWER_KEPT > now
+        }
 
     def _poll(self, turn: _Turn) -> None:
         answer = self._call("notices", self.provider.notices)

@@ -12,8 +12,8 @@ from math import inf
 import structlog
 
 from provisor.kube import Conflict, KubeError, NotFound, Rejected, TooManyRequests
-from provisor.model.actions import CreateMachine
-from provisor.model.writes import Answer, Result, Write
+from provisor.model.actions import CreateMachine, Write
+from provisor.model.writes import Answer, Result
 
 log = structlog.get_logger(__name__)
 

@@ -30,7 +30,7 @@ class Config:
     shadow: bool = False
     batch_idle: float = 1.0
     batch_max: float = 10.0
-    address: str = "0.0.0.0"
+    address: str = ""  # every address, of both families
     probe_port: int = 8080
     webhook: Webhook | None = None
 

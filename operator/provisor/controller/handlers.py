@@ -143,7 +143,8 @@ class Handlers:
                 verdict = Reason(Code.INVALID_SPEC, provisioner.problem)
             stored = True
             if verdict is not None:
-                stock, before = stock_of(provisioner, now), list(body.status.get("conditions") or ())
+                catalog = self._loop.cloud.monitor.tracker.catalogs().get(provisioner.name)
+                stock, before = stock_of(provisioner, now, catalog), list(body.status.get("conditions") or ())
                 after = with_condition(before, "Ready", verdict == READY, verdict, now, generation)
                 after = with_condition(after, "InStock", stock == IN_STOCK, stock, now, generation)
                 stored = after == before or await self._store(kinds.PROVISIONER, body, after)

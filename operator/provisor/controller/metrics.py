@@ -13,15 +13,17 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from provisor.model.actions import CreateMachine, DeletePod, EvictPod, UpdateMachine
+from provisor.model.actions import CreateMachine, DeletePod, EvictPod, UpdateMachine, Write
+from provisor.model.billing import committed
 from provisor.model.groups import GroupVerdict
 from provisor.model.instances import Failure, FailureKind
 from provisor.model.keys import GANG_GATE
 from provisor.model.machines import Phase
 from provisor.model.resources import Usage
 from provisor.model.snapshot import Decision, Snapshot
-from provisor.model.writes import Answer, Result, Write
-from provisor.policy.state import Cluster, limits
+from provisor.model.writes import Answer, Result
+from provisor.policy.disruption.savings import savings_of
+from provisor.policy.state import Cluster, bill, limits, spot
 
 _QUICK = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _SLOW = (1, 2.5, 5, 10, 20, 30, 45, 60, 90, 120, 180, 300, 600, 1800)
@@ -65,6 +67,11 @@ class Metrics:
         self.gate_decisions = counter("gate_decisions", "New verdicts on groups.", "admitted", "reason")
         self.pods_gated = counter("pods_gated", "Pods that the webhook gated.")
         self.evictions = counter("evictions", "Evictions: evicted, refused or forced.", "result")
+        self.promised = counter("savings_promised_per_hour", "What the moves for a saving were to save.")
+        self.delivered = gauge(
+            "savings_delivered_per_hour",
+            "The cost of the nodes they removed, less that of those they bought.",
+        )
         self.cloud_calls = counter("cloud_calls", "Calls to the provider.", "operation")
         self.cloud_errors = counter("cloud_errors", "Failures that the provider gave.", "operation", "kind")
         self.orphans_terminated = counter("orphans_terminated", "Instances ended for having no Machine.")
@@ -143,6 +150,9 @@ class Metrics:
             self.created.labels(action.machine.provisioner).inc()
         elif isinstance(action, UpdateMachine):
             before, after = action.before, action.after
+            promised, delivered = savings_of(self.state.snapshot if self.state else Snapshot(), before, after)
+            self.promised.inc(promised)
+            self.delivered.inc(delivered)
             if before.deleted is None and after.deleted is not None:
                 self.deleted.labels(
                     after.provisioner, after.status.reason.code if after.status.reason else ""
@@ -188,6 +198,8 @@ class _Readings(Collector):
 _STATE_GAUGES: dict[str, tuple[str, tuple[str, ...]]] = {
     "pending_pods": ("Pods that are unschedulable or held by our gate.", ()),
     "pending_pod_oldest_age_seconds": ("Age of the oldest unschedulable pod.", ()),
+    "pending_daemon_pods": ("Pods of DaemonSets that their node has no room for.", ()),
+    "headroom_short": ("1 while it lacks some of its headroom or minimum.", ("provisioner",)),
     "unplaced_pods": ("Pods that the last solve found no place for.", ("reason",)),
     "machines": ("Machines.", ("provisioner", "phase")),
     "drain_oldest_age_seconds": ("How long the slowest deleted Machine has been going.", ()),
@@ -195,6 +207,16 @@ _STATE_GAUGES: dict[str, tuple[str, tuple[str, ...]]] = {
     "cost_limit_per_hour": ("Its limit, where it has one.", ("provisioner",)),
     "cluster_cost_per_hour": ("Price of all machines.", ()),
     "cluster_cost_limit_per_hour": ("The cluster-wide cap, where there is one.", ()),
+    "bill_per_hour": ("With savings plans: their commitments, and all nodes beyond them.", ()),
+    "prepaid_per_hour": (
+        "The commitments of savings plans; reserved Machines at on-demand prices.",
+        ("kind",),
+    ),
+    "savings_plan_unused_per_hour": ("The list price of further machines that they would cover.", ()),
+    "spot_interruptions_per_hour": (
+        "For each machine, where a Provisioner has seen any.",
+        ("instance_type", "zone"),
+    ),
     "provisioner_ready": ("1 while it can buy.", ("provisioner",)),
     "groups": ("Groups, by the latest verdict on them.", ("admitted", "reason")),
     "orphans": ("Instances of ours that have no Machine.", ()),
@@ -219,6 +241,7 @@ class _StateGauges(Collector):
 def _measure(state: State, now: float) -> dict[str, Samples]:
     snapshot, cluster = state.snapshot, Cluster(state.snapshot)
     used, cap = limits.usage(cluster), snapshot.settings.limits.cost
+    plans = snapshot.settings.savings_plans
     stuck = [pod.created for pod in cluster.unbound if pod.unschedulable and not pod.gates]
     going = [each.deleted for each in snapshot.machines if each.deleted is not None]
     machines: dict[tuple[str, ...], float] = {
@@ -228,6 +251,8 @@ def _measure(state: State, now: float) -> dict[str, Samples]:
     return {
         "pending_pods": {(): len(stuck) + sum(GANG_GATE in pod.gates for pod in cluster.unbound)},
         "pending_pod_oldest_age_seconds": {(): max(0, now - min(stuck, default=now))},
+        "pending_daemon_pods": {(): sum(map(len, cluster.pending_daemons.values()))},
+        "headroom_short": {(each.name,): bool(each.status.shortfall) for each in snapshot.provisioners},
         "unplaced_pods": Tally((each.reason.code,) for each in state.solved.plan.unplaced),
         "machines": machines,
         "drain_oldest_age_seconds": {(): max(0, now - min(going, default=now))},
@@ -237,6 +262,14 @@ def _measure(state: State, now: float) -> dict[str, Samples]:
         },
         "cluster_cost_per_hour": {(): sum(used.values(), Usage()).cost},
         "cluster_cost_limit_per_hour": {} if cap is None else {(): cap},
+        "bill_per_hour": {(): bill.spend(cluster).bill(plans)} if plans else {},
+        "prepaid_per_hour": {("savings-plan",): committed(plans), ("reservation",): bill.reserved(cluster)},
+        "savings_plan_unused_per_hour": {(): bill.unused(cluster)} if plans else {},
+        "spot_interruptions_per_hour": {
+            pool: rate
+            for each in snapshot.catalogs.values()
+            for pool, rate in spot.learned_rates(cluster, each).items()
+        },
         "provisioner_ready": {(each.name,): not each.problem for each in snapshot.provisioners},
         "groups": Tally(map(_verdict_labels, state.solved.groups)),
         "orphans": {(): len(limits.orphans(cluster))},

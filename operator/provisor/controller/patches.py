@@ -2,11 +2,13 @@
 
 from collections.abc import Mapping
 
+from provisor.api.units import write_time
 from provisor.kube import Body
 from provisor.model import keys
 from provisor.model.actions import SteerPod
 from provisor.model.cluster import Node
 from provisor.model.labels import NO_SCHEDULE
+from provisor.model.pods import Pod
 
 
 def under(version: str) -> Body:
@@ -71,3 +73,36 @@ def steering_patch(action: SteerPod) -> list[Body]:
     if action.ungate and keys.GANG_GATE in pod.gates:
         steps.append({"op": "remove", "path": f"/spec/schedulingGates/{pod.gates.index(keys.GANG_GATE)}"})
     return steps
+
+
+def detaching(pod: Pod) -> Body:
+    """A strategic patch. The ReplicaSet stays an owner, so the pod is collected with it whatever happens."""
+    metadata: Body = {
+        "labels": {keys.TEMPLATE_HASH: None},
+        "annotations": {keys.DETACHED: pod.labels[keys.TEMPLATE_HASH]},
+    }
+    if pod.owner_ref:
+        metadata["ownerReferences"] = [{"uid": pod.owner_ref.uid, "controller": False}]
+    return {"metadata": metadata}
+
+
+def reattaching(revision: str) -> Body:
+    """With its label back, the ReplicaSet adopts the pod."""
+    return {"metadata": {"labels": {keys.TEMPLATE_HASH: revision}, "annotations": {keys.DETACHED: None}}}
+
+
+def deletion_cost(cost: int) -> Body:
+    both = keys.DELETION_COST, keys.OUR_DELETION_COST
+    return {"metadata": {"annotations": dict.fromkeys(both, str(cost) if cost else None)}}
+
+
+def disruption_target(pod: Pod, now: float) -> Body:
+    """A strategic patch of a pod's status, with the condition that an eviction would have set."""
+    condition = {
+        "type": "DisruptionTarget",
+        "status": "True",
+        "reason": "DeletionByProvisor",
+        "message": "provisor: its node is out of time, or has ended",
+        "lastTransitionTime": write_time(int(now)),
+    }
+    return {"metadata": {"uid": pod.uid}, "status": {"conditions": [condition]}}

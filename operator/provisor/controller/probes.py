@@ -13,13 +13,14 @@ Probe = Callable[[], str | None]  # what is wrong, if anything
 
 
 def listen(address: str, port: int, flag: str) -> socket.socket:
+    both = address in ("", "::") and socket.has_dualstack_ipv6()
     try:
-        return socket.create_server(
-            (address, port), family=socket.AF_INET6 if ":" in address else socket.AF_INET
-        )
+        family = socket.AF_INET6 if both or ":" in address else socket.AF_INET
+        return socket.create_server((address, port), family=family, dualstack_ipv6=both)
     except OSError as error:
         raise ProvisorError(
-            f"cannot listen on {address}:{port}: {error.strerror}; choose another {flag} or --bind-address"
+            f"cannot listen on {address or '*'}:{port}: {error.strerror}; "
+            f"choose another {flag} or --bind-address"
         ) from None
 
 

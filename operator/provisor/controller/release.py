@@ -1,14 +1,14 @@
-"""Free what provisor holds, with no operator running: gates on pods, taints and cordons on nodes.
+"""Free what provisor holds, with no operator running: what it put on pods and on nodes.
 
 It works on objects as they are stored, so that one which the model cannot read is freed too.
 """
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from provisor.api.gate_webhook import policy_manifests
-from provisor.controller.patches import guarded
+from provisor.controller.patches import deletion_cost, guarded, reattaching
 from provisor.kube import Body, Client, Conflict, Kind, KubeError, NotFound, kinds
 from provisor.model import keys
 
@@ -66,6 +66,11 @@ def ungate_pods(client: Client, *, dry_run: bool = False) -> Edited:
     )
 
 
+def restore_pods(client: Client, *, dry_run: bool = False) -> Edited:
+    """Give detached pods back to their ReplicaSets, and remove the deletion costs that are ours."""
+    return edit_each(client, kinds.POD, client.list(kinds.POD), _restored, dry_run=dry_run)
+
+
 def open_nodes(client: Client, *, dry_run: bool = False) -> Edited:
     return edit_each(client, kinds.NODE, client.list(kinds.NODE), _opened, dry_run=dry_run)
 
@@ -76,11 +81,21 @@ def _ungated(pod: Body) -> Body | None:
     return None if others == gates else {"spec": {"schedulingGates": others}}
 
 
+def _restored(pod: Body) -> Body | None:
+    notes = pod["metadata"].get("annotations") or {}
+    patch = reattaching(notes[keys.DETACHED]) if keys.DETACHED in notes else {"metadata": {"annotations": {}}}
+    if keys.OUR_DELETION_COST in notes:
+        ours = notes.get(keys.DELETION_COST) == notes[keys.OUR_DELETION_COST]
+        removed = deletion_cost(0)["metadata"]["annotations"] if ours else {keys.OUR_DELETION_COST: None}
+        patch["metadata"]["annotations"] |= removed
+    return patch if patch["metadata"]["annotations"] else None
+
+
 def _opened(node: Body) -> Body | None:
     metadata: Body = {}
     spec: Body = {}
     taints = node["spec"].get("taints") or []
-    if (others := [each for each in taints if each["key"] not in (keys.RESERVED, keys.DISRUPTED)]) != taints:
+    if (others := [each for each in taints if each["key"] not in keys.OUR_TAINTS]) != taints:
         spec["taints"] = others
     if keys.CORDONED in node["metadata"].get("annotations", {}):
         spec["unschedulable"], metadata["annotations"] = False, {keys.CORDONED: None}
@@ -96,17 +111,17 @@ def gate_rules(client: Client) -> list[tuple[Kind, str]]:
         for each in client.list(kinds.MUTATING_WEBHOOK_CONFIGURATION)
         if {hook["name"] for hook in each.get("webhooks") or ()} == {f"gang.{keys.GROUP}"}
     ]
-    if not client.serves(kinds.MUTATING_ADMISSION_POLICY):
+    versions = (replace(kinds.MUTATING_ADMISSION_POLICY, version=each) for each in kinds.POLICY_VERSIONS)
+    if (policy := next(filter(client.serves, versions), None)) is None:
         return hooks
+    binding = replace(kinds.MUTATING_ADMISSION_POLICY_BINDING, version=policy.version)
     ours = policy_manifests("")[0]["spec"]["mutations"]
     policies = [
-        each["metadata"]["name"]
-        for each in client.list(kinds.MUTATING_ADMISSION_POLICY)
-        if each["spec"].get("mutations") == ours
+        each["metadata"]["name"] for each in client.list(policy) if each["spec"].get("mutations") == ours
     ]
     bindings = [
-        (kinds.MUTATING_ADMISSION_POLICY_BINDING, each["metadata"]["name"])
-        for each in client.list(kinds.MUTATING_ADMISSION_POLICY_BINDING)
+        (binding, each["metadata"]["name"])
+        for each in client.list(binding)
         if each["spec"].get("policyName") in policies
     ]
-    return [*hooks, *bindings, *((kinds.MUTATING_ADMISSION_POLICY, name) for name in policies)]
+    return [*hooks, *bindings, *((policy, name) for name in policies)]

@@ -172,7 +172,7 @@ class Uninstaller:
             release.edit_each(self._client, kind, self._list(kind), _without_finalizer)
             for kind in (kinds.NODE, kinds.PROVISIONER)
         ]
-        _check(pods, nodes, *finalized)
+        _check(pods, nodes, release.restore_pods(self._client), *finalized)
         self._say(f"Ungated {len(pods.names)} pods and opened {len(nodes.names)} nodes.")
 
 

@@ -11,6 +11,8 @@ from provisor.controller.config import Config, Webhook
 from provisor.controller.metrics import Metrics
 from provisor.model.keys import GANG_GATE
 
+_RELOAD_SECONDS = 5.0  # between looks at the certificate's files, which Kopf loads again when they change
+
 
 def install(
     registry: kopf.OperatorRegistry,
@@ -22,7 +24,11 @@ def install(
     """Returns an event that is set once it listens. Its configuration is the installer's, and outlives us."""
     listening = threading.Event()
     server = kopf.WebhookServer(
-        addr=config.address, port=webhook.port, certfile=webhook.certificate, pkeyfile=webhook.key
+        addr=None if config.address in ("", "::") else config.address,
+        port=webhook.port,
+        certfile=webhook.certificate,
+        pkeyfile=webhook.key,
+        file_check_interval=_RELOAD_SECONDS,
     )
 
     async def serve(review: kopf.WebhookFn) -> AsyncIterator[kopf.WebhookClientConfig]:

@@ -1,29 +1,37 @@
 """Carry out one action against the API server, and tell the cache what came of it."""
 
+import time
+from contextlib import suppress
+
 from provisor.api import groups, machines, provisioners
 from provisor.api.wire import merge_patch
 from provisor.controller import patches
 from provisor.controller.cache import Cache
 from provisor.controller.watched import BY_KEY
-from provisor.kube import AlreadyExists, Body, Client, Kind, kinds
+from provisor.kube import AlreadyExists, Body, Client, Kind, KubeError, Rejected, kinds
+from provisor.model import keys
 from provisor.model.actions import (
     CreateMachine,
     DeletePod,
+    DetachPod,
     EvictPod,
     NominatePod,
+    ReattachPod,
     RefreshPods,
+    SetDeletionCost,
     SteerPod,
     UpdateGroup,
     UpdateMachine,
     UpdateNode,
     UpdateProvisioner,
     UpdateQueue,
+    Write,
 )
 from provisor.model.cluster import Node
 from provisor.model.labels import NO_EXECUTE
 from provisor.model.machines import Machine
 from provisor.model.pods import Pod
-from provisor.model.writes import Write, requests_of
+from provisor.model.writes import requests_of
 
 
 class Writer:
@@ -61,11 +69,21 @@ class Writer:
                     "status": {"nominatedNodeName": node or None},
                 }
                 self._patch(kinds.POD, pod.name, patch, pod.namespace, part="status")
+            case DetachPod(pod):
+                patch = patches.guarded(patches.detaching(pod), pod.version)
+                body = self._client.patch(kinds.POD, pod.name, patch, pod.namespace, strategic=True)
+                self._cache.answered(kinds.POD, body)
+            case ReattachPod(pod):
+                patch = patches.guarded(patches.reattaching(pod.labels[keys.TEMPLATE_HASH]), pod.version)
+                self._patch(kinds.POD, pod.name, patch, pod.namespace)
+            case SetDeletionCost(pod, cost):
+                patch = patches.guarded(patches.deletion_cost(cost), pod.version)
+                self._patch(kinds.POD, pod.name, patch, pod.namespace)
             case EvictPod(pod):
                 self._client.evict(pod.name, pod.namespace, uid=pod.uid)
                 self._read_back(kinds.POD, pod, pod.namespace)
             case DeletePod(pod, grace_period):
-                self._client.delete(kinds.POD, pod.name, pod.namespace, uid=pod.uid, grace=grace_period)
+                self._force_out(pod, grace_period)
                 self._read_back(kinds.POD, pod, pod.namespace)
             case RefreshPods(node):
                 for item in self._client.list_raw(kinds.POD, fields=f"spec.nodeName={node}").items:
@@ -84,6 +102,19 @@ class Writer:
         body = self._client.patch(kind, name, patch, namespace, subresource=part)
         self._cache.answered(kind, body)
         return str(body["metadata"]["resourceVersion"])
+
+    def _force_out(self, pod: Pod, grace_period: int | None) -> None:
+        """A Job counts a pod that ends without the condition DisruptionTarget as a failure of its own."""
+        if pod.deleted is None and not pod.finished and not pod.tied_to_node:
+            with suppress(KubeError):  # such as by a budget
+                self._client.evict(pod.name, pod.namespace, uid=pod.uid, grace=grace_period)
+                return
+            with suppress(Rejected):  # as when steering is off, and we may not patch pods
+                patch = patches.disruption_target(pod, time.time())
+                self._client.patch(
+                    kinds.POD, pod.name, patch, pod.namespace, subresource="status", strategic=True
+                )
+        self._client.delete(kinds.POD, pod.name, pod.namespace, uid=pod.uid, grace=grace_period)
 
     def _read_back(self, kind: Kind, deleted: Pod | Node | Machine, namespace: str = "") -> None:
         if body := self._client.find(kind, deleted.name, namespace):

@@ -1,4 +1,4 @@
-"""Read and write API objects as plain JSON. Calls block, and a write is never retried."""
+"""Read and write API objects as plain JSON. Calls block, and only one that was throttled is sent again."""
 
 import builtins
 import copy

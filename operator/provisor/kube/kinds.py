@@ -52,6 +52,7 @@ EVENT = Kind("", "v1", "events", "Event", True)
 CONFIG_MAP = Kind("", "v1", "configmaps", "ConfigMap", True)
 LIMIT_RANGE = Kind("", "v1", "limitranges", "LimitRange", True)
 POD_TEMPLATE = Kind("", "v1", "podtemplates", "PodTemplate", True)
+SERVICE = Kind("", "v1", "services", "Service", True)
 SERVICE_ACCOUNT = Kind("", "v1", "serviceaccounts", "ServiceAccount", True)
 PERSISTENT_VOLUME = Kind("", "v1", "persistentvolumes", "PersistentVolume", False)
 PERSISTENT_VOLUME_CLAIM = Kind("", "v1", "persistentvolumeclaims", "PersistentVolumeClaim", True)
@@ -83,6 +84,7 @@ MUTATING_ADMISSION_POLICY = Kind(
 MUTATING_ADMISSION_POLICY_BINDING = Kind(
     _ADMISSION, "v1beta1", "mutatingadmissionpolicybindings", "MutatingAdmissionPolicyBinding", False
 )
+POLICY_VERSIONS = ("v1", "v1beta1")  # of those two, best first
 
 PROVISIONER = Kind(GROUP, VERSION, "provisioners", "Provisioner", False)
 MACHINE = Kind(GROUP, VERSION, "machines", "Machine", False)

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 # Sixteen writers, and one watch for each kind.
 _CONNECTIONS = 48
 _CONNECT_SECONDS = 5.0
+_MOST_THROTTLED_SECONDS = 20.0
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 
 
@@ -121,6 +123,14 @@ class Session:
             if response.status == 401:
                 response.drain_conn()
                 response = send(self._authorization(afresh=True))
+            # A throttled request has changed nothing. For an eviction, the status means a budget's refusal.
+            give_up_at = time.monotonic() + min(timeout, _MOST_THROTTLED_SECONDS)
+            while (wait := _retry_after(response)) is not None and not path.endswith("/eviction"):
+                if time.monotonic() + wait >= give_up_at:
+                    break
+                response.drain_conn()
+                time.sleep(wait)
+                response = send(self._authorization())
             if response.status >= 300:
                 raise error_from(action, response.data, response.status)
             try:
@@ -135,6 +145,12 @@ class Session:
 
     def close(self) -> None:
         self._rest.close()
+
+
+def _retry_after(response: "HTTPResponse") -> float | None:
+    """The seconds for which the API server's priority and fairness asks us to wait."""
+    said = response.headers.get("Retry-After", "")
+    return max(1.0, float(said)) if response.status == 429 and said.isdecimal() else None
 
 
 def _load_login(settings: Any, kubeconfig: str) -> str:

@@ -70,10 +70,27 @@ class EvictPod(Value, frozen=True):
 
 
 class DeletePod(Value, frozen=True):
-    """Past every budget: only for a node that is dead or out of time."""
+    """Past every budget: only for a node that is dead or out of time. It counts as a disruption."""
 
     pod: Pod
     grace_period: int | None = None
+
+
+class DetachPod(Value, frozen=True):
+    """Take a pod out of its ReplicaSet, which then starts a successor. It goes on running and serving."""
+
+    pod: Pod
+
+
+class ReattachPod(Value, frozen=True):
+    """Give a detached pod back to its ReplicaSet."""
+
+    pod: Pod
+
+
+class SetDeletionCost(Value, frozen=True):
+    pod: Pod
+    cost: int  # 0 removes ours
 
 
 class RefreshPods(Value, frozen=True):
@@ -103,19 +120,7 @@ class Notify(Value, frozen=True):
     warning: bool = False
 
 
-Action = (
-    CreateMachine
-    | UpdateMachine
-    | UpdateNode
-    | UpdateProvisioner
-    | UpdateGroup
-    | UpdateQueue
-    | SteerPod
-    | NominatePod
-    | EvictPod
-    | DeletePod
-    | RefreshPods
-    | Launch
-    | Terminate
-    | Notify
-)
+PodWrite = SteerPod | NominatePod | EvictPod | DeletePod | DetachPod | ReattachPod | SetDeletionCost
+Update = UpdateMachine | UpdateNode | UpdateProvisioner | UpdateGroup | UpdateQueue
+Write = CreateMachine | Update | PodWrite | RefreshPods  # the actions that are requests to the API server
+Action = Write | Launch | Terminate | Notify

@@ -2,6 +2,8 @@
 
 from functools import cached_property
 
+from msgspec.structs import replace
+
 from provisor.model import keys
 from provisor.model.derived import Derived
 from provisor.model.labels import Labels
@@ -37,6 +39,12 @@ class Offering(Value, frozen=True):
     available: bool = True
     labels: Labels = EMPTY  # labels that depend on the place, such as a zone id
     remaining: int | None = None  # how many more can be had, where the cloud says
+    reservation: str = ""  # tells apart the reserved offerings of one type and zone
+    total: int | None = None  # the most that can run at once, which tells what is left between two readings
+    starts_at: float | None = None
+    ends_at: float | None = None
+    reclaims: bool = False  # at `ends_at` its machines are taken back; otherwise they go on as on-demand
+    interruption_rate: float = 0.0  # of spot: for each machine and hour
 
 
 class InstanceType(Value, frozen=True):
@@ -48,21 +56,35 @@ class InstanceType(Value, frozen=True):
     bins: FrozenMap[Bins] = EMPTY  # on top of KNOWN_BINS
     attach_limits: FrozenMap[int] = EMPTY  # CSI driver -> volumes
     image: str = ""  # what a launch would boot now; a Machine with another image has drifted
+    on_request: tuple[str, ...] = ()  # resources that a machine has only if it is bought for pods that ask
 
-    def offering(self, zone: str, capacity_type: str) -> Offering | None:
-        return next(
-            (each for each in self.offerings if each.zone == zone and each.capacity_type == capacity_type),
-            None,
+    def offering(self, zone: str, capacity_type: str, reservation: str = "") -> Offering | None:
+        alike = (each for each in self.offerings if each.zone == zone and each.capacity_type == capacity_type)
+        return next((each for each in alike if reservation in ("", each.reservation)), None)
+
+    def bought_for(self, requests: Resources) -> "InstanceType":
+        """Without the resources that come on request, and that these requests do not name."""
+        if not (absent := [name for name in self.on_request if not requests[name]]):
+            return self
+        capacity, allocatable = (
+            Resources({name: amount for name, amount in each.items() if name not in absent})
+            for each in (self.capacity, self.allocatable)
         )
+        return replace(self, capacity=capacity, allocatable=allocatable)
 
 
 class Catalog(Value, frozen=True, dict=True, gc=True):
     name: str
     types: tuple[InstanceType, ...] = ()
+    remarks: tuple[str, ...] = ()  # what the Provisioner asks for and cannot have, each with its fix
 
     @cached_property
     def by_name(self) -> dict[str, InstanceType]:
         return {kind.name: kind for kind in self.types}
+
+    def offering(self, choice: "Choice") -> Offering | None:
+        kind = self.by_name.get(choice.instance_type)
+        return kind.offering(choice.zone, choice.capacity_type, choice.reservation) if kind else None
 
     @cached_property
     def derived(self) -> Derived:
@@ -77,6 +99,7 @@ class Choice(Value, frozen=True):
     zone: str
     capacity_type: str
     price: float
+    reservation: str = ""
 
     @property
     def place(self) -> tuple[str, str, str]:

@@ -40,6 +40,7 @@ class PodBudget(Value, frozen=True):
     evicts_unhealthy: bool = False  # unhealthyPodEvictionPolicy is AlwaysAllow
     # It wants some healthy pods and has them, by a current status. An unready pod may then be evicted.
     healthy: bool = False
+    forbids: bool = False  # its spec allows no eviction however many pods are healthy
 
 
 class Ref(Value, frozen=True):

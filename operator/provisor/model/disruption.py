@@ -36,11 +36,12 @@ class Schedule(Value, frozen=True):
 
 
 class Budget(Value, frozen=True):
-    """How many of a Provisioner's nodes may be draining at once. A percentage is rounded up."""
+    """How many of a Provisioner's nodes may be draining at once, and how many pods be evicted in an hour."""
 
-    nodes: Share = Share(10, percent=True)
+    nodes: Share | None = Share(10, percent=True)
     causes: tuple[Cause, ...] = ()  # none means all
     schedule: Schedule | None = None  # none means always
+    evictions_per_hour: int | None = None
 
 
 class Window(Value, frozen=True):
@@ -61,6 +62,7 @@ class DisruptionPolicy(Value, frozen=True):
     remove_first: bool = False  # a drifted or expired node may go first when limits allow no replacement
     paused: bool = False
     eviction_price: float = 0.05  # for an ordinary pod; 0 lets a move start as soon as it saves enough
+    start_first: bool = True  # start the successor of a Deployment's last replica before evicting that
 
 
 class Step(StrEnum):
@@ -68,6 +70,7 @@ class Step(StrEnum):
     DRAINING = "Draining"  # counts against the budget
     ABANDONED = "Abandoned"  # the move was given up, and the node is open again
     CANCELLED = "Cancelled"  # a guard stopped the move before it had cost anything
+    DONE = "Done"  # some pods have made room for a daemon, and the node is open again
     REPLACEMENT = "Replacement"  # this Machine was bought by a move
 
 
@@ -82,6 +85,8 @@ class Disruption(Value, frozen=True):
     replaced: tuple[str, ...] = ()  # of a replacement: "type/capacity type" of each node that went, sorted
     mismatch: str = ""  # of a drifted node: the requirement or image that it does not match
     cures: tuple[str, ...] = ()  # of a replacement: the mismatches of the nodes that went
+    saving: float = 0.0  # per hour: this node's share of what the move promised
+    led_by: str = ""  # the Provisioner whose move it has joined, if not its own
 
     @property
     def leaving(self) -> bool:
@@ -99,3 +104,13 @@ class Eviction(Value, frozen=True, kw_only=True):
     deadline: float  # for the successor to have a node
     reserved: str = ""  # the Machine that keeps room for the successor, if one does
     replicas: int = 0  # how many pods the workload had, if its controller does not say how many it wants
+    ready: int = 0  # how many were Ready, and must be again before the next eviction
+    start_first: bool = False  # the pod is detached, and evicted only once its successor is Ready
+
+
+class EvictionCount(Value, frozen=True):
+    """How many pods one wave evicted, kept in the Provisioner's status for an hour."""
+
+    at: float
+    cause: Cause
+    pods: int

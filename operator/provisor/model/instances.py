@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from provisor.model.catalog import Choice, Scope
 from provisor.model.labels import Labels, Taint
+from provisor.model.resources import NOTHING, Resources
 from provisor.model.template import Template
 from provisor.model.values import EMPTY, FrozenMap, Value
 
@@ -19,6 +20,8 @@ class LaunchRequest(Value, frozen=True):
     template: Template = Template()
     labels: Labels = EMPTY  # to register with: the template's, the solver's and the Provisioner's name
     taints: tuple[Taint, ...] = ()  # to register with: the template's two kinds, and the reservation
+    requests: Resources = NOTHING  # the most that the pods planned on one instance ask for, by resource
+    group: str = ""  # namespace/name of the gang that the instances are for
 
 
 class InstanceState(StrEnum):
@@ -38,6 +41,9 @@ class Instance(Value, frozen=True):
     launched_at: float
     state: InstanceState = InstanceState.RUNNING
     image: str = ""
+    reservation: str = ""
+    shutting_down: bool = False  # it is TERMINATED, and its pods may not have stopped yet
+    state_reason: str = ""  # why it stopped or ended, in the cloud's words
 
     @property
     def place(self) -> tuple[str, str, str]:
@@ -57,6 +63,7 @@ class Failure(Value, frozen=True):
     message: str = ""
     scope: Scope = Scope()  # the offerings that it is about
     avoided: bool = False  # the provider will avoid the cause by itself, so nothing need be hidden
+    retry_after: float | None = None  # the cause passes by itself in about this many seconds
 
 
 class LaunchResult(Value, frozen=True):
@@ -86,3 +93,4 @@ class CloudView(Value, frozen=True):
     launches: FrozenMap[LaunchResult] = EMPTY  # the latest answer to each launch that this process sent
     notices: tuple[Notice, ...] = ()
     visibility: float = 300.0  # how long a new instance may be missing from listings
+    listing_failed: bool = False  # the first listing was tried, and none has succeeded yet

@@ -12,7 +12,9 @@ OS = "kubernetes.io/os"
 INSTANCE_TYPE = "node.kubernetes.io/instance-type"
 CAPACITY_TYPE = "karpenter.sh/capacity-type"
 EXCLUDE_FROM_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
-ON_DEMAND, SPOT = "on-demand", "spot"
+ON_DEMAND, SPOT, RESERVED_CAPACITY = "on-demand", "spot", "reserved"
+RESERVATION_LABELS = "karpenter.k8s.aws/capacity-reservation-"  # how those of a reserved node begin
+UNREGISTERED = "karpenter.sh/unregistered"  # taint that user data written for Karpenter registers with
 
 # Deprecated label -> the label whose value it repeats. Our nodes carry both.
 ALIASES = {
@@ -33,6 +35,12 @@ FINALIZER = f"{GROUP}/termination"  # on Machines and their Nodes
 GANG_GATE = f"{GROUP}/gang"
 SHARED_MEMORY = f"{GROUP}/shared-memory"  # pod annotation: "name=700M,other=1Gi"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+RECLAIMING = f"{GROUP}/reclaiming"  # soft taint on a node that new pods should avoid, so that it can go
+OUR_TAINTS = (RESERVED, DISRUPTED, RECLAIMING)
+TEMPLATE_HASH = "pod-template-hash"  # the label by which a ReplicaSet holds its pods
+DETACHED = f"{GROUP}/{TEMPLATE_HASH}"  # pod annotation: that label's value, while its successor starts
+DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
+OUR_DELETION_COST = f"{GROUP}/pod-deletion-cost"  # pod annotation: while the two are equal, we wrote it
 DO_NOT_DISRUPT = (f"{GROUP}/do-not-disrupt", "karpenter.sh/do-not-disrupt")
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 GROUP_LABELS = (f"{GROUP}/pod-group", "scheduling.x-k8s.io/pod-group")

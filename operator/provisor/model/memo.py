@@ -11,6 +11,7 @@ from provisor.model.reasons import Reason
 from provisor.model.values import EMPTY, FrozenMap, Value
 
 Fingerprint = tuple[object, ...]  # the inputs of a computation, which is skipped while they stay equal
+Yielding = FrozenMap[frozenset[str]]  # by Provisioner: the pods that it gives its spare room up to
 
 
 class Activity(Value, frozen=True):
@@ -19,6 +20,8 @@ class Activity(Value, frozen=True):
     pods: frozenset[str]  # uids
     digest: str  # of those uids
     since: float
+    load: tuple[float, ...] = ()  # the requested shares of its resources at `steady_since`
+    steady_since: float = 0.0  # when those last changed by more than a little
 
 
 class Attempt(Value, frozen=True):
@@ -49,6 +52,15 @@ class SelectionMemo(Value, frozen=True):
     again_at: float | None = None  # when time alone may change the answer
     stays: FrozenMap[Reason] = EMPTY
     search: SearchMemo = SearchMemo()
+    outdated: frozenset[str] = frozenset()  # the nodes that are to be replaced
+
+
+class ReclaimMemo(Value, frozen=True):
+    """When the soft taints and the deletion costs were last worked out, and from what."""
+
+    inputs: Fingerprint | None = None
+    at: float = 0.0
+    outdated: frozenset[str] = frozenset()
 
 
 class Feasible(Value, frozen=True):
@@ -62,3 +74,6 @@ class Memo(Value, frozen=True):
     activity: FrozenMap[Activity] = EMPTY  # by Machine
     selection: SelectionMemo = SelectionMemo()
     feasible: tuple[Feasible, ...] = ()
+    reclaim: ReclaimMemo = ReclaimMemo()
+    yielding: Yielding = EMPTY
+    moved: FrozenMap[float] = EMPTY  # by uid: when a pod was first seen as the successor of an evicted one

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 
+from provisor.model.cluster import Ref
 from provisor.model.labels import Labels, NodeTerm, Selector, Taint, Toleration, untolerated
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
@@ -121,6 +122,12 @@ class Pod(Value, frozen=True):
     selected_node: str = ""
     restarts: bool = True  # false where its restartPolicy lets it end
     safe_to_evict: bool | None = None  # Cluster Autoscaler's annotation, if it has one
+    ready_at: float | None = None
+    owner_ref: Ref | None = None  # `owner` as an API object, if one was read
+    # Its ReplicaSet has let go of it for us, and starts a successor. `labels` and `owner` are as before.
+    detached: bool = False
+    has_deletion_cost: bool = False  # a user has set one, even if it is 0
+    our_deletion_cost: int = 0  # the one that provisor has set instead
 
     @property
     def key(self) -> str:
@@ -144,6 +151,11 @@ class Pod(Value, frozen=True):
     def runs_to_completion(self) -> bool:
         """Whether it is meant to end, so that an eviction loses its work and may fail its Job."""
         return not self.restarts or (self.owner is not None and self.owner.kind == "Job")
+
+    @property
+    def is_replica(self) -> bool:
+        """Whether it is one of a service's pods, of which some should be running at all times."""
+        return self.owner is not None and not (self.tied_to_node or self.runs_to_completion or self.group)
 
     @property
     def tied_to_node(self) -> bool:

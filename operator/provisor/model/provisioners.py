@@ -1,10 +1,11 @@
 """Provisioners: what may be bought, and what buying has taught us."""
 
 from provisor.model.catalog import Scope
-from provisor.model.disruption import DisruptionPolicy
+from provisor.model.disruption import DisruptionPolicy, EvictionCount, Share
 from provisor.model.labels import Requirement
 from provisor.model.outcomes import Backoff
 from provisor.model.resources import NOTHING, UNLIMITED, Limits, Resources, Usage
+from provisor.model.spot import Interruptions, SpotCaps
 from provisor.model.template import Template
 from provisor.model.values import EMPTY, FrozenMap, Value
 
@@ -37,6 +38,9 @@ class ProvisionerStatus(Value, frozen=True):
     generation: int = 0  # the spec that the other fields were learned under
     measured: FrozenMap[Measurement] = EMPTY  # by instance type
     backoffs: tuple[Backoff, ...] = ()
+    evictions: tuple[EvictionCount, ...] = ()  # only under a budget that is a rate
+    shortfall: Resources = NOTHING  # of its headroom and minimum
+    interruptions: tuple[Interruptions, ...] = ()
 
 
 class Provisioner(Value, frozen=True):
@@ -56,3 +60,7 @@ class Provisioner(Value, frozen=True):
     version: str = ""
     generation: int = 0
     deleted: float | None = None
+    preference_tolerance: float = 2.0  # percent: how much more a plan may cost to spread and keep soft rules
+    headroom: FrozenMap[Share] = EMPTY  # by resource: kept free, as an amount or a share of what is requested
+    minimum: Resources = NOTHING  # the least capacity of its machines, and under NODES their least number
+    spot: SpotCaps = SpotCaps()

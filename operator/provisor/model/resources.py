@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping
 from provisor.model.values import EMPTY, FrozenMap, Value
 
 CPU, MEMORY, PODS, EPHEMERAL_STORAGE = "cpu", "memory", "pods", "ephemeral-storage"
+NODES = "nodes"  # beside resources, in limits and minimums
 MICROS = 1_000_000
 
 
@@ -120,7 +121,7 @@ class Limits(Value, frozen=True):
         """The names of the caps that `used` is above."""
         over = [name for name, cap in self.resources.items() if used.resources[name] > cap]
         if self.nodes is not None and used.nodes > self.nodes:
-            over.append("nodes")
+            over.append(NODES)
         if self.cost is not None and micros(used.cost) > micros(self.cost):
             over.append("costPerHour")
         return over

@@ -3,12 +3,12 @@
 from collections.abc import Iterable
 from math import inf
 
-from provisor.model.actions import CreateMachine, UpdateGroup
+from provisor.model.actions import CreateMachine, UpdateGroup, Write
 from provisor.model.backoff import Growth
 from provisor.model.cluster import Ref
 from provisor.model.machines import Machine
 from provisor.model.snapshot import Snapshot
-from provisor.model.writes import Answer, Result, Write, target_of
+from provisor.model.writes import Answer, Result, target_of
 
 _AFTER_ERROR, _AFTER_CONFLICT = Growth(0.25, 30.0), Growth(0.25, 5.0)
 _FORGET_SECONDS = 120.0

@@ -2,6 +2,7 @@
 
 from fractions import Fraction
 
+from provisor.model.billing import SavingsPlan
 from provisor.model.resources import UNLIMITED, Limits
 from provisor.model.values import EMPTY, FrozenMap, Value
 
@@ -23,6 +24,7 @@ class Timeouts(Value, frozen=True):
     admission: float = 600.0  # for the pods of an admitted group to appear
     starvation: float = 300.0  # at the head of its line, before no other group may pass a waiting one
     unready: float = 600.0  # before a NotReady node is replaced
+    load_balancer: float = 30.0  # for load balancers to stop sending to a node, before it is terminated
 
 
 class Settings(Value, frozen=True):
@@ -35,3 +37,4 @@ class Settings(Value, frozen=True):
     priority_cutoff: int | None = -10
     pay_for_preferences: bool = False
     timeouts: Timeouts = Timeouts()
+    savings_plans: tuple[SavingsPlan, ...] = ()

@@ -14,6 +14,7 @@ from provisor.model.provisioners import Provisioner
 from provisor.model.reasons import Reason
 from provisor.model.settings import Settings
 from provisor.model.values import EMPTY, FrozenMap, Value
+from provisor.model.workloads import Workload
 
 
 class Snapshot(Value, frozen=True):
@@ -39,6 +40,8 @@ class Snapshot(Value, frozen=True):
     window_closed: bool = True  # false while a batch of pods is still arriving, or none is due
     dry_run: bool = False  # admit and solve, and ask for no action: files and shadow mode
     replicas: FrozenMap[int] = EMPTY  # by namespace/Kind/name: what each ReplicaSet and StatefulSet wants
+    workloads: FrozenMap[Workload] = EMPTY  # likewise, for the ReplicaSets of Deployments that want any pod
+    load_balanced: bool = False  # some Service has node ports, so traffic may come in through any node
 
 
 class StageError(Value, frozen=True):

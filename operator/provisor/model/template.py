@@ -30,6 +30,13 @@ class Kubelet(Value, frozen=True):
     system_reserved: Resources = NOTHING
     eviction_hard: FrozenMap[Threshold] = EMPTY  # by signal, such as memory.available
     cluster_dns: tuple[str, ...] = ()
+    # These do not change what a node holds.
+    eviction_soft: FrozenMap[Threshold] = EMPTY
+    eviction_soft_grace: FrozenMap[float] = EMPTY  # seconds, by signal
+    eviction_max_pod_grace: int | None = None
+    image_gc_high: int | None = None  # percent
+    image_gc_low: int | None = None
+    cpu_cfs_quota: bool | None = None
 
 
 class Device(Value, frozen=True):

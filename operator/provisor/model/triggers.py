@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from provisor.model.cluster import PodBudget
 from provisor.model.machines import Machine
 from provisor.model.pods import Pod
+from provisor.model.workloads import Controller, Service, Workload
 
 
 class Trigger(IntEnum):
@@ -22,10 +23,9 @@ def trigger_of(old: object, new: object) -> Trigger:
         return _of_pod(old if isinstance(old, Pod) else None, new)
     if _unversioned(old) == _unversioned(new):
         return Trigger.NONE
-    if (isinstance(old, PodBudget) and isinstance(new, PodBudget)) or int in (
-        type(old),
-        type(new),
-    ):  # replicas
+    if isinstance(old, PodBudget) and isinstance(new, PodBudget):
+        return Trigger.PROGRESS
+    if isinstance(old if new is None else new, int | str | Controller | Service | Workload):
         return Trigger.PROGRESS
     if isinstance(old, Machine) and isinstance(new, Machine):
         same = (old.status.phase, old.deleted, old.pods) == (new.status.phase, new.deleted, new.pods)
@@ -48,7 +48,8 @@ def _of_pod(old: Pod | None, new: Pod) -> Trigger:
         return Trigger.ROOM if new.node or new.group else Trigger.PROGRESS
     if _footprint(old) != _footprint(new):
         return Trigger.ROOM
-    return Trigger.NONE if replace(old, version=new.version) == new else Trigger.PROGRESS
+    unchanged = replace(old, version=new.version, our_deletion_cost=new.our_deletion_cost) == new
+    return Trigger.NONE if unchanged else Trigger.PROGRESS
 
 
 def _footprint(pod: Pod) -> tuple[object, ...]:

@@ -7,36 +7,22 @@ from msgspec.structs import replace
 
 from provisor.model.actions import (
     CreateMachine,
-    DeletePod,
     EvictPod,
-    NominatePod,
     Notify,
     RefreshPods,
-    SteerPod,
     UpdateGroup,
     UpdateMachine,
     UpdateNode,
     UpdateProvisioner,
     UpdateQueue,
+    Write,
 )
 from provisor.model.cluster import Ref
+from provisor.model.outcomes import workload_of
+from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.values import Value
-
-Write = (
-    CreateMachine
-    | UpdateMachine
-    | UpdateNode
-    | UpdateProvisioner
-    | UpdateGroup
-    | UpdateQueue
-    | SteerPod
-    | NominatePod
-    | EvictPod
-    | DeletePod
-    | RefreshPods
-)
 
 
 class Result(Enum):
@@ -113,11 +99,27 @@ def events_of(snapshot: Snapshot, decision: Decision, answers: list[Answer]) -> 
         if provisioner.problem:
             ref = Ref("Provisioner", provisioner.name, uid=provisioner.uid)
             yield Notify(ref, Reason(Code.NOT_READY, provisioner.problem), warning=True)
+    evicted = [a.write.pod for a in answers if a.result is Result.DONE and isinstance(a.write, EvictPod)]
+    yield from _evictions(snapshot, evicted) if evicted else ()
     for answer in answers:
         if answer.is_error:
             code = Code.CREATE_FAILED if isinstance(answer.write, CreateMachine) else Code.WRITE_FAILED
             ref = _with_uid(target_of(answer.write), snapshot)
             yield Notify(ref, Reason(code, answer.message), warning=True)
+
+
+def _evictions(snapshot: Snapshot, pods: list[Pod]) -> Iterator[Notify]:
+    """Tell each evicted pod's workload why, since the pod's own events are hard to find once it is gone."""
+    statuses = {machine.status.node: machine.status for machine in snapshot.machines}
+    for pod in pods:
+        workload, status = snapshot.workloads.get(workload_of(pod)), statuses.get(pod.node)
+        why = "the node is being removed"
+        if status and status.disruption and status.disruption.leaving:
+            why = f"{status.disruption.cause}, {status.disruption.message}"
+        elif status and status.reason:
+            why = f"{status.reason.code}, {status.reason}"
+        if ref := workload.deployment if workload else pod.owner_ref:
+            yield Notify(ref, Reason(Code.EVICTED, f"pod {pod.name} was evicted from Node {pod.node}: {why}"))
 
 
 def _with_uid(ref: Ref, snapshot: Snapshot) -> Ref:

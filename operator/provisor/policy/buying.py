@@ -3,15 +3,16 @@
 from typing import NamedTuple
 
 from provisor.model.groups import GroupVerdict
-from provisor.model.memo import Feasible
+from provisor.model.memo import Feasible, Yielding
 from provisor.model.plan import Plan, Problem
-from provisor.model.reasons import Reason
+from provisor.model.pods import Pod
+from provisor.model.reasons import Code, Reason
 from provisor.model.values import EMPTY, FrozenMap
 from provisor.policy.gangs import advance, gather
 from provisor.policy.gangs.demand import Question, admit, readmit
 from provisor.policy.gangs.feasibility import Feasibility
 from provisor.policy.gangs.findings import Findings
-from provisor.policy.provisioning import demand, solve
+from provisor.policy.provisioning import demand, headroom, solve, trickle
 from provisor.policy.state import Changes, Cluster, Nominations
 from provisor.policy.state.backoffs import Backoffs
 
@@ -22,6 +23,7 @@ class Bought(NamedTuple):
     waiting: FrozenMap[Reason] = EMPTY
     verdicts: tuple[GroupVerdict, ...] = ()
     feasible: tuple[Feasible, ...] = ()
+    yielding: Yielding | None = None  # None if no solve has looked at it
 
 
 def _single_pods(
@@ -36,11 +38,29 @@ def _single_pods(
 def for_pods(cluster: Cluster, nominations: Nominations, changes: Changes, backoffs: Backoffs) -> Bought:
     """Buy for the pods that are in no group."""
     sources, waiting = _single_pods(cluster, nominations, changes, backoffs)
-    if not solve.ask_for_turn(cluster, changes, sources):
-        return Bought(waiting=FrozenMap(waiting))
-    problem, plan = solve.solve(cluster, nominations, changes, sources)
-    solve.carry_out(nominations, changes, problem, plan)
-    return Bought(problem, plan, FrozenMap(waiting))
+    problem, plan = None, Plan()
+    if solve.ask_for_turn(cluster, changes, sources):
+        problem, plan = solve.solve(cluster, nominations, changes, sources)
+    bought = _carry_out(nominations, changes, problem, plan, _at_a_limit(plan))
+    return bought._replace(waiting=FrozenMap(waiting))
+
+
+def _at_a_limit(plan: Plan) -> list[Pod]:
+    return [left.pod for left in plan.unplaced if left.reason.code == Code.LIMIT_REACHED]
+
+
+def _carry_out(
+    nominations: Nominations, changes: Changes, problem: Problem | None, plan: Plan, blocked: list[Pod]
+) -> Bought:
+    """Buy a plan together with spare room. `blocked` are the pods that wait for a limit."""
+    yielding = None
+    if problem:
+        plan = trickle.with_room_to_grow(changes.cluster, problem, plan)
+    if headroom.is_due(changes.cluster):
+        problem, plan, yielding = headroom.add_to(nominations, changes, problem, plan, blocked)
+    if problem:
+        solve.carry_out(nominations, changes, problem, plan)
+    return Bought(problem, plan, yielding=yielding)
 
 
 def for_pods_and_groups(
@@ -53,13 +73,17 @@ def for_pods_and_groups(
     waiting = groups.waiting | demand.keep_waiting(nominations, changes, admitted.demand.waits)
     sources, single_waits = _single_pods(cluster, nominations, changes, backoffs)
     unsolved = solve.ask_for_turn(cluster, changes, [*sources, admitted.demand])
+    blocked: dict[Pod, None] = {}
     while unsolved:
         problem, plan = solve.solve(cluster, nominations, changes, [*sources, admitted.demand])
+        blocked |= dict.fromkeys(_at_a_limit(plan))
         # A gang that the plan leaves out gives up its quota, which may let another in.
         admitted, unsolved = readmit(question, admitted, plan)
         waiting |= demand.keep_waiting(nominations, changes, admitted.demand.waits)
-    if problem:
-        solve.carry_out(nominations, changes, problem, plan)
+    limited = (cluster.pods.get(uid) for uid, why in waiting.items() if why.code == Code.LIMIT_REACHED)
+    bought = _carry_out(
+        nominations, changes, problem, plan, list(blocked | dict.fromkeys(filter(None, limited)))
+    )
     verdicts, group_waits = advance.advance(cluster, nominations, changes, groups, admitted)
     reasons = FrozenMap(group_waits | waiting | single_waits)
-    return Bought(problem, plan, reasons, tuple(verdicts), question.feasibility.memo())
+    return bought._replace(waiting=reasons, verdicts=tuple(verdicts), feasible=question.feasibility.memo())

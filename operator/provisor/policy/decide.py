@@ -9,7 +9,8 @@ from provisor.model.reasons import Reason
 from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.values import FrozenMap
 from provisor.policy import buying
-from provisor.policy.disruption import activity, following, moves, selection
+from provisor.policy.disruption import activity, following, moves, reclaiming, reservations, selection
+from provisor.policy.eviction import rates, replicas
 from provisor.policy.gangs import gather
 from provisor.policy.machines import health, lifecycle, orphans, outcomes
 from provisor.policy.provisioning import steering
@@ -27,13 +28,18 @@ def decide(snapshot: Snapshot) -> Decision:
     if live:
         lifecycle.advance(cluster, nominations, changes)
         stages.attempt(orphans.remove_orphans)
-        followed = stages.attempt(following.follow_evictions) is not None
+        evictions = stages.attempt(following.follow_evictions)
+        followed, memo = evictions is not None, replace(memo, moved=following.moved(cluster, evictions or ()))
         outcomes.count(cluster, changes)
         used = limits.usage(cluster)  # before this decision's purchases, which may never be stored
         for name in cluster.provisioners:
             changes.edit_provisioner_status(name, usage=used[name])
     bought, complete = _buy(stages, nominations, changes)
-    memo = replace(memo, feasible=bought.feasible)
+    if bought.yielding not in (None, memo.yielding):
+        changes.wake_by(cluster.now)  # Disruption reads it from the next snapshot.
+    memo = replace(
+        memo, feasible=bought.feasible, yielding=memo.yielding if bought.yielding is None else bought.yielding
+    )
     if live:
         health.heed_notices(cluster, changes)
         stays = stages.attempt(health.replace_dead_nodes) or {}
@@ -41,7 +47,9 @@ def decide(snapshot: Snapshot) -> Decision:
         if cluster.machines and complete and followed:
             others, memo = _disrupt(stages, changes, memo)
             stays = others | stays
-        moves.keep_replacements_reserved(cluster, nominations)
+        stages.attempt(replicas.reattach_strays)
+        stages.attempt(rates.count)
+        reservations.keep_replacements_reserved(cluster, nominations)
         steering.steer(cluster, nominations, changes)
     placed = {placement.pod.uid for placement in bought.plan.placements}
     return Decision(
@@ -79,4 +87,5 @@ def _disrupt(stages: Stages, changes: Changes, memo: Memo) -> tuple[dict[str, Re
     if (moving := stages.attempt(moves.advance, memo.activity)) is None:
         return {}, memo
     stays, remembered = stages.attempt(selection.select, memo.activity) or ({}, memo.selection)
-    return stays | moving, replace(memo, selection=remembered)
+    reclaimed = stages.attempt(reclaiming.reclaim, memo.activity, remembered) or memo.reclaim
+    return stays | moving, replace(memo, selection=remembered, reclaim=reclaimed)

@@ -10,13 +10,13 @@ from math import inf
 from msgspec.structs import replace
 
 from provisor.model import keys
-from provisor.model.actions import CreateMachine, Notify, RefreshPods, UpdateGroup, UpdateMachine
+from provisor.model.actions import CreateMachine, Notify, RefreshPods, UpdateGroup, UpdateMachine, Write
 from provisor.model.cluster import Node
 from provisor.model.retries import Retries
 from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.triggers import Trigger
 from provisor.model.values import FrozenMap, Value
-from provisor.model.writes import Answer, Result, Write, events_of
+from provisor.model.writes import Answer, Result, events_of
 from provisor.policy.decide import decide
 from provisor.policy.window import Window
 

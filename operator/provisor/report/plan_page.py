@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from provisor.model.resources import CPU, MEMORY, PODS
 from provisor.report.page import Html, bars, columns, figures, folded, meter, note, page, section, table
 from provisor.report.plans import Bought, PlanReport, elapsed, fill, monthly, some_of
-from provisor.report.text import counted
+from provisor.report.text import counted, money
 
 _TITLES = {CPU: "CPU", MEMORY: "Memory"}
 
@@ -44,6 +44,9 @@ def _parts(report: PlanReport) -> Iterator[Html]:
             for why, pods in report.by_reason.items()
         )
         yield section("Unplaced pods", table(("Pods", "Reason", "Detail"), rows))
+    if report.risks:
+        risks = ((each.code, each.subject, each.message) for each in report.risks)
+        yield section("Risks", table(("Risk", "Of", "Detail"), risks))
     if report.bought:
         yield section(
             "New machines", _machines(report), note("Fill is what pods and daemons request of allocatable.")
@@ -72,6 +75,13 @@ def _headline(report: PlanReport) -> Html:
         ("Lower bound", bound, report.gap),
         ("Pods placed", f"{placed:,}", f"{unplaced:,} unplaced" if unplaced else "none unplaced"),
     ]
+    if (bill := report.bill).prepaid:
+        cards[:0] = [
+            ("The cluster's bill", money(bill.total), f"{money(bill.prepaid)} of it is prepaid"),
+            ("Its lower bound", money(bill.lower_bound), report.bill_gap),
+        ]
+    if bill.reserved:
+        cards.append(("Reserved", money(bill.reserved), "prepaid, at on-demand prices"))
     for resource in (CPU, MEMORY):
         if (share := fill(report.bought, resource)) is not None:
             cards.append((f"{_TITLES[resource]} fill", f"{share:.0%}", "of the new machines"))
@@ -92,6 +102,8 @@ def cost_by_namespace(report: PlanReport) -> dict[str, float]:
         room = {PODS: len(each.pods), **each.allocatable}
         shares = [max(pod.spec.requests[name] / size for name, size in room.items()) for pod in each.pods]
         whole = sum(shares)
+        if not each.pods:
+            costs["(spare room)"] += each.choice.price
         for pod, share in zip(each.pods, shares, strict=True):
             costs[pod.namespace] += each.choice.price * share / whole
     return costs

@@ -4,7 +4,11 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
+from itertools import groupby
+from operator import attrgetter
 
+from provisor.analysis.bill import Bill
+from provisor.analysis.risks import Risk, risks
 from provisor.api.files import Loaded
 from provisor.api.units import write_resources
 from provisor.api.wire import Body
@@ -18,6 +22,7 @@ from provisor.report.text import counted, decimals, json_text, money, table
 
 _HOURS_PER_MONTH = 730
 _LISTED_SINGLY = 40
+_NO_BILL = Bill()
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,7 @@ class PlanReport:
     decision: Decision
     bound: float
     seconds: float
+    bill: Bill = _NO_BILL
 
     @property
     def cost(self) -> float:
@@ -99,6 +105,14 @@ class PlanReport:
         devices = {name for each in self.bought for name in each.machine.requests if is_extended(name)}
         return [CPU, MEMORY, *sorted(devices)]
 
+    @cached_property
+    def risks(self) -> list[Risk]:
+        return risks(self.loaded.snapshot, self.decision)
+
+    @property
+    def buys_spare_room(self) -> bool:
+        return not set(self.decision.plan.spare_on).isdisjoint(each.machine.name for each in self.bought)
+
     @property
     def sums(self) -> tuple[str, str]:
         """The cost and the bound, with the same decimals."""
@@ -107,7 +121,16 @@ class PlanReport:
 
     @property
     def gap(self) -> str:
-        return gap(self.cost, self.bound)
+        if self.bill.prepaid:
+            return "both at list prices"
+        return self._gap(self.cost, self.bound)
+
+    @property
+    def bill_gap(self) -> str:
+        return self._gap(self.bill.total, self.bill.lower_bound)
+
+    def _gap(self, cost: float, bound: float) -> str:
+        return "it leaves out headroom and minimums" if self.buys_spare_room else gap(cost, bound)
 
 
 def gap(cost: float, bound: float) -> str:
@@ -139,6 +162,7 @@ def offering_json(choice: Choice) -> Body:
         "zone": choice.zone,
         "capacityType": choice.capacity_type,
         "price": choice.price,
+        **({"reservation": choice.reservation} if choice.reservation else {}),
     }
 
 
@@ -168,12 +192,23 @@ def as_json(report: PlanReport) -> str:
                 {"group": g.group, "admitted": g.admitted, "reason": g.reason.message, "code": g.reason.code}
                 for g in report.decision.groups
             ],
+            "risks": [{"code": r.code, "subject": r.subject, "message": r.message} for r in report.risks],
             "notices": list(report.loaded.notices),
             "costPerHour": report.cost,
             "lowerBoundPerHour": report.bound,
+            **_bill_json(report.bill),
             "solveSeconds": round(report.seconds, 6),
         }
     )
+
+
+def _bill_json(bill: Bill) -> Body:
+    saved = {
+        "billPerHour": bill.total,
+        "prepaidPerHour": bill.prepaid,
+        "billLowerBoundPerHour": bill.lower_bound,
+    }
+    return (saved if bill.prepaid else {}) | ({"reservedPerHour": bill.reserved} if bill.reserved else {})
 
 
 def as_table(report: PlanReport) -> str:
@@ -196,7 +231,16 @@ def _sections(report: PlanReport) -> Iterator[str]:
         yield shortened(
             ("unplaced", "reason"), [(some_of(pods), why) for why, pods in report.by_reason.items()]
         )
+    if report.risks:
+        yield table(("risk", "of", "detail"), _risks(report))
     yield "\n".join(_summary(report))
+
+
+def _risks(report: PlanReport) -> Iterator[tuple[str, str, str]]:
+    for code, alike in groupby(report.risks, key=attrgetter("code")):
+        first, *others = alike
+        more, which = (f" and {len(others):,} more", "of the first, ") if others else ("", "")
+        yield code, first.subject + more, which + first.message
 
 
 def shortened(headers: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -250,6 +294,14 @@ def _summary(report: PlanReport) -> Iterator[str]:
         yield f"Cost {cost} per hour. Lower bound {bound}: {report.gap}."
     else:
         yield "Nothing is bought."
+    if (bill := report.bill).prepaid:
+        total, prepaid, least = (
+            money(e, decimals([bill.total])) for e in (bill.total, bill.prepaid, bill.lower_bound)
+        )
+        yield f"The cluster's bill is {total} per hour, of which {prepaid} is prepaid."
+        yield f"Its lower bound is {least}: {report.bill_gap}."
+    if bill.reserved:
+        yield f"Reserved machines are prepaid. On demand they would cost {money(bill.reserved)} per hour."
     yield f"Solved in {elapsed(report.seconds)}."
 
 

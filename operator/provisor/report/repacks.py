@@ -63,6 +63,7 @@ def as_json(repack: Repack, loaded: Loaded) -> str:
             "currentCostPerHour": repack.cost_now,
             "costPerHour": repack.cost_after,
             "lowerBoundPerHour": repack.lower_bound,
+            **_bills(repack),
             "savingPerHour": {
                 "total": _saving(repack),
                 "packing": repack.packing,
@@ -71,6 +72,11 @@ def as_json(repack: Repack, loaded: Loaded) -> str:
             },
         }
     )
+
+
+def _bills(repack: Repack) -> Body:
+    bills = {"billPerHour": repack.cost_after, "billLowerBoundPerHour": repack.lower_bound}
+    return {**bills, "prepaidPerHour": repack.prepaid} if repack.prepaid else {}
 
 
 def as_table(repack: Repack, loaded: Loaded) -> str:

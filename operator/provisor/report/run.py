@@ -63,13 +63,18 @@ def _subject(run: Run) -> str:
 
 
 def _comparison(run: Run) -> list[list[str]]:
+    interrupted = run.provisor.interruptions or run.baseline.interruptions
+
     def column(outcome: Outcome) -> dict[str, str]:
         waits = outcome.wait_seconds
         return {
             "Bill": money(outcome.bill),
+            **({"Of that, prepaid": money(run.prepaid)} if run.prepaid else {}),
             "Above the bound": f"{outcome.bill / run.lower_bound - 1:.1%}" if run.lower_bound else "-",
             "Machine starts": f"{outcome.machine_starts:,}",
             "Evictions": f"{outcome.evictions:,}",
+            **({"Spot interruptions": f"{outcome.interruptions:,}"} if interrupted else {}),
+            "Seconds with no Ready replica": f"{outcome.seconds_down:,.0f}",
             "Wait for a node, mean": f"{waits.mean:,.0f} s",
             "Wait, 95th percentile": f"{waits.p95:,.0f} s",
             "Wait, longest": f"{waits.max:,.0f} s",

@@ -9,20 +9,20 @@ from msgspec.structs import replace
 from provisor.cloud.fake import FakeCloud
 from provisor.cloud.monitor import Monitor
 from provisor.model import actions, keys
-from provisor.model.actions import Action
+from provisor.model.actions import Action, Write
 from provisor.model.pods import Pod
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.triggers import Trigger, trigger_of
 from provisor.model.values import FrozenMap
-from provisor.model.writes import Answer, Result, Write, requests_of
+from provisor.model.writes import Answer, Result, requests_of
 from provisor.policy.reconciler import Reconciler, Step
 from provisor.simulate.objects import Objects
 
 BATCH_IDLE, BATCH_MOST = 1.0, 10.0
 _LOST_CALL_SECONDS = 1.0
 KINDS = ("pods", "nodes", "machines", "provisioners", "groups", "queues", "budgets")  # those that can freeze
-_WATCHED = (*KINDS, "daemons", "replicas")
+_WATCHED = (*KINDS, "daemons", "replicas", "workloads")
 _NO_ANSWER = "the API server did not answer"
 
 
@@ -133,7 +133,7 @@ class Driver:
 
     def _observed(self, settings: Settings) -> Snapshot:
         tables: dict[str, Any] = {kind: tuple(table.values()) for kind, table in self._cache.items()}
-        tables["replicas"] = FrozenMap(self._cache["replicas"])
+        tables |= {kind: FrozenMap(self._cache[kind]) for kind in ("replicas", "workloads")}
         fields = tables | self._monitor.snapshot_fields()
         return Snapshot(self._objects.clock.now, settings=settings, **fields)
 
@@ -221,7 +221,7 @@ class Driver:
                 return self._swap(objects.groups, before.key, before, after)
             case actions.UpdateQueue(before, after):
                 return self._swap(objects.queues, before.name, before, after)
-            case actions.SteerPod() | actions.NominatePod() | actions.EvictPod() | actions.DeletePod():
+            case _ if isinstance(request, actions.PodWrite):
                 pod = objects.pods.get(request.pod.uid)
                 return self._change_pod(request, pod) if pod else Result.STALE
         return Result.DONE
@@ -233,11 +233,17 @@ class Driver:
         self._objects.next_version()
         return Result.DONE
 
-    def _change_pod(self, request: Write, pod: Pod) -> Result:
+    def _change_pod(self, request: actions.PodWrite, pod: Pod) -> Result:
         objects = self._objects
+        if request.pod.version != pod.version and not isinstance(
+            request, actions.EvictPod | actions.DeletePod
+        ):
+            return Result.STALE
         match request:
-            case actions.SteerPod(read) | actions.NominatePod(read) if read.version != pod.version:
-                return Result.STALE
+            case actions.DetachPod() | actions.ReattachPod():
+                objects.edit_pod(pod.uid, detached=isinstance(request, actions.DetachPod))
+            case actions.SetDeletionCost(_, cost):
+                objects.edit_pod(pod.uid, our_deletion_cost=cost)
             case actions.SteerPod(_, machine, ungate, node_selector):
                 steered = replace(
                     pod,

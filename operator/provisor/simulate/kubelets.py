@@ -5,6 +5,8 @@ from functools import partial
 from msgspec.structs import replace
 
 from provisor.cloud.fake import FakeCloud, Record, node_of
+from provisor.model.billing import Spend
+from provisor.model.catalog import Choice
 from provisor.model.cluster import Node
 from provisor.model.instances import InstanceState
 from provisor.model.labels import Taint
@@ -21,7 +23,7 @@ _NOT_READY = Taint("node.kubernetes.io/not-ready")
 class Kubelets:
     def __init__(self, objects: Objects, cloud: FakeCloud) -> None:
         self.live: dict[str, Record] = {}  # the instances that are being paid for
-        self.started = 0
+        self.started = self.interrupted = 0
         self._objects, self._cloud = objects, cloud
         self._seen: dict[str, Record] = {}
         self._faults: dict[str, ClusterFaults] = {}  # by live instance: as they were at its launch
@@ -30,6 +32,10 @@ class Kubelets:
     @property
     def cost_per_hour(self) -> float:
         return sum(record.price for record in self.live.values())
+
+    @property
+    def spend(self) -> Spend:
+        return Spend.of(Choice(e.instance_type, e.zone, e.capacity_type, e.price) for e in self.live.values())
 
     def run(self) -> None:
         clock, seen = self._objects.clock, self._seen
@@ -40,7 +46,13 @@ class Kubelets:
             if record.id not in seen:
                 self.started += 1
                 self._faults[record.id] = self._objects.faults
-            for when in {record.ready_at, record.devices_at, record.cleared_at, record.reclaim_at}:
+            for when in {
+                record.ready_at,
+                record.devices_at,
+                record.cleared_at,
+                record.reclaim_at,
+                record.reserved_until,
+            }:
                 if when is not None and when > clock.now:
                     clock.at(when, partial(self._report, record.id))
             self._report(record.id)
@@ -52,8 +64,11 @@ class Kubelets:
         objects, now = self._objects, self._objects.clock.now
         if (record := self._cloud.record(name)) is None:
             return
-        self.live[name] = record
+        self.live[name] = record.as_at(now)
         if record.state_at(now) == InstanceState.TERMINATED:
+            self.interrupted += (
+                name in self._faults and record.notice == "SpotInterruption" and record.notice_at <= now
+            )
             del self.live[name]
             self._faults.pop(name, None)
             self._registered.discard(name)

@@ -15,6 +15,7 @@ from provisor.model.machines import Machine
 from provisor.model.pods import Daemon, Pod
 from provisor.model.provisioners import Provisioner
 from provisor.model.values import Value
+from provisor.model.workloads import Workload
 from provisor.simulate.clock import Clock
 from provisor.simulate.faults import ClusterFaults
 
@@ -38,6 +39,7 @@ class Protection(Value, frozen=True):
 class Timing:
     start: float = 1.0  # from binding until a pod is Ready
     stop: float = 1.0  # from deletion until it is gone, within its grace period
+    starts: dict[str, float] = field(default_factory=dict)  # by workload, where it differs
 
 
 @dataclass
@@ -55,6 +57,7 @@ class Objects:
     protections: dict[str, Protection] = field(default_factory=dict)
     wanted: dict[tuple[str, str], int] = field(default_factory=dict)  # replicas, by namespace and owner
     replicas: dict[str, int] = field(default_factory=dict)  # the same, as `Snapshot.replicas` has them
+    workloads: dict[str, Workload] = field(default_factory=dict)
     watchers: list[Callable[[Pod | None, Pod | None], None]] = field(default_factory=list)  # before, after
     unbound: dict[str, None] = field(default_factory=dict)  # uids, oldest first
     bound: dict[str, dict[str, Pod]] = field(default_factory=lambda: defaultdict(dict))  # by node, then uid
@@ -151,4 +154,5 @@ class Objects:
             protection.selector,
             allowed=max(0, ready - desired),
             healthy=0 < desired <= ready,
+            forbids=protection.max_unavailable == 0,
         )

@@ -1,7 +1,8 @@
 """Replay a trace through `decide`, beside the baseline and the least that its pods could cost."""
 
 import math
-from collections.abc import Callable
+from collections import Counter, defaultdict, deque
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -10,7 +11,9 @@ from msgspec.structs import replace
 
 from provisor import solver
 from provisor.cloud.provider import Pace
+from provisor.model.billing import committed
 from provisor.model.catalog import Catalog
+from provisor.model.offerings import launched_types
 from provisor.model.plan import Problem
 from provisor.model.pods import Daemon, Pod, PodSpec
 from provisor.model.provisioners import Provisioner
@@ -21,12 +24,14 @@ from provisor.model.values import FrozenMap, Value
 from provisor.policy.disruption.spare_room import Floats
 from provisor.policy.state import Cluster, hosts
 from provisor.simulate.baseline import Baseline
+from provisor.simulate.downtime import Downtime
 from provisor.simulate.results import Outcome, Period, Run, Waits
 from provisor.simulate.trace import Trace
 from provisor.simulate.world import START, World
 
-# Nothing fails in a replay, so the calls that would find out are rare.
+# Little fails in a replay, so the calls that would find out are rare.
 _PACE = Pace(listing=900.0, notices=math.inf, catalog=math.inf, tidy=900.0, visibility=30.0)
+_NOTICE_SECONDS = 10.0
 
 
 class Setup(Value, frozen=True):
@@ -35,22 +40,33 @@ class Setup(Value, frozen=True):
     daemons: tuple[Daemon, ...] = ()
     settings: Settings = Settings()
     boot_seconds: float = 60.0
+    interruption_rate: float = 0.0  # of each spot machine in an hour, beside its offering's. It is not told
 
 
 class _Waiting:
     """Watches pods for the time that they spend without a node."""
 
     def __init__(self, world: World) -> None:
-        self.first: dict[str, float] = {}  # by workload: how long until it first had a node
-        self.seconds = 0.0
+        self.first: list[float] = []  # for each arrival: how long until its workload had a pod more on a node
+        self.seconds, self.missed = 0.0, 0
         self._world = world
+        self._arrivals: dict[str, deque[float]] = defaultdict(deque)  # those still waiting, by workload
         world.objects.watchers.append(self._watch)
+
+    def scale(self, template: Pod, replicas: int) -> None:
+        more = replicas - self._world.objects.wanted.get((template.namespace, template.name), 0)
+        arrivals = self._arrivals[template.name]
+        arrivals.extend([self._world.now] * more)
+        for _ in range(min(-more, len(arrivals))):
+            arrivals.pop()  # A ReplicaSet deletes its pending pods first.
+            self.missed += 1
+        self._world.scale(template, replicas)
 
     def _watch(self, before: Pod | None, after: Pod | None) -> None:
         if before and not before.node and not before.tied_to_node and (after is None or after.node):
             self.seconds += self._world.now - before.created
-            if after and after.owner:
-                self.first.setdefault(after.owner.name, self._world.now - before.created)
+            if after and after.owner and (arrivals := self._arrivals[after.owner.name]):
+                self.first.append(self._world.now - arrivals.popleft())
 
 
 def replay(
@@ -63,18 +79,21 @@ def replay(
         setup.daemons,
         settings=setup.settings,
         boot_seconds=setup.boot_seconds,
-        pace=_PACE,
+        pace=replace(_PACE, notices=_NOTICE_SECONDS) if _interrupts(setup) else _PACE,
     )
+    world.cloud.set_faults(interruptions_per_hour=setup.interruption_rate)
     world.set_faults(ready_seconds=0.0)  # The boot time runs until Ready, as the baseline's does.
     waiting = _Waiting(world)
-    for index, stay in enumerate(trace.stays):
-        template = Pod("default", f"pod-{index}", stay.spec)
-        world.clock.at(START + stay.start, partial(world.scale, template, 1))
-        world.clock.at(START + stay.end, partial(world.scale, template, 0))
-    market = _market(setup)
+    downtime = Downtime(world.objects)
+    for moment, template, replicas in _scalings(trace):
+        world.clock.at(START + moment, partial(waiting.scale, template, replicas))
+    market, plans = _market(setup), setup.settings.savings_plans
     changes = np.unique([moment for each in trace.stays for moment in (each.start, each.end)])
     edges = _edges(changes, periods)
-    baseline, bound = Baseline(trace, market, setup.boot_seconds), _Bound(trace, market)
+    baseline, bound = (
+        Baseline(trace, market, setup.boot_seconds, setup.interruption_rate, plans),
+        _Bound(trace, market, committed(plans)),
+    )
     found = []
     for (start, end), (before, after) in zip(pairwise(edges), pairwise(baseline.bills(edges)), strict=True):
         billed, hours = world.bill, (end - start) / 3600
@@ -87,9 +106,11 @@ def replay(
         round(world.bill, 6),
         world.kubelets.started,
         len(world.tally.evicted),
-        Waits.of(list(waiting.first.values())),
-        len(trace.stays) - len(waiting.first),
+        Waits.of(waiting.first),
+        waiting.missed + sum(stay.start == stay.end for stay in trace.stays),
         round(waiting.seconds / 3600, 2),
+        round(downtime.seconds, 1),
+        world.kubelets.interrupted,
     )
     return Run(
         trace.name,
@@ -104,7 +125,27 @@ def replay(
         len(changes) > periods + 1,
         tuple(found),
         (*trace.notices, *_notices(trace, setup, market)),
+        round(committed(plans) * (edges[-1] - edges[0]) / 3600, 6),
     )
+
+
+def _interrupts(setup: Setup) -> bool:
+    offerings = (offering for kind in setup.catalog.types for offering in kind.offerings)
+    return bool(setup.interruption_rate) or any(each.interruption_rate for each in offerings)
+
+
+def _scalings(trace: Trace) -> Iterator[tuple[float, Pod, int]]:
+    """When each Deployment is scaled, with its template and its new count."""
+    steps: dict[tuple[str | int, PodSpec], Counter[float]] = defaultdict(Counter)
+    for index, stay in enumerate(trace.stays):
+        own = steps[f" {index}" if stay.workload == "" else stay.workload, stay.spec]
+        own[stay.start] += 1
+        own[stay.end] -= 1
+    for number, ((_, spec), own) in enumerate(steps.items()):
+        template, replicas = Pod("default", f"workload-{number}", spec), 0
+        for moment, step in sorted(own.items()):
+            replicas += step
+            yield moment, template, replicas
 
 
 def _market(setup: Setup) -> Problem:
@@ -112,7 +153,12 @@ def _market(setup: Setup) -> Problem:
     empty = Snapshot(
         provisioners=setup.provisioners, catalogs=catalogs, daemons=setup.daemons, settings=setup.settings
     )
-    return hosts.problem(Cluster(empty))
+    market = hosts.problem(Cluster(empty))
+    # A reservation is counted at all times, and a bound must be low rather than tight.
+    return replace(
+        market,
+        pools=tuple(replace(e, types=launched_types(e.provisioner, setup.catalog)) for e in market.pools),
+    )
 
 
 def _edges(changes: Floats, periods: int) -> list[float]:
@@ -125,8 +171,8 @@ def _edges(changes: Floats, periods: int) -> list[float]:
 
 
 class _Bound:
-    def __init__(self, trace: Trace, market: Problem) -> None:
-        self._stays, self._market = trace.stays, market
+    def __init__(self, trace: Trace, market: Problem, prepaid: float) -> None:
+        self._stays, self._market, self._prepaid = trace.stays, market, prepaid
         self._starts, self._ends = np.array([(each.start, each.end) for each in trace.stays]).T
         self._last: tuple[list[int], float] = [], 0.0
 
@@ -135,8 +181,8 @@ class _Bound:
         wanted = np.flatnonzero((self._starts <= moment) & (moment < self._ends)).tolist()
         if wanted != self._last[0]:
             problem = _asking(self._market, [self._stays[each].spec for each in wanted])
-            self._last = wanted, solver.lower_bound(problem, solver.solve(problem)) if wanted else 0.0
-        return len(wanted), self._last[1]
+            self._last = wanted, solver.bill_bound(problem, solver.solve(problem)) if wanted else 0.0
+        return len(wanted), self._prepaid + self._last[1]
 
 
 def _asking(market: Problem, specs: list[PodSpec]) -> Problem:
@@ -148,6 +194,8 @@ def _notices(trace: Trace, setup: Setup, market: Problem) -> list[str]:
     notices = []
     if {setup.settings.limits, *(each.limits for each in setup.provisioners)} != {UNLIMITED}:
         notices.append("The baseline ignores limits, so compare the waiting as well as the bills.")
+    if any(each.remaining is not None for kind in setup.catalog.types for each in kind.offerings):
+        notices.append("The baseline buys no offering that can run out, such as a reservation.")
     unlimited = replace(
         market, room=UNLIMITED, pools=tuple(replace(each, room=UNLIMITED) for each in market.pools)
     )

@@ -30,6 +30,8 @@ class Outcome(Value, frozen=True, rename="camel"):
     wait_seconds: Waits
     never_placed: int  # pods that were deleted before they had a node
     pod_hours_waiting: float  # of all pods, with those that follow an evicted one
+    seconds_down: float = 0.0  # in which a workload that had been up had no Ready replica, over all of them
+    interruptions: int = 0  # spot machines that the cloud took back
 
 
 class Period(Value, frozen=True, rename="camel"):
@@ -53,3 +55,4 @@ class Run(Value, frozen=True, rename="camel"):
     lower_bound_sampled: bool  # pods came or went within a period, so that sum is an estimate
     periods: tuple[Period, ...]
     notices: tuple[str, ...] = ()
+    prepaid: float = 0.0  # the commitments of savings plans, which are part of both bills and of the bound

@@ -1,9 +1,9 @@
-"""A plain scheduler: the default one's filters, and its liking for the emptiest node.
+"""A plain scheduler: the default one's filters, and its scores.
 
 It preempts only for daemon pods.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
 
@@ -12,9 +12,10 @@ from msgspec.structs import replace
 from provisor.model import keys
 from provisor.model.cluster import Node
 from provisor.model.labels import Taint, untolerated
-from provisor.model.pods import Pod, PodTerm, Spread
-from provisor.model.resources import CPU, MEMORY, NOTHING, Resources
+from provisor.model.pods import Owner, Pod, PodTerm, Spread
+from provisor.model.resources import NOTHING, Resources
 from provisor.simulate.objects import Objects
+from provisor.simulate.scoring import scores
 from provisor.simulate.volumes import Volumes
 
 Filter = Callable[[Node], bool]
@@ -30,10 +31,14 @@ class Scheduler:
         self._failing: list[str] = []  # uids of pods that run and are not Ready
         self._used: dict[str, Counter[str]] = {}
         self._repelling: dict[str, Pod] = {}
+        self._siblings: dict[tuple[str, Owner | None], Counter[str]] = defaultdict(Counter)  # by node
         self._nominees: dict[str, dict[str, Pod]] = {}
         objects.watchers.append(self._count)
 
     def _count(self, before: Pod | None, after: Pod | None) -> None:
+        for pod, by in (before, -1), (after, 1):
+            if pod and pod.node and pod.deleted is None and not (pod.detached or pod.tied_to_node):
+                self._siblings[pod.namespace, pod.owner] += Counter({pod.node: by})
         if before and before.nominated and not before.node:
             self._nominees[before.nominated].pop(before.uid, None)
         if after and after.nominated and not after.node:
@@ -106,14 +111,17 @@ class Scheduler:
     def bind(self, pod: Pod, node: str) -> None:
         objects = self._objects
         objects.edit_pod(pod.uid, node=node, bound_at=objects.clock.now, unschedulable=False, nominated="")
-        objects.clock.after(objects.timing.start, partial(self._start, pod.uid))
+        objects.clock.after(
+            objects.timing.starts.get(pod.owner.name if pod.owner else "", objects.timing.start),
+            partial(self._start, pod.uid),
+        )
 
     def _start(self, uid: str) -> None:
         pod = self._objects.pods.get(uid)
         node = pod and self._objects.nodes.get(pod.node)
         if pod and node and node.ready and pod.deleted is None and not pod.finished:
             fails = pod.owner is not None and pod.owner.name in self._objects.faults.unready
-            self._objects.edit_pod(uid, phase="Running", ready=not fails)
+            self._objects.edit_pod(uid, phase="Running", ready=not fails, ready_at=self._objects.clock.now)
             if fails:
                 self._failing.append(uid)
 
@@ -145,13 +153,11 @@ class Scheduler:
         ]
         for passes in self._filters(pod) if nodes else ():
             nodes = [node for node in nodes if passes(node)]
-        return min(nodes, key=lambda node: (node.name != pod.nominated, self._load(pod, node)), default=None)
-
-    def _load(self, pod: Pod, node: Node) -> float:
-        used = self._used.get(node.name) or Counter()
-        return sum(
-            (used[each] + pod.spec.requests[each]) / (node.allocatable[each] or 1) for each in (CPU, MEMORY)
-        )
+        nodes = [node for node in nodes if node.name == pod.nominated] or nodes
+        if len(nodes) < 2:
+            return next(iter(nodes), None)
+        ranked = scores(pod, nodes, self._used, partial(self._counts, pod))
+        return nodes[ranked.index(max(ranked))]
 
     def _filters(self, pod: Pod) -> list[Filter]:
         spec, nodes = pod.spec, self._objects.nodes
@@ -188,22 +194,27 @@ class Scheduler:
             return lambda node: term.key in node.labels
         return lambda node: node.labels.get(term.key) in domains
 
-    def _spread(self, pod: Pod, spread: Spread) -> Filter:
-        selector = spread.selector
+    def _counts(self, pod: Pod, spread: Spread) -> Counter[str]:
+        """A spread's pods in each of its domains. A built-in one counts those of the pod's controller."""
+        selector, siblings = spread.selector, self._siblings[pod.namespace, pod.owner]
         counts: Counter[str] = Counter()
         for node in self._objects.nodes.values():
             if (
-                spread.key in node.labels
-                and (not spread.honor_affinity or pod.spec.selects(node.labels, node.name))
-                and not (spread.honor_taints and _shuts_out(pod, node))
+                spread.key not in node.labels
+                or (spread.honor_affinity and not pod.spec.selects(node.labels, node.name))
+                or (spread.honor_taints and _shuts_out(pod, node))
             ):
-                counts[node.labels[spread.key]] += sum(
-                    other.namespace == pod.namespace
-                    and other.deleted is None
-                    and selector.matches(other.labels)
-                    for other in self._pods_on(node.name)
-                    if selector
-                )
+                continue
+            others = self._pods_on(node.name) if selector else ()
+            counts[node.labels[spread.key]] += sum(
+                other.namespace == pod.namespace and other.deleted is None and selector.matches(other.labels)
+                for other in others
+                if selector
+            ) + (0 if pod.spec.spreads else siblings[node.name])
+        return counts
+
+    def _spread(self, pod: Pod, spread: Spread) -> Filter:
+        selector, counts = spread.selector, self._counts(pod, spread)
         least = min(counts.values()) if len(counts) >= spread.min_domains else 0
         most = least + spread.max_skew - bool(selector and selector.matches(pod.labels))
         return lambda node: spread.key in node.labels and counts[node.labels[spread.key]] <= most

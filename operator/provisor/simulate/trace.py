@@ -5,6 +5,8 @@ import random
 from functools import cache
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from provisor.api.files.csv_files import Row, read_table
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import Toleration
@@ -29,6 +31,7 @@ class Stay(Value, frozen=True):
     spec: PodSpec
     start: float
     end: float
+    workload: str | int = ""  # stays that share it, and their spec, are replicas of one Deployment
 
 
 class Trace(Value, frozen=True):
@@ -57,7 +60,7 @@ def read_trace(path: Path) -> Trace:
             raise InvalidInput(
                 file=str(path), cause=f"it has over {MOST_PODS:,} pods", fix="replay a part of it"
             )
-        stays += [_stay(row)] * int(copies)
+        stays += [_stay(row, len(stays))] * int(copies)
     if not stays:
         raise InvalidInput(file=str(path), cause="it has no pods", fix="add a line for each below the header")
     first = min(each.start for each in stays)
@@ -67,7 +70,7 @@ def read_trace(path: Path) -> Trace:
         cause = f"it spans {(last - first) / DAY:,.0f} days"
         fix = f"give times in seconds, over more than 0 and at most {MOST_DAYS:,} days"
         raise InvalidInput(file=str(path), cause=cause, fix=fix)
-    shifted = (Stay(each.spec, each.start - first, min(each.end, last) - first) for each in stays)
+    shifted = (replace(each, start=each.start - first, end=min(each.end, last) - first) for each in stays)
     notices = tuple(
         f"The column {column} is not modelled: {effect}."
         for column, effect in _UNMODELLED.items()
@@ -81,7 +84,7 @@ def _is_total(row: Row) -> bool:
     return row.cells[0].lower().rstrip(":") in _TOTALS
 
 
-def _stay(row: Row) -> Stay:
+def _stay(row: Row, number: int) -> Stay:
     start = _amount(row, "creation_time", most=_LATEST)
     end = _amount(row, "deletion_time", math.inf, most=_LATEST)
     if end < start:
@@ -89,9 +92,8 @@ def _stay(row: Row) -> Stay:
             "deletion_time", "it is before creation_time", "correct it, or leave it blank for never"
         )
     gpus = _amount(row, "num_gpu", 0, whole=True)
-    return Stay(
-        _spec(math.ceil(_amount(row, "cpu_milli")), _amount(row, "memory_mib"), int(gpus)), start, end
-    )
+    spec = _spec(math.ceil(_amount(row, "cpu_milli")), _amount(row, "memory_mib"), int(gpus))
+    return Stay(spec, start, end, row.text("workload") or number)
 
 
 def _amount(
@@ -126,7 +128,8 @@ def daily_cycle(days: float = 1.0, seed: int = 1) -> Trace:
     """Services whose replicas follow the time of day, and a batch job every two hours or so."""
     draw, end = random.Random(seed), days * DAY
     stays = []
-    for cpu, memory, peak, night, hour in _SERVICES:
+    for number, (cpu, memory, peak, night, hour) in enumerate(_SERVICES):
+        spec, name = _spec(cpu, memory), f"service-{number}"
         started: list[float] = []
         for step in range(math.ceil(end / _STEP)):
             now = step * _STEP
@@ -134,8 +137,8 @@ def daily_cycle(days: float = 1.0, seed: int = 1) -> Trace:
             wanted = round(peak * (night + (1 - night) * daylight * draw.uniform(0.95, 1.05)))
             started += [now] * (wanted - len(started))
             while len(started) > wanted:
-                stays.append(Stay(_spec(cpu, memory), started.pop(draw.randrange(len(started))), now))
-        stays += [Stay(_spec(cpu, memory), start, end) for start in started]
+                stays.append(Stay(spec, started.pop(draw.randrange(len(started))), now, name))
+        stays += [Stay(spec, start, end, name) for start in started]
     start = 0.0
     while (start := start + round(draw.expovariate(1 / 7200))) < end:
         spec, length = _spec(*draw.choice(_JOBS)), draw.uniform(600, 5400)

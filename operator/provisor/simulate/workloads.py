@@ -1,13 +1,18 @@
 """The controllers that keep pods in being: for replicas, stateful replicas and daemons."""
 
 import itertools
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 
 from msgspec.structs import replace
 
 from provisor.model import keys
+from provisor.model.cluster import Ref
+from provisor.model.labels import NodeTerm, Requirement
 from provisor.model.outcomes import workload_of
 from provisor.model.pods import Owner, Pod
+from provisor.model.values import digest
+from provisor.model.workloads import Workload
 from provisor.simulate.objects import Objects
 from provisor.simulate.scheduler import Scheduler
 
@@ -22,6 +27,7 @@ class Workloads:
         self._members: dict[Key, dict[str, Pod]] = defaultdict(dict)
         self._changed: dict[Key, None] = {}
         self._served: dict[str, object] = {}  # by node: what its daemons were last worked out from
+        self._pending_daemons: dict[str, list[Pod]] = {}  # by the node that has no room for them
         self._serial = itertools.count(1)
         objects.watchers.append(self._track)
 
@@ -38,12 +44,17 @@ class Workloads:
             else:
                 self._members[key].pop(pod.uid, None)
 
-    def scale(self, template: Pod, replicas: int, kind: str) -> None:
+    def scale(self, template: Pod, replicas: int, kind: str, surges: bool) -> None:
         key = template.namespace, template.name
         self._templates[key] = replace(template, owner=Owner(kind, template.name))
         self._objects.wanted[key] = replicas
         if kind in ("ReplicaSet", "StatefulSet"):
             self._objects.replicas[f"{template.namespace}/{kind}/{template.name}"] = replicas
+        name = f"{template.namespace}/{kind}/{template.name}"
+        self._objects.workloads.pop(name, None)
+        if kind == "ReplicaSet" and replicas:
+            ref = Ref("Deployment", template.name, template.namespace)
+            self._objects.workloads[name] = Workload(ref, "" if surges else "its strategy does not surge")
         self._objects.next_version()
         self._changed[key] = None
 
@@ -89,19 +100,19 @@ class Workloads:
                     self._objects.edit_pod(pod.uid, spec=replace(pod.spec, requests=requests))
 
     def _keep_count(self, key: Key, template: Pod, wanted: int) -> None:
-        live = [pod for pod in self._members[key].values() if pod.deleted is None and pod.phase != "Failed"]
+        live = [
+            pod
+            for pod in self._members[key].values()
+            if pod.deleted is None and pod.phase != "Failed" and not pod.detached
+        ]
         for _ in range(wanted - len(live)):
             self._create_replica(template, f"{template.name}-{next(self._serial)}")
         if len(live) <= wanted:
             return
-        # Like a ReplicaSet, it thins out the crowded nodes first, which leaves every node part empty.
-        crowds: dict[str, int] = defaultdict(int)
-        ranked = []
-        for pod in sorted(live, key=lambda each: each.created):
-            crowds[pod.node] += 1
-            ranked.append((bool(pod.node), pod.ready, -crowds[pod.node], pod.uid))
-        for *_, uid in sorted(ranked)[: len(live) - wanted]:
-            self._objects.delete_pod(uid)
+        crowds, now = Counter(pod.node for pod in live), self._objects.clock.now
+        live.sort(key=lambda pod: _deletion_rank(pod, crowds[pod.node], now))
+        for pod in live[: len(live) - wanted]:
+            self._objects.delete_pod(pod.uid)
 
     def _keep_ordinals(self, key: Key, template: Pod, wanted: int) -> None:
         names = [f"{template.name}-{index}" for index in range(wanted)]
@@ -114,11 +125,17 @@ class Workloads:
 
     def _keep_daemons(self) -> None:
         objects = self._objects
+        for name, pending in list(self._pending_daemons.items()):
+            pending[:] = (pod for pod in pending if pod.uid in objects.unbound)
+            if not pending or name not in objects.nodes:
+                for pod in self._pending_daemons.pop(name):
+                    objects.remove_pod(pod.uid)
         for node in objects.nodes.values():
             if self._served.get(node.name) == (node.version, len(objects.daemons)):
                 continue
             self._served[node.name] = node.version, len(objects.daemons)
-            present = {pod.owner.name for pod in objects.pods_on(node.name) if pod.owner and pod.tied_to_node}
+            own = (*objects.pods_on(node.name), *self._pending_daemons.get(node.name, ()))
+            present = {pod.owner.name for pod in own if pod.owner and pod.tied_to_node}
             taints = [taint for taint in node.taints if not taint.key.startswith("node.kubernetes.io/")]
             for daemon in objects.daemons.values():
                 if daemon.name in present or not daemon.spec.admits(node.labels, taints, node.name):
@@ -128,3 +145,21 @@ class Workloads:
                 if node.ready and self._scheduler.make_room(pod, node):
                     self.create(pod)
                     self._scheduler.bind(pod, node.name)
+                elif node.ready:
+                    pinned = NodeTerm(fields=(Requirement("metadata.name", "In", (node.name,)),))
+                    self.create(replace(pod, spec=replace(pod.spec, node_terms=(pinned,))))
+                    self._pending_daemons.setdefault(node.name, []).append(pod)
+
+
+def _deletion_rank(pod: Pod, siblings_on_node: int, now: float) -> tuple[object, ...]:
+    """A ReplicaSet deletes the lowest first. It compares ages by their powers of two, and then by uid."""
+    ages = (now - (pod.ready_at or now) if pod.ready else 0, now - pod.created)
+    return (
+        bool(pod.node),
+        pod.phase == "Running",
+        pod.ready,
+        pod.deletion_cost or pod.our_deletion_cost,
+        -siblings_on_node,
+        next((math.floor(math.log2(age * 1e9)) for age in ages if age), -1),
+        digest(pod.uid, size=5),
+    )

@@ -69,7 +69,8 @@ class World:
 
     @property
     def cost_per_hour(self) -> float:
-        return self.kubelets.cost_per_hour
+        plans = self.settings.savings_plans
+        return self.kubelets.spend.bill(plans) if plans else self.kubelets.cost_per_hour
 
     @property
     def decision(self) -> Decision:
@@ -131,9 +132,12 @@ class World:
         if self.driver:
             self.driver.changed()
 
-    def scale(self, template: Pod, replicas: int, kind: str = "ReplicaSet") -> None:
-        """Keep this many pods like `template`, whose name is the workload's. A StatefulSet reuses names."""
-        self.workloads.scale(template, replicas, kind)
+    def scale(self, template: Pod, replicas: int, kind: str = "ReplicaSet", *, surges: bool = True) -> None:
+        """Keep this many pods like `template`, whose name is the workload's. A StatefulSet reuses names.
+
+        A ReplicaSet belongs to a Deployment of the same name, whose strategy `surges` or does not.
+        """
+        self.workloads.scale(template, replicas, kind, surges)
 
     def protect(
         self, selector: Selector, name: str = "budget", namespace: str = "default", **rule: int

@@ -1,5 +1,7 @@
 """Find the cheapest machines that hold some pods. Pure, deterministic, and bounded by steps."""
 
+from functools import partial
+
 from provisor.model.catalog import InstanceType, Offering
 from provisor.model.keys import ZONE
 from provisor.model.labels import NodeTerm, Requirement, Selector
@@ -8,19 +10,31 @@ from provisor.model.pods import NodePreference, Pod, PodSpec, Spread
 from provisor.model.provisioners import Provisioner
 from provisor.model.resources import CPU, Resources
 from provisor.model.values import FrozenMap
-from provisor.solver.bound import lower_bound
+from provisor.solver.bound import bill_bound, lower_bound
 from provisor.solver.decode import read_plan
 from provisor.solver.explain import funnel, pod_fits
+from provisor.solver.savings_plans import solve_with_savings_plans
 from provisor.solver.search import best_state
 from provisor.solver.shared_volumes import solve_together
+from provisor.solver.spare import solve_with_spare
+from provisor.solver.spot_caps import solve_within_spot_caps
+from provisor.solver.spreading import spread
 
-__all__ = ["funnel", "lower_bound", "pod_fits", "solve", "warm"]
+__all__ = ["bill_bound", "funnel", "lower_bound", "pod_fits", "solve", "warm"]
 
 
 def solve(problem: Problem) -> Plan:
+    solve_whole = partial(solve_together, solve=_solve)
+    for around in (solve_within_spot_caps, solve_with_savings_plans):
+        solve_whole = partial(around, solve=solve_whole)
+    return solve_with_spare(problem, solve_whole)
+
+
+def _solve(problem: Problem) -> Plan:
     if not problem.pods:
         return Plan()
-    return solve_together(problem, lambda stated: read_plan(*best_state(stated)))
+    encoding, state = best_state(problem)
+    return read_plan(encoding, spread(encoding, state))
 
 
 def warm() -> None:

@@ -4,6 +4,9 @@ Share each offer's price out among the things that limit what it holds. Whatever
 at most its price, so the least that each pod could pay anywhere adds up to a bound. A linear program finds
 good shares, on pods merged into few classes. The sum is then taken over the real pods, so neither the
 merging nor the program's tolerances can make the bound wrong.
+
+A limit on all machines together, such as the size of a reservation, becomes a surcharge on the offers that
+take of it, and all its room is refunded at the same rate. No plan within the limit pays more for that.
 """
 
 import math
@@ -27,15 +30,27 @@ _ROUNDING = 1e-11
 
 
 def lower_bound(problem: Problem, plan: Plan) -> float:
-    if not plan.machines:
+    return _bound(problem, plan, 0.0)
+
+
+def bill_bound(problem: Problem, plan: Plan) -> float:
+    """The least that any plan for the same pods adds to the bill, beyond what savings plans have paid for."""
+    return _bound(problem, plan, problem.covered)
+
+
+def _bound(problem: Problem, plan: Plan, prepaid: float) -> float:
+    if not (plan.machines and plan.placements):
         return 0.0
     placed = tuple(each.pod for each in plan.placements)
-    easy = Relaxation(Encoding(replace(problem, pods=placed, gangs=(), priority_cutoff=None)))
+    easy = Relaxation(Encoding(replace(problem, pods=placed, gangs=(), priority_cutoff=None)), prepaid)
     bound = _by_totals(easy)
     # The offers that the plan buys make a small program, which is often enough.
-    planned = np.isin(easy.price, [micros(machine.choices[0].price) for machine in plan.machines])
+    planned = np.isin(easy.listed, [micros(machine.choices[0].price) for machine in plan.machines])
     for offers in (planned, np.ones_like(planned)):
-        if bound * _CLOSE_ENOUGH < plan.cost * MICROS and (merged := _merged(easy, offers)) is not None:
+        if (
+            bound * _CLOSE_ENOUGH < plan.spend.beyond(prepaid) * MICROS
+            and (merged := _merged(easy, offers)) is not None
+        ):
             bound = max(bound, _by_classes(easy, merged, offers))
     # A plan costs a whole number of millionths.
     return max(0, math.ceil(bound * (1 - _ROUNDING))) / MICROS
@@ -65,10 +80,9 @@ def _by_totals(easy: Relaxation) -> float:
     shares = np.minimum(holds / wanted[wanted > 0], 1.0)  # no machine is any use beyond all that is wanted
     offer, row = np.nonzero(shares)
     size = shares.shape[1]
-    duals = _duals(easy.price, (row, offer, shares[offer, row]), np.ones(size))
-    duals = np.maximum(duals, 0)
+    duals, price, refund = _priced(easy, 0, (row, offer, shares[offer, row]), np.ones(size))
     paid = (shares * duals).sum(axis=1)
-    return float(duals.sum() * (easy.price[paid > 0] / paid[paid > 0]).min(initial=1.0))
+    return float(duals.sum() * (price[paid > 0] / paid[paid > 0]).min(initial=1.0)) - refund
 
 
 def _by_classes(easy: Relaxation, merged: Ints, used: Bools) -> float:
@@ -93,25 +107,28 @@ def _by_classes(easy: Relaxation, merged: Ints, used: Bools) -> float:
     )
     holds = np.maximum(np.minimum(holds, (easy.count[:, None] * weights).sum(axis=0)), 1)
     mean = np.array([np.bincount(merged, easy.count * column) for column in weights.T]).T / count[:, None]
-    on_limits, on_class = _shares(easy.price, count, mean.reshape(len(count), -1), holds, most)
+    on_limits, on_class, price, refund = _shares(easy, count, mean.reshape(len(count), -1), holds, most)
     # An offer that the program has no opinion on charges for each thing what the others do on average.
     silent = np.flatnonzero((on_limits.sum(axis=1) + on_class.sum(axis=0))[:offers] <= 0)
     on_limits[silent] = holds[silent] * (on_limits[:offers] / holds[:offers]).sum(axis=0)
     spent = on_limits.sum(axis=1) + on_class.sum(axis=0)
-    scale = np.append(easy.price / np.maximum(spent[:offers], 1e-9), 1.0)
+    scale = np.append(price / np.maximum(spent[:offers], 1e-9), 1.0)
     pays = np.full(len(merged), np.inf)
     for offer in range(offers + 1):
         able = easy.able[:, offer] if offer < offers else easy.hosted > 0
         own = (on_class[:, offer] / np.maximum(most[:, offer], 1))[merged]
         here = ((weights * (on_limits[offer] / holds[offer])).sum(axis=1) + own) * scale[offer]
         pays = np.where(able, np.minimum(pays, here), pays)
-    return float((easy.count * np.where(np.isfinite(pays), pays, 0)).sum() - spent[offers])
+    return float((easy.count * np.where(np.isfinite(pays), pays, 0)).sum() - spent[offers]) - refund
 
 
-def _shares(price: Floats, count: Floats, mean: Floats, holds: Floats, most: Floats) -> tuple[Floats, Floats]:
+def _shares(
+    easy: Relaxation, count: Floats, mean: Floats, holds: Floats, most: Floats
+) -> tuple[Floats, Floats, Floats, float]:
     """Buy parts of machines for C classes. Returns how each price falls on L limits and on the classes.
 
-    price (U,), count (C,), mean (C, L) weights, holds (U + 1, L), most (C, U + 1) pods on one machine
+    Then come the prices and the refund of `_priced`.
+    count (C,), mean (C, L) weights, holds (U + 1, L), most (C, U + 1) pods on one machine
     """
     (offers, limits), kinds = holds.shape, len(count)
     kind, offer = np.nonzero(most)
@@ -129,10 +146,33 @@ def _shares(price: Floats, count: Floats, mean: Floats, holds: Floats, most: Flo
     ]
     lower = np.concatenate([np.where(owner < offers - 1, 0.0, -1.0), count])
     matrix = tuple(np.concatenate(each) for each in zip(*entries, strict=True))
-    duals = _duals(np.concatenate([np.zeros(len(kind)), price]), matrix, lower)
-    duals, on_class = np.maximum(duals, 0), np.zeros((kinds, offers))
+    duals, price, refund = _priced(easy, len(kind), matrix, lower)
+    on_class = np.zeros((kinds, offers))
     on_class[kind[capped], offer[capped]] = duals[offers * limits : len(owner)]
-    return duals[: offers * limits].reshape(offers, limits), on_class
+    return duals[: offers * limits].reshape(offers, limits), on_class, price, refund
+
+
+def _priced(
+    easy: Relaxation, first: int, matrix: tuple[Any, ...], lower: Floats
+) -> tuple[Floats, Floats, float]:
+    """Solve a program whose columns from `first` on buy the offers, with the side limits added to it.
+
+    Returns its own rows' dual values, each offer's price with its surcharges, and the refund.
+    """
+    side, rows, columns = easy.side, len(lower), first + len(easy.price)
+    excess = np.ones(len(side.payable))
+    added = (
+        rows + np.append(side.row, side.payable),
+        np.append(first + side.offer, columns + np.arange(len(excess))),
+        np.append(-side.amount, excess),
+    )
+    whole = tuple(np.append(*each) for each in zip(matrix, added, strict=True))
+    cost = np.concatenate([np.zeros(first), easy.price, excess * MICROS])
+    duals = np.maximum(_duals(cost, whole, np.append(lower, -side.room)), 0)
+    rates = duals[rows:]
+    rates[side.payable] = np.minimum(rates[side.payable], MICROS)
+    surcharges = np.bincount(side.offer, rates[side.row] * side.amount, len(easy.price))
+    return duals[:rows], easy.price + surcharges, float(rates @ side.room) * (1 + _ROUNDING)
 
 
 def _duals(cost: Floats, matrix: tuple[Any, ...], lower: Floats) -> Floats:

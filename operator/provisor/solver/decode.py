@@ -1,7 +1,7 @@
 """Read a plan out of the kernels' state."""
 
 from collections.abc import Iterator
-from itertools import count
+from itertools import count, groupby
 from operator import attrgetter
 
 import numpy as np
@@ -15,20 +15,15 @@ from provisor.solver.encode import Encoding
 from provisor.solver.kernels.choices import list_choices
 from provisor.solver.kernels.tables import NONE, Ints, State
 from provisor.solver.reasons import Reasons
+from provisor.solver.spreading import Spread
 
 
-def read_plan(encoding: Encoding, state: State) -> Plan:
+def read_plan(encoding: Encoding, spread: Spread) -> Plan:
+    state, pods, zones = spread
     groups, log = encoding.groups, state.log[: state.now["steps"]]
-    for group in np.flatnonzero((state.left > 0) & (state.left < groups.count)).tolist():
-        alike = slice(groups.start[group], groups.start[group] + groups.count[group])
-        groups.pods[alike] = sorted(groups.pods[alike], key=attrgetter("created"))  # the oldest are served
     unplaced = tuple(Reasons(encoding, state).unplaced()) if len(log) < len(groups.pods) else ()
-    machines = tuple(_machines(encoding, state))
+    machines = tuple(_machines(encoding, state, zones))
     names = [node.name for node in encoding.shapes.host_table.nodes] + [machine.name for machine in machines]
-    # The nth placement of a group is its nth pod's.
-    by_group = np.argsort(log["group"], kind="stable")
-    pods = np.empty(len(log), np.int64)
-    pods[by_group] = np.arange(len(log)) + (np.cumsum(state.left) - state.left)[log["group"][by_group]]
     placements = tuple(
         map(
             Placement,
@@ -39,7 +34,7 @@ def read_plan(encoding: Encoding, state: State) -> Plan:
     return Plan(machines, placements, unplaced, FrozenMap(_domains(encoding, state, names)))
 
 
-def _machines(encoding: Encoding, state: State) -> Iterator[NewMachine]:
+def _machines(encoding: Encoding, state: State, zones: list[str | None]) -> Iterator[NewMachine]:
     shapes, first, end = encoding.shapes, encoding.tables.hosts, state.now["sites"]
     if first == end:
         return
@@ -54,8 +49,8 @@ def _machines(encoding: Encoding, state: State) -> Iterator[NewMachine]:
             values = table[at].tolist()
             listed = row[: width * 8]
             if listed not in lists:
-                choices = [market.choice(offer) for offer in values[:width] if offer != NONE]
-                lists[listed] = tuple(sorted(choices, key=attrgetter("price")))
+                offers = sorted((each for each in values[:width] if each != NONE), key=market.cost.item)
+                lists[listed] = tuple(map(market.choice, offers))
             pool, terms, chosen, _ = market.variants[market.variant[values[0]]]
             requests = _requests(encoding, values[0], values[width:])
             known[row] = terms.name, numbers[pool], lists[listed], requests, chosen
@@ -63,7 +58,14 @@ def _machines(encoding: Encoding, state: State) -> Iterator[NewMachine]:
         while (name := f"{owner}-{next(number)}") in taken:
             pass
         taken.add(name)
+        if offerings[0].zone != zones[at] and len(encoding.tables.peers):
+            offerings = _with_zone_first(offerings, zones[at])
         yield NewMachine(name, owner, offerings, requests, chosen)
+
+
+def _with_zone_first(choices: tuple[Choice, ...], zone: str | None) -> tuple[Choice, ...]:
+    alike = groupby(choices, attrgetter("price"))
+    return tuple(each for _, run in alike for each in sorted(run, key=lambda each: each.zone != zone))
 
 
 def _choices(encoding: Encoding, state: State) -> Ints:
@@ -74,10 +76,11 @@ def _choices(encoding: Encoding, state: State) -> Ints:
     start = np.searchsorted(pairs, np.arange(machines + 1) * groups)
     most = max(1, min(encoding.problem.max_choices, t.offers))
     peers = int(np.diff(t.peer_start).max()) if len(t.peers) else 0
-    choices = np.full((machines, max(most, peers + 1)), NONE)
-    list_choices(
-        t, state, start, pairs % groups, most, choices, np.full((3, t.offers + t.room.shape[1]), NONE)
-    )
+    spot = encoding.shapes.market.sold_as(keys.SPOT)[state.shape[t.hosts : t.hosts + machines]]
+    wanted = np.maximum(most, spot * min(encoding.problem.max_spot_choices, t.offers))
+    choices = np.full((machines, max(wanted.max(), peers + 1)), NONE)
+    work = np.full((3, t.offers + t.room.shape[1]), NONE)
+    list_choices(t, state, start, pairs % groups, most, wanted, choices, work)
     return choices
 
 

@@ -7,6 +7,7 @@ import numpy as np
 from provisor.model import keys
 from provisor.model.plan import Problem
 from provisor.solver.arrays import Numbering, flattened, ints, packed, starts
+from provisor.solver.avoidance import avoid
 from provisor.solver.groups import Groups
 from provisor.solver.kernels.tables import ATTRACT, LOCAL, RULE, SHARE, Ints, Tables
 from provisor.solver.limits import LimitTable
@@ -20,7 +21,7 @@ from provisor.solver.topology import Domains
 class Encoding:
     """A problem with at least one pod, as tables, with what is needed to read an answer back."""
 
-    def __init__(self, problem: Problem, small_first: bool = False) -> None:
+    def __init__(self, problem: Problem, small_first: bool = False, *, avoiding: bool = False) -> None:
         self.problem, pod_classes = problem, PodClasses(problem)
         self.shapes = shapes = Shapes(problem, pod_classes.constraints)
         self.limit_table = LimitTable(problem, shapes)
@@ -28,6 +29,7 @@ class Encoding:
         self.groups = groups = Groups(
             problem, shapes, self.limit_table, pod_classes, self.sizing, small_first
         )
+        self.avoiding = avoid(shapes, groups, self.sizing.free) if avoiding else []
         topology, market = groups.topology, shapes.market
         daemon_set = ints([topology.of_daemon_set(each) for each in shapes.daemon_sets])[shapes.daemon_set]
         seeds = ints(list(topology.seeds())).reshape(-1, 3)
@@ -72,7 +74,8 @@ class Encoding:
             pruned.usage,
             pruned.own_usage,
             self.limit_table.room,
-            *market.stock,
+            market.stock[0],
+            self.limit_table.supply,
             daemon_set,
             pruned.cell,
             pruned.bucket_start,
@@ -100,6 +103,12 @@ class Encoding:
             groups.count,
             groups.units,
         )
+
+    def tolerated(self, offers: Ints) -> int:
+        """How much more than these offers a plan may cost, for its soft rules and for spreading."""
+        market = self.shapes.market
+        shares = np.array([pool.provisioner.preference_tolerance / 100 for pool in self.shapes.pools])
+        return int(market.cost[offers] @ shares[market.pool[offers]])
 
     def unshared_need(self) -> Ints:
         """By group, what a pod needs of a node that already has all that it can share."""

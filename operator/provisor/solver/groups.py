@@ -27,13 +27,16 @@ from provisor.solver.limits import LimitTable
 from provisor.solver.node_filters import Shapes
 from provisor.solver.pod_classes import PodClasses
 from provisor.solver.sizing import Sizing
+from provisor.solver.spare import PRIORITY as SPARE_PRIORITY
 from provisor.solver.topology import PodRules, Topology
 
 _FOLLOWS_CLOSELY, _FOLLOWS, _SPREADS_OVER_NODES, _OTHER, _ONLY_COUNTED = range(5)
 
 
 def below_cutoff(problem: Problem, pod: Pod) -> bool:
-    return problem.priority_cutoff is not None and pod.spec.priority < problem.priority_cutoff
+    return (
+        problem.priority_cutoff is not None and SPARE_PRIORITY < pod.spec.priority < problem.priority_cutoff
+    )
 
 
 class Groups:

@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 from provisor.model.labels import Labels, Taint
 from provisor.model.plan import Host
-from provisor.model.pods import HostPort, Pod, PodTerm
+from provisor.model.pods import HostPort, Owner, Pod, PodTerm
 from provisor.model.resources import is_extended
 from provisor.solver.columns import NAME, Column, Index
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
 Region = tuple[str, str]  # namespace, name
 Label = tuple[str, str]
+Replicas = tuple[str, Owner]  # namespace, controller
 
 
 class Identity(NamedTuple):
@@ -21,6 +22,11 @@ class Identity(NamedTuple):
     namespace: str
     labels: Labels
     terminating: bool = False
+
+
+def replicas_key(pod: Pod) -> Replicas | None:
+    """What the replicas of one workload have in common; None for a pod that is no replica."""
+    return (pod.namespace, pod.owner) if pod.owner and pod.is_replica else None
 
 
 class HostSummary:
@@ -43,10 +49,16 @@ class HostSummary:
             if pod.owner and pod.owner.kind == "DaemonSet"
         )
         accelerated = any(amount and is_extended(name) for name, amount in node.allocatable.items())
-        # Accelerators are kept for those who need them. Otherwise the tightest host is filled first.
-        self.rank = (accelerated, self.free.get("cpu", 0), node.name)
+        # Accelerators are kept for their users, and an idle host may go. Otherwise the tightest is first.
+        self.rank = (
+            accelerated,
+            all(pod.tied_to_node for pod in host.pods),
+            self.free.get("cpu", 0),
+            node.name,
+        )
         self._identities: Counter[Identity] | None = None
         self._by_label: dict[Label, list[Identity]] | None = None
+        self._replicas: Counter[Replicas] | None = None
 
     def _add(self, pod: Pod) -> None:
         spec, free = pod.spec, self.free
@@ -69,6 +81,13 @@ class HostSummary:
                 Identity(pod.namespace, pod.labels, pod.deleted is not None) for pod in self.host.pods
             )
         return self._identities
+
+    def replicas(self) -> Counter[Replicas]:
+        """Those that are here to stay."""
+        if self._replicas is None:
+            staying = () if self.host.closed else (pod for pod in self.host.pods if pod.deleted is None)
+            self._replicas = Counter(filter(None, map(replicas_key, staying)))
+        return self._replicas
 
     def by_label(self) -> dict[Label, list[Identity]]:
         if self._by_label is None:

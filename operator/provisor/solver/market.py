@@ -10,14 +10,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from provisor.model import keys
-from provisor.model.catalog import KNOWN_BINS, Bins, Choice, InstanceType
+from provisor.model.catalog import KNOWN_BINS, Bins, Choice, InstanceType, Offering
 from provisor.model.labels import Labels, Requirement, Taint
 from provisor.model.plan import Pool
-from provisor.model.resources import CPU, MEMORY, MICROS, micros
+from provisor.model.resources import CPU, MEMORY, MICROS, NOTHING, is_extended, micros
+from provisor.model.spot import slowdown
 from provisor.model.values import FrozenMap
-from provisor.solver.arrays import Numbering, amounts, ints, to_bits
+from provisor.solver.arrays import Numbering, amounts, classes, ints, to_bits
 from provisor.solver.columns import NAME, Column, Index
-from provisor.solver.kernels.tables import NONE, PLENTY, Bools, Ints
+from provisor.solver.kernels.tables import NONE, PLENTY, Bools, Floats, Ints
 from provisor.solver.recent import Recent
 
 _UNLAUNCHED = "<unlaunched>"  # the name of a machine that is not bought yet; no real node can have it
@@ -35,6 +36,12 @@ class Listing:
         self.kind = np.repeat(np.arange(len(types)), ints([len(kind.offerings) for kind in self.kinds]))
         prices = np.array([each.price for each in self.offerings], float)
         self.price = np.rint(np.minimum(prices, _DEAREST) * MICROS).astype(np.int64)
+        self.rate = np.array(
+            [each.interruption_rate * (each.capacity_type == keys.SPOT) for each in self.offerings]
+        )
+        self.risk = np.zeros_like(self.price)  # what interruptions add to the price
+        for row in np.flatnonzero(self.rate).tolist():
+            self.risk[row] = round(self.price[row] * (slowdown(self.rate[row]) - 1))
         self.in_stock = np.array([each.available and each.remaining != 0 for each in self.offerings], bool)
         self._placed = any(map(attrgetter("labels"), self.offerings))
         self._columns: dict[str, Column] = {
@@ -43,6 +50,22 @@ class Listing:
             keys.INSTANCE_TYPE: Column(self.kind, [kind.name for kind in self.kinds]),
         }
         self._amounts: dict[tuple[str, str], Ints] = {}
+
+    @cached_property
+    def by_name(self) -> dict[str, InstanceType]:
+        return {kind.name: kind for kind in self.kinds}
+
+    def sold_as(self, capacity_type: str) -> Bools:
+        return self.stated(keys.CAPACITY_TYPE).passing(
+            Requirement(keys.CAPACITY_TYPE, "In", (capacity_type,))
+        )
+
+    def reserved_devices(self) -> Ints:
+        """1 for each reserved offering of a type that has accelerators."""
+        found = self.sold_as(keys.RESERVED_CAPACITY).astype(np.int64)
+        for row in np.flatnonzero(found).tolist():
+            found[row] = any(map(is_extended, self.kinds[self.kind[row]].bought_for(NOTHING).capacity))
+        return found
 
     def amount(self, field: str, name: str, default: int = 0) -> Ints:
         """One entry of a mapping of each offering's type."""
@@ -93,6 +116,8 @@ class PoolTerms(NamedTuple):
     taints: tuple[Taint, ...]
     weight: int
     overhead: float
+    discount: float
+    caps_spot_pools: bool
 
     def open_labels(self) -> dict[str, list[str]]:
         """The labels that are left to the solver, with the values that each may take."""
@@ -129,7 +154,10 @@ class Market:
         variant = np.repeat(np.arange(len(self.variants)), ints([len(each.rows) for each in self.variants]))
         price = self._gather(lambda listing: listing.price)
         overheads = [micros(min(each.terms.overhead, _DEAREST)) for each in self.variants]
-        cost = price + ints(overheads)[variant]
+        cost = price + self._gather(attrgetter("risk")) + ints(overheads)[variant]
+        if any(discounts := [each.terms.discount for each in self.variants]):
+            on_demand = self._gather(methodcaller("sold_as", keys.ON_DEMAND))
+            cost -= (price * on_demand * np.array(discounts)[variant]).astype(np.int64)
         # Ties are broken by names, so that the order of the input has no say.
         ranks = [self._gather(methodcaller("rank", key)) for key in (keys.CAPACITY_TYPE, keys.ZONE)]
         sizes = [-self.amount("allocatable", name) for name in (MEMORY, CPU)]
@@ -191,8 +219,38 @@ class Market:
         if offer not in self._choices:
             listing, row = self.variants[self.variant.item(offer)].terms.listing, self.row.item(offer)
             offering, kind = listing.offerings[row], listing.kinds[listing.kind.item(row)]
-            self._choices[offer] = Choice(kind.name, offering.zone, offering.capacity_type, offering.price)
+            self._choices[offer] = Choice(
+                kind.name, offering.zone, offering.capacity_type, offering.price, offering.reservation
+            )
         return self._choices[offer]
+
+    def sold_as(self, capacity_type: str) -> Bools:
+        if (key := ("sold as", capacity_type)) not in self._gathered:
+            self._gathered[key] = self._gather(methodcaller("sold_as", capacity_type))
+        return self._gathered[key].astype(bool)
+
+    @cached_property
+    def rate(self) -> Floats:
+        """Each offer's interruptions per hour."""
+        return self._gather(attrgetter("rate")).astype(float)
+
+    @cached_property
+    def reserved_devices(self) -> Bools:
+        return self._gather(methodcaller("reserved_devices")).astype(bool)
+
+    @cached_property
+    def twins(self) -> Ints:
+        """For each offer the next that differs from it only in its zone and price, in a ring."""
+        kind = self._gather(attrgetter("kind"))
+        family = classes(
+            [self.variant, kind, self._gather(methodcaller("rank", keys.CAPACITY_TYPE))], self.size
+        )
+        order = np.argsort(family, kind="stable")
+        following = np.roll(order, -1)
+        following[np.diff(family[order], append=NONE) != 0] = order[np.diff(family[order], prepend=NONE) != 0]
+        twins = np.empty(self.size, np.int64)
+        twins[order] = following
+        return twins
 
     @cached_property
     def stock(self) -> tuple[Ints, Ints]:
@@ -203,12 +261,18 @@ class Market:
         stock[scarce] = [supplies[self.choice(offer)] for offer in scarce.tolist()]
         supply = np.full(len(supplies), PLENTY)
         np.minimum.at(supply, stock[scarce], remaining[scarce])
+        # Under a cap on spot pools every spot offer can run out. `LimitTable` says when.
+        capped = np.array([each.caps_spot_pools for each in self.pool_terms], bool)[self.pool]
+        if len(offers := np.flatnonzero(capped & (stock == NONE) & self.sold_as(keys.SPOT))):
+            own = classes([self.pool[offers], self.row[offers]], len(offers))
+            stock[offers], supply = len(supply) + own, np.append(supply, np.full(own.max() + 1, PLENTY))
         return stock, supply
 
 
 _NO_MARKET = Market((), frozenset())
-# A decision solves on a few markets: as offered, with everything in stock, and with what is avoided.
-_MARKETS = Recent[Market](most=6, most_size=1_500_000)
+# A decision solves on a few markets: as offered, with everything in stock, with what is avoided, and at the
+# discounts that stand for a savings plan.
+_MARKETS = Recent[Market](most=12, most_size=1_500_000)
 
 
 def _open_keys(terms: PoolTerms) -> frozenset[str]:
@@ -229,7 +293,16 @@ def terms_of(pool: Pool) -> PoolTerms:
         template.taints,
         owner.weight,
         owner.machine_overhead,
+        pool.discount,
+        pool.spot_pool_cpu is not None,
     )
+
+
+def offering_of(pool: Pool, choice: Choice) -> tuple[InstanceType, Offering]:
+    kind = _listing(pool.types).by_name[choice.instance_type]
+    offering = kind.offering(choice.zone, choice.capacity_type, choice.reservation)
+    assert offering is not None
+    return kind, offering
 
 
 def market_of(pools: Collection[Pool], keys_in_use: Callable[[], set[str]]) -> Market:

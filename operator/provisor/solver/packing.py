@@ -61,8 +61,12 @@ def repacked(encoding: Encoding, state: State, log: Records) -> State:
     cheaper, sites = read_back()
     if shares or cheaper.now["steps"] < len(log) or not has_soft_rules(t):
         return cheaper
-    honour_preferences(t, cheaper, packing, packer, layout, LayoutMap(items.group[heads], sites, items.bins))
-    return read_back()[0]
+    least, budget = cheaper.now["cost"], encoding.tolerated(cheaper.shape[t.hosts : cheaper.now["sites"]])
+    places = LayoutMap(items.group[heads], sites, items.bins)
+    honour_preferences(t, cheaper, packing, packer, layout, places, 0 if t.pay else budget)
+    preferred = read_back()[0]
+    preferred.now["spent"] = max(0, preferred.now["cost"] - least)
+    return preferred
 
 
 def has_soft_rules(t: Tables) -> bool:

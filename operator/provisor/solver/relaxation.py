@@ -1,15 +1,41 @@
 """An easier problem than the real one: pods may be cut, machines bought in parts, and most rules are gone."""
 
 from collections import defaultdict
+from typing import NamedTuple
 
 import numpy as np
 
+from provisor.model import keys
+from provisor.model.resources import MICROS
 from provisor.solver.arrays import classes, representatives, row_classes
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.choices import unbeaten
 from provisor.solver.kernels.tables import LOCAL, NONE, PLENTY, REPEL, SPREAD, Bools, Floats, Ints
 
 _MOST_CLIQUES = 16
+
+
+class SideLimits(NamedTuple):
+    """Limits on all machines together. One of `offer` takes `amount` of the `room` in `row`."""
+
+    row: Ints
+    offer: Ints
+    amount: Floats
+    room: Floats
+    payable: Ints  # the rows that may be exceeded, at a price of 1 for each unit
+
+
+def _side_limits(stock: Ints, supply: Ints, covered: Floats, prepaid: float) -> SideLimits:
+    """One for each offering that can run out, and one for what savings plans cover."""
+    scarce, on_demand = np.flatnonzero(stock != NONE), np.flatnonzero(covered)
+    supplies, row = np.unique(stock[scarce], return_inverse=True)
+    return SideLimits(
+        np.append(row, np.full(len(on_demand), len(supplies))),
+        np.append(scarce, on_demand),
+        np.append(np.ones(len(scarce)), covered[on_demand]),
+        np.append(supply[supplies], [prepaid] * bool(len(on_demand))).astype(float),
+        np.full(bool(len(on_demand)) * 1, len(supplies)),
+    )
 
 
 class Relaxation:
@@ -20,18 +46,20 @@ class Relaxation:
     mask     (G,)    equal where the same nodes admit the pods
     able     (G, U)  whether the offer admits and holds one
     free     (U, R)
-    price    (U,)
+    price    (U,)    what counts of it: nothing if `prepaid` covers it, and then `side` charges the excess
+    listed   (U,)    the list price
     cliques  (G, Q)  pods of which one machine holds at most `caps`
     hosted   (G,)    how many of the kind the hosts could hold if they were the only ones
     """
 
-    def __init__(self, encoding: Encoding) -> None:
+    def __init__(self, encoding: Encoding, prepaid: float = 0.0) -> None:
         t, exact = encoding.tables, encoding.sizing.exact
         self._encoding = encoding
         need = encoding.unshared_need()[:, :exact]
         masks, mask = np.unique(t.mask, return_inverse=True)
         sets = np.unpackbits(t.masks[masks], axis=1, count=t.offers + t.hosts, bitorder="little").view(bool)
-        offers = self._offers(sets[:, : t.offers], t.own_free[:, :exact])
+        covered = encoding.shapes.market.sold_as(keys.ON_DEMAND) & (prepaid > 0)
+        offers = self._offers(sets[:, : t.offers], t.own_free[:, :exact], covered)
         cliques, self.caps = self._cliques(sets, mask)
         kind = classes([mask, row_classes(need), *cliques.T], len(mask))
         sample = representatives(kind)
@@ -40,17 +68,21 @@ class Relaxation:
         self.free, self.able = t.own_free[offers, :exact], sets[:, offers][self.mask]
         for column in range(exact):
             self.able &= self.need[:, column, None] <= self.free[:, column]
-        self.price = encoding.shapes.market.price[offers].astype(float)
+        self.listed = encoding.shapes.market.price[offers].astype(float)
+        self.price = self.listed * ~covered[offers]
+        self.side = _side_limits(t.stock[offers], t.supply, (self.listed - self.price) / MICROS, prepaid)
         self.hosted, self.host_free = self._hosts(sets[:, t.offers :], t.free[t.offers :, :exact])
 
-    def _offers(self, sets: Bools, free: Ints) -> Ints:
+    def _offers(self, sets: Bools, free: Ints, covered: Bools) -> Ints:
         """Zones and pools no longer tell offers apart, so fewer are worth buying."""
-        offers = np.sort(self._encoding.tables.buckets)
-        offers = offers[np.argsort(self._encoding.shapes.market.price[offers], kind="stable")]
+        t, market = self._encoding.tables, self._encoding.shapes.market
+        # The solver's own choice of offers was made by costs, which need not be in the order of the bill.
+        offers = (
+            np.flatnonzero(sets.any(axis=0)) if covered.any() or market.rate.any() else np.sort(t.buckets)
+        )
+        offers = offers[np.lexsort((market.price[offers], covered[offers]))]
         merits, kept = np.ascontiguousarray(np.hstack([free, sets.T])), np.empty_like(offers)
-        return kept[
-            : unbeaten(offers, np.zeros(len(free), np.int64), merits, np.zeros(len(free), bool), kept)
-        ]
+        return kept[: unbeaten(offers, covered.astype(np.int64), merits, t.stock != NONE, kept)]
 
     def _hosts(self, sets: Bools, free: Ints) -> tuple[Floats, Floats]:
         hosted, useful = np.zeros(len(self.need)), np.zeros(len(free), bool)

@@ -1,12 +1,14 @@
 """Drive the kernels: place the pods, pack them more cheaply, and let what that frees serve those left out."""
 
+from copy import copy
+
 import numpy as np
 
 from provisor.model.plan import Problem
+from provisor.model.resources import NODES
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.place import place
-from provisor.solver.kernels.tables import AFFINITY_GROUP, NONE, State
-from provisor.solver.limits import NODES
+from provisor.solver.kernels.tables import AFFINITY_GROUP, NONE, Ints, State
 from provisor.solver.packing import has_soft_rules, repacked
 from provisor.solver.spread_order import placement_by_levels
 from provisor.solver.state import first_placement
@@ -15,17 +17,34 @@ _ROUNDS_UNDER_LIMITS = 4
 
 
 def best_state(problem: Problem) -> tuple[Encoding, State]:
-    encoding = Encoding(problem)
+    encoding, state = found = _best_state(problem, avoiding=True)
+    if not state.left[encoding.avoiding].any():
+        return found
+    # An offer that is better avoided is still better than none.
+    return min(found, _best_state(problem, avoiding=False), key=lambda each: each[1].left.sum())
+
+
+def _best_state(problem: Problem, *, avoiding: bool) -> tuple[Encoding, State]:
+    encoding = Encoding(problem, avoiding=avoiding)
     start = encoding, _placed(encoding)
     if not (start[1].capped != NONE).any():
         return encoding, _improved(*start, len(start[1].left))
     # Under a limit, more pods may be served with the small ones first, or on fewer and larger machines.
-    starts, other = [start], Encoding(problem, small_first=True)
+    starts, other = [start], Encoding(problem, small_first=True, avoiding=avoiding)
     starts.append((other, _placed(other)))
     if NODES in encoding.limit_table.names:
         starts += [(each, _placed(each, growth_first=True)) for each in (encoding, other)]
     encoding, state = min(starts, key=lambda each: _score(*each))
     return encoding, _within_limits(encoding, state)
+
+
+def state_with_costs(encoding: Encoding, costs: Ints) -> State:
+    """The best state if the offers had these costs, which must keep their order. Its cost is the real one."""
+    altered, t = copy(encoding), encoding.tables
+    altered.tables = t._replace(cost=costs)
+    state = _within_limits(altered, _placed(altered))
+    state.now["cost"] = t.cost[state.shape[t.hosts : state.now["sites"]]].sum()
+    return state
 
 
 def _placed(encoding: Encoding, growth_first: bool = False) -> State:
@@ -56,7 +75,7 @@ def _improved(encoding: Encoding, state: State, end: int) -> State:
     t, log = encoding.tables, state.log[: state.now["steps"]]
     if end < len(state.left):
         log = log[log["group"] < end]
-    if len(log) < 2 or not (log["site"] >= t.hosts).any():
+    if len(log) < 2 - has_soft_rules(t) or not (log["site"] >= t.hosts).any():
         return state
     trial = repacked(encoding, state, log)
     left = np.add.reduceat(trial.left, t.units["first"])
@@ -74,4 +93,4 @@ def _improved(encoding: Encoding, state: State, end: int) -> State:
 def _score(encoding: Encoding, state: State) -> tuple[list[int], int, int]:
     """Less is better: pods left out, unit by unit, then cost, then machines."""
     left = np.add.reduceat(state.left, encoding.tables.units["first"])
-    return left.tolist(), state.now["cost"], state.now["sites"]
+    return left.tolist(), state.now["cost"] - state.now["spent"], state.now["sites"]

@@ -11,12 +11,13 @@ from typing import NamedTuple
 import numpy as np
 
 from provisor.model.pods import Daemon, Pod
-from provisor.model.resources import MEMORY, Resources
+from provisor.model.resources import MEMORY, NODES, Resources
 from provisor.solver.arrays import amounts, ints, to_bits, unpacked
 from provisor.solver.hosts import Region
 from provisor.solver.kernels.tables import PLENTY, Ints
 from provisor.solver.node_filters import Shapes, devices
 from provisor.solver.pod_classes import PodClasses
+from provisor.solver.spare import capacity_named
 
 
 class Share(NamedTuple):
@@ -59,6 +60,13 @@ class Sizing:
 
     def _free(self, name: str) -> Ints:
         shapes = self._shapes
+        if whole := capacity_named(name):
+            offered = (
+                np.ones(shapes.offers, np.int64)
+                if whole == NODES
+                else shapes.market.amount("capacity", whole)
+            )
+            return np.concatenate([offered, np.zeros(shapes.host_table.size, np.int64)])
         on_hosts = amounts([each.free.get(name, 0) for each in shapes.host_table.summaries])
         free = np.concatenate([shapes.market.amount("allocatable", name), on_hosts])
         free -= amounts([each[name] for each in self.daemon_requests])[shapes.daemon_set]

@@ -175,3 +175,60 @@ metadata: {name: calm}
 spec:
   disruption: {evictionPrice: "0.1"}
 status: {resources: {}, nodes: 0, costPerHour: "0"}
+---
+# With spare room, a rate of evictions, and successors that start first.
+apiVersion: provisor.dev/v1alpha1
+kind: Provisioner
+metadata: {name: buffered}
+spec:
+  preferenceTolerance: 0.5%
+  headroom: {cpu: "8", memory: 10%}
+  minimum: {cpu: "16", nodes: "2"}
+  disruption: {startFirst: false, budgets: [{nodes: 10%}, {evictionsPerHour: 60}]}
+status:
+  evictions: [{at: "2027-01-15T10:00:01Z", reason: Underutilized, pods: 3}]
+  shortfall: {cpu: "2"}
+---
+apiVersion: provisor.dev/v1alpha1
+kind: Machine
+metadata:
+  name: buffered-c4d5e6f7
+  labels: {provisor.dev/provisioner: buffered}
+spec:
+  provisioner: buffered
+  offerings: [{instanceType: m7i.large, zone: us-east-1a, capacityType: spot, price: 0.04}]
+status:
+  phase: Ready
+  disruption: {reason: Underutilized, step: Draining, since: "2027-01-15T10:00:00Z", saving: 0.04, ledBy: general}
+  evictions:
+    - {uid: u2, name: web-1, workload: shop/ReplicaSet/web, shape: "shop/ReplicaSet/web#abcdefgh", at: "2027-01-15T10:00:01Z", deadline: "2027-01-15T10:01:01Z", ready: 1, startFirst: true}
+---
+# With spot, reservations and the remaining kubelet settings.
+apiVersion: provisor.dev/v1alpha1
+kind: Provisioner
+metadata: {name: mixed}
+spec:
+  kubeletConfiguration:
+    evictionSoft: {memory.available: 5%}
+    evictionSoftGracePeriod: {memory.available: 1m30s}
+    evictionMaxPodGracePeriod: 60
+    imageGCHighThresholdPercent: 70
+    imageGCLowThresholdPercent: 50
+    cpuCFSQuota: false
+  spot: {maxShare: 70%, maxPoolShare: 40%}
+status:
+  interruptions:
+    - {instanceType: m7i.large, zone: us-east-1a, count: 1.5, machineHours: 20.25, at: "2027-01-15T08:00:00Z", instances: [i-1]}
+---
+apiVersion: provisor.dev/v1alpha1
+kind: Machine
+metadata:
+  name: mixed-a2b3c4d5
+  labels: {provisor.dev/provisioner: mixed}
+  finalizers: [provisor.dev/termination]
+spec:
+  provisioner: mixed
+  offerings: [{instanceType: m7i.large, zone: us-east-1a, capacityType: reserved, price: 0, reservation: cr-1}]
+status:
+  phase: Launched
+  launched: {instanceType: m7i.large, zone: us-east-1a, capacityType: reserved, price: 0, reservation: cr-1}

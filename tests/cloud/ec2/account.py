@@ -4,7 +4,9 @@ import gc
 import json
 import logging
 import os
+from datetime import datetime
 from functools import cache
+from itertools import product
 from unittest.mock import patch
 
 import boto3
@@ -20,6 +22,7 @@ PRICES = {
     "m5.large": 0.1,
     "c5.xlarge": 0.17,
     "m5.xlarge": 0.2,
+    "m5d.xlarge": 0.23,
     "g6f.large": 0.25,
     "inf2.xlarge": 0.8,
     "m5.metal": 5.0,
@@ -78,10 +81,11 @@ class Account:
             for service in ("eks", "sqs", "ssm", "ec2"):
                 self.backend = get_backend(service)[ACCOUNT][REGION]
                 self.backend.reset()
+        get_backend("iam")[ACCOUNT]["aws"].reset()
         self.vpc = self.backend.create_vpc("10.0.0.0/16").id
         self.subnets = {zone: self.add_subnet(zone, f"10.0.{16 * n}.0/20") for n, zone in enumerate(ZONES)}
         self.group = self.backend.create_security_group("cluster", "EKS's own", self.vpc).id
-        self.images = {}
+        self.images, self.public = {}, {}  # by build; by the name of one of AWS's own parameters
         for build in BUILDS:
             self.publish_image(build)
         self.cluster = get_backend("eks")[ACCOUNT][REGION].create_cluster(
@@ -97,12 +101,31 @@ class Account:
         subnet.add_tag("nodes", CLUSTER)
         return subnet.id
 
+    def add_image(self, name, arch="x86_64", created="2026-01-01", owner=ACCOUNT, **tags):
+        image = self.backend.register_image(name)
+        image.architecture, image.root_device_name = arch, "/dev/xvda"
+        image.creation_date, image.owner_id = datetime.fromisoformat(created), owner
+        image.add_tags(tags)
+        return image
+
+    def publish_bottlerocket(self):
+        for flavour, arch in product(("", "-nvidia"), ("x86_64", "arm64")):
+            image = self.add_image(f"bottlerocket-aws-k8s-1.34{flavour}-{arch}-v1.50.0-0a1b2c3d", arch)
+            self.public[f"/aws/service/bottlerocket/aws-k8s-1.34{flavour}/{arch}/latest/image_id"] = image.id
+
+    def add_role(self, *profiles, path="/"):
+        iam = client("iam")
+        if not iam.list_roles()["Roles"]:
+            iam.create_role(RoleName=ROLE, AssumeRolePolicyDocument="{}")
+        for name in profiles:
+            iam.create_instance_profile(InstanceProfileName=name, Path=path)
+            iam.add_role_to_instance_profile(InstanceProfileName=name, RoleName=ROLE)
+
     def publish_image(self, build):
         from moto.backends import get_backend
 
         arch, variant = build.split("/")
-        image = self.backend.register_image(f"amazon-eks-node-al2023-{arch}-{variant}-1.34-v20260101")
-        image.architecture, image.root_device_name = arch, "/dev/xvda"
+        image = self.add_image(f"amazon-eks-node-al2023-{arch}-{variant}-1.34-v20260101", arch)
         get_backend("ssm")[ACCOUNT][REGION].put_parameter(
             f"/images/{build}", None, image.id, "String", None, None, True, [], "text", None, None
         )

@@ -42,7 +42,7 @@ def _holds(operator, value, wanted):
     }[operator]()
 
 
-def needs(account, action, call):
+def needs(account, action, call, group_tags=()):
     """Each (action, resource, context) that AWS would authorise for this call, as the account is now."""
     backend = account.backend
 
@@ -64,6 +64,13 @@ def needs(account, action, call):
     match action:
         case "ec2:CreateLaunchTemplate":
             yield from created(action, "launch-template", call["TagSpecifications"])
+        case "ec2:CreatePlacementGroup":
+            yield from created(action, "placement-group", call["TagSpecifications"])
+        case "ec2:DeletePlacementGroup":
+            tags = {f"aws:ResourceTag/{key}": value for key, value in group_tags[call["GroupName"]].items()}
+            yield action, arn("ec2", f"placement-group/{call['GroupName']}"), tags
+        case "iam:ListInstanceProfilesForRole":
+            yield action, f"arn:aws:iam::{ACCOUNT}:role/{call['RoleName']}", {}
         case "ec2:DeleteLaunchTemplate":
             if found := backend.launch_template_name_to_ids.get(call["LaunchTemplateName"]):
                 yield action, *existing("launch-template", found)
@@ -80,6 +87,9 @@ def needs(account, action, call):
                 used += [
                     arn("ec2", f"security-group/{each}") for each in data["NetworkInterfaces"][0]["Groups"]
                 ]
+                target = data.get("CapacityReservationSpecification", {}).get("CapacityReservationTarget", {})
+                used += [arn("ec2", f"capacity-reservation/{each}") for each in target.values()]
+                used += [arn("ec2", f"placement-group/{each}") for each in data.get("Placement", {}).values()]
                 for by in (action, "ec2:RunInstances"):
                     yield by, *existing("launch-template", template.id)
                     yield from ((by, resource, {}) for resource in used)

@@ -26,7 +26,7 @@ class Ec2Rig:
         self.account = Account()
         self.wire, self.clock = Wire(self.account), Clock(time.time())
         self.provisioner = self.provisioner_with()
-        self.policy, self.needed, self.denied = policy(), set(), []
+        self.policy, self.needed, self.asked, self.denied = policy(), set(), [], []
 
     def aws(self, attempts=1):
         aws = Aws(REGION, attempts=attempts)
@@ -51,7 +51,7 @@ class Ec2Rig:
         provider = json.dumps(self.account.spec(**spec or {}), sort_keys=True)
         return builders.provisioner(provider=provider, **fields)
 
-    def request(self, *places, count=1, min_count=1, provisioner=None):
+    def request(self, *places, count=1, min_count=1, provisioner=None, **fields):
         """A place is written m5.large/a, or m5.large/a/spot."""
         choices = []
         for place in places or ["m5.large/a"]:
@@ -67,11 +67,24 @@ class Ec2Rig:
             template,
             template.labels,
             template.taints,
+            **fields,
         )
 
+    def launched_with(self):
+        """The data of each launch template of the last fleet, as it was sent."""
+        made = {
+            e["LaunchTemplateName"]: e["LaunchTemplateData"]
+            for e in self.wire.sent("ec2:CreateLaunchTemplate")
+        }
+        configs = self.wire.sent("ec2:CreateFleet")[-1]["LaunchTemplateConfigs"]
+        return [made[each["LaunchTemplateSpecification"]["LaunchTemplateName"]] for each in configs]
+
     def _authorise(self, params, model, **_):
-        for need in authority.needs(self.account, f"{model.service_model.service_name}:{model.name}", params):
+        for need in authority.needs(
+            self.account, f"{model.service_model.service_name}:{model.name}", params, self.wire.groups.tags
+        ):
             self.needed.add(need[0])
+            self.asked.append(need)
             if not authority.allows(self.policy, *need):
                 self.denied.append(need)
 

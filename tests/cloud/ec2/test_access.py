@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 from provisor.cli.main import app
 from provisor.cloud import CloudError, Options, load
 from provisor.model.errors import InvalidInput, ProvisorError
-from tests.cloud.ec2.account import CLUSTER, PARAMETER, REGION, client
+from tests.cloud.ec2.account import CLUSTER, PARAMETER, REGION, ROLE, client
 from tests.cloud.ec2.authority import allows, needs, printed_policy
 from tests.cloud.fake_rig import CATALOG
 
@@ -32,6 +32,10 @@ def read_everything(rig, provider):
         )
         == []
     )
+    rig.account.add_role("nodes")
+    rig.wire.groups.add("racks", "partition")
+    found = {"role": ROLE, "instanceProfile": "", "placementGroup": {"name": "racks"}}
+    assert provider.check(rig.provisioner_with(found | {"reservations": [{"match": "open"}]})) == []
     provider.instances()
 
 
@@ -42,6 +46,15 @@ def test_the_policy_allows_every_call_and_no_action_that_is_never_needed(rig):
     rig.interrupt(ended.id)
     provider.acknowledge(provider.notices())
     assert provider.terminate([ended.id]) == provider.disown([kept.id]) == {}
+    rig.wire.reservations.add("m5.large", 1)
+    training = rig.provisioner_with(
+        {"placementGroup": {"perGang": True}, "reservations": [{"match": "targeted"}]}
+    )
+    rig.clock.now += 61
+    assert provider.check(training) == []
+    for place in ("m5.large/a", "m5.large/a/reserved"):
+        assert provider.launch(rig.request(place, provisioner=training, group="ml/train")).instances
+    rig.clock.now += 301
     provider.tidy()
     assert not rig.denied and rig.needed == actions_of(rig.policy)
 

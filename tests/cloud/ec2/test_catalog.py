@@ -76,7 +76,7 @@ def test_a_new_image_is_drift_for_its_types_unless_the_image_is_pinned(rig):
         after = by_name(provider.catalog(follows))
         assert (after["m5.large"].image, after["m6g.large"].image) == (new, before["m6g.large"].image)
     assert {kind.name: kind.image for kind in provider.catalog(pinned).types} == dict.fromkeys(
-        ("t3.medium", "m5.large", "c5.xlarge", "m5.xlarge"), old
+        ("t3.medium", "m5.large", "c5.xlarge", "m5.xlarge", "m5d.xlarge"), old
     )
 
     provider.catalog(rig.provisioner_with({"image": {"version": "v20260101"}}))
@@ -168,5 +168,5 @@ def test_the_command_writes_a_catalog_and_says_what_it_left_out(rig, tmp_path, m
     assert (kind.name, kind.allocatable["memory"], kind.image) == ("m5.large", 6903 * 2**20, "")
     assert read_catalog(json.loads(as_json.stdout)).types[0] == kind and "m5.metal" in as_json.stdout
     assert len({each.zone for each in kind.offerings}) > len(ZONES)
-    assert "no price (9): c5.xlarge, " in as_yaml.stderr and "in us-east-1 (1): m5.larg" in as_yaml.stderr
+    assert "no price (10): c5.xlarge, " in as_yaml.stderr and "in us-east-1 (1): m5.larg" in as_yaml.stderr
     assert all(action.startswith("ec2:Describe") for action, _ in rig.wire.calls)

@@ -7,14 +7,18 @@ from msgspec.structs import replace
 
 from provisor.cloud import Tracker
 from provisor.cloud.ec2 import errors
-from provisor.cloud.ec2.fleet import choose_pools, plan_fleet
+from provisor.cloud.ec2.fleet import plan_fleet
+from provisor.cloud.ec2.images import Image
+from provisor.cloud.ec2.pools import select
 from provisor.cloud.ec2.shapes import read_shape
-from provisor.cloud.ec2.site import Image, Site
+from provisor.cloud.ec2.site import Site
 from provisor.cloud.ec2.spec import Spec
+from provisor.cloud.ec2.subnets import Addresses
 from provisor.model import keys
 from provisor.model.actions import CreateMachine, UpdateMachine
 from provisor.model.catalog import Choice, Scope
 from provisor.model.instances import FailureKind, LaunchRequest
+from provisor.model.values import EMPTY
 from provisor.policy.decide import decide
 from tests import builders
 from tests.cloud.ec2.account import CLUSTER, ROLE, ZONES
@@ -23,6 +27,7 @@ from tests.cloud.ec2.test_shapes import described
 from tests.cloud.ec2.test_userdata import CLUSTER_DETAILS
 
 FLEET = "ec2:CreateFleet"
+M5 = read_shape(described("m5.large"))
 CAPACITY, QUOTA, CONFIG = FailureKind.CAPACITY, FailureKind.QUOTA, FailureKind.CONFIG
 TRIED = Scope("m5.large", ZONES[0], keys.ON_DEMAND)
 
@@ -76,13 +81,18 @@ def test_a_fleet_ranks_its_choices_and_boots_each_from_a_locked_down_template(ri
         }
 
 
+def site_of(spec, cluster, subnets, image):
+    return Site(spec, cluster, subnets, ("sg-1",), (image,), ROLE, None, (), ())
+
+
 def planned(choices, min_count=1, own_spot_prices=False, cluster=CLUSTER_DETAILS, **spec):
     spec = Spec.model_validate({"subnets": [{"id": "subnet-1"}], "instanceProfile": ROLE, **spec})
     subnets = {choice.zone: (f"subnet-{choice.zone}",) for choice in choices}
-    site = Site(spec, cluster, subnets, ("sg-1",), (Image("ami-1", "x86_64", "", "/dev/xvda", 20),))
-    shapes = dict.fromkeys((choice.instance_type for choice in choices), read_shape(described("m5.large")))
-    request = LaunchRequest("id", "default", tuple(choices), 8, min_count)
-    return plan_fleet(request, site, choose_pools(request, site, shapes), own_spot_prices)
+    site = site_of(spec, cluster, subnets, Image("ami-1", "x86_64", "", "/dev/xvda", EMPTY))
+    shapes = {each.instance_type: replace(M5, name=each.instance_type) for each in choices}
+    request, addresses = LaunchRequest("id", "default", tuple(choices), 8, min_count), Addresses(lambda: 0)
+    addresses.listed({subnet: 4000 for (subnet,) in subnets.values()})
+    return plan_fleet(request, site, select(request, site, shapes, addresses), own_spot_prices)
 
 
 @pytest.mark.parametrize(("zones", "single"), [("a", "SingleAvailabilityZone"), ("ab", "SingleInstanceType")])
@@ -105,8 +115,8 @@ def test_spot_follows_our_ranking_only_where_the_user_set_its_prices(own, strate
 @pytest.mark.parametrize(("zones", "pools", "types"), [("ab", 120, 60), ("abcdef", 300, 50)])
 def test_a_fleet_keeps_the_best_choices_within_ec2s_bounds(zones, pools, types):
     fleet = planned([Choice(f"t{n}", zone, keys.ON_DEMAND, n) for n in range(100) for zone in zones])
-    assert len(fleet.pools) == pools
-    assert {pool.scope.instance_type for pool in fleet.pools} == {f"t{n}" for n in range(types)}
+    assert len(fleet.selection.pools) == pools
+    assert {pool.scope.instance_type for pool in fleet.selection.pools} == {f"t{n}" for n in range(types)}
 
 
 def test_an_ipv6_cluster_gets_an_address_and_a_public_one_only_on_request():
@@ -281,7 +291,9 @@ def test_an_operator_that_is_given_another_clusters_name_sees_and_ends_none_of_i
 
 @pytest.mark.parametrize(("variant", "boots"), [("standard", False), ("", True)])
 def test_the_first_graviton_gets_only_an_image_of_the_users_own(variant, boots):
-    site = Site(None, CLUSTER_DETAILS, {}, (), (Image("ami-1", "arm64", variant, "/dev/xvda", 20),))
+    site = site_of(
+        Spec.model_construct(), CLUSTER_DETAILS, {}, Image("ami-1", "arm64", variant, "/dev/xvda", EMPTY)
+    )
     assert site.image_for(read_shape(described("m6g.large")))
     assert bool(site.image_for(replace(read_shape(described("m6g.large")), name="a1.large"))) == boots
 

@@ -28,7 +28,7 @@ def shape(name):
     ],
 )
 def test_allocatable_follows_ekss_rules(name, pods, cpu, mib):
-    _, allocatable = size(shape(name), Kubelet(), 20)
+    _, allocatable = size(shape(name), Kubelet(), 20 * GIB)
     found = [allocatable[each] for each in ("pods", "cpu", "memory", "ephemeral-storage")]
     assert found == [pods, cpu, mib * MIB, 17 * GIB]
 
@@ -44,7 +44,7 @@ def test_allocatable_follows_ekss_rules(name, pods, cpu, mib):
     ],
 )
 def test_kubelet_settings_count_once(kubelet, pods, cpu, mib):
-    kind = InstanceType("m5.large", *size(shape("m5.large"), kubelet, 20))
+    kind = InstanceType("m5.large", *size(shape("m5.large"), kubelet, 20 * GIB))
     assert [kind.allocatable[each] for each in ("pods", "cpu", "memory")] == [pods, cpu, mib * MIB]
     assert as_launched(kind, Template(kubelet=kubelet)) == kind
 

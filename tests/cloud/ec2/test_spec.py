@@ -38,6 +38,22 @@ LEAST = {"subnets": [{"id": "subnet-1"}], "instanceProfile": "nodes"}
             {"tags": {"karpenter.sh/nodepool": "a"}},
             "tags: the tag 'karpenter.sh/nodepool' belongs to Karpenter",
         ),
+        ({"role": "nodes"}, "role: instanceProfile is set too"),
+        ({"family": "Ubuntu"}, "family: "),
+        ({"family": "Custom", "userData": "join"}, "image: the family Custom has no images of its own"),
+        (
+            {"family": "Bottlerocket", "image": {"version": "v20260101"}},
+            "image.version: v20260101 is no release",
+        ),
+        ({"image": {"terms": [{"owner": "self"}]}}, "image.terms[0]: it selects nothing"),
+        ({"disks": [{"device": "/dev/xvdb"}] * 2}, "disks: /dev/xvdb comes twice"),
+        ({"reservations": [{"owner": "123456789012"}]}, "reservations[0]: it selects nothing"),
+        (
+            {"placementGroup": {"name": "a", "perGang": True}},
+            "placementGroup: it must have exactly one of id, name, perGang",
+        ),
+        ({"networkInterfaces": [{"type": "efa-only"}]}, "networkInterfaces: EC2 would refuse these"),
+        ({"hugePages": {"memory": "1Gi"}}, "hugePages: memory is no size of page"),
         ({"tags": {"cost-center": 42}}, "tags.cost-center: "),
     ],
 )
@@ -48,7 +64,9 @@ def test_a_wrong_field_is_named_with_its_fix(fields, message):
 
 
 def test_the_manual_has_every_field_and_option_and_its_example_is_valid():
-    manual = (Path(__file__).parents[3] / "docs" / "ec2.md").read_text()
+    manual = "".join(
+        (Path(__file__).parents[3] / "docs" / e).read_text() for e in ("ec2.md", "node-classes.md")
+    )
     names = [*OPTIONS, *(field.alias for field in Spec.model_fields.values())]
     assert [name for name in names if f"| `{name}" not in manual] == []
     example = read_provisioner(yaml.safe_load(re.search(r"```yaml(.*?)```", manual, re.DOTALL)[1]))

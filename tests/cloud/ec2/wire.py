@@ -3,35 +3,24 @@
 Answers are made as bytes, so that botocore's own model parses them.
 """
 
-import io
 import json
 import re
 import threading
 from urllib.parse import parse_qsl, urlencode
-from xml.sax.saxutils import escape
 
-from botocore.awsrequest import AWSResponse
 from botocore.exceptions import ReadTimeoutError
 from botocore.httpsession import URLLib3Session
-from urllib3 import HTTPResponse
 
 from tests.cloud.ec2.account import PRICES
+from tests.cloud.ec2.capacity import PlacementGroups, Reservations
+from tests.cloud.ec2.replies import error, reply
 
 _EKS_IMAGE = re.compile(r"/aws/service/eks/optimized-ami/1\.34/amazon-linux-2023/(\w+/\w+)/[\w.-]+/image_id")
 _COUNT = "TargetCapacitySpecification.TotalTargetCapacity"
+_BOUGHT_AS = "TargetCapacitySpecification.DefaultTargetCapacityType"
+_FULL = ("ReservationCapacityExceeded", "The reservation is full")
 _OVERRIDE = "LaunchTemplateConfigs.1.Overrides.1."
 _SPOT_SHARE = 0.4
-
-
-def reply(status, body):
-    return AWSResponse("", status, {}, HTTPResponse(io.BytesIO(body.encode()), preload_content=False))
-
-
-def error(service, code, message="", status=400):
-    if service != "ec2":
-        return reply(status, json.dumps({"__type": code, "message": message}))
-    said = f"<Code>{code}</Code><Message>{escape(message)}</Message>"
-    return reply(status, f"<Response><Errors><Error>{said}</Error></Errors></Response>")
 
 
 class Wire:
@@ -44,14 +33,18 @@ class Wire:
         self.lose_replies = False
         self.invented = None  # if a list: the ids of instances that moto, which is slow, never hears of
         self.hiding, self.hidden = False, set()
+        self.placed_in = {}  # instance -> placement group
+        self.zone_down = False  # then only instances that are named can be described
+        self.reservations, self.groups = Reservations(account), PlacementGroups()
         self._tokens = {}
         self._lock = threading.Lock()
         self._http = URLLib3Session()
 
     def attach(self, session):
         session.events.register("provide-client-params", self._record)
-        session.events.register("before-send", self._send)
+        session.events.register("before-send", self.send)
         session.events.register("after-call.ec2.DescribeInstances", self._hide)
+        session.events.register("after-call.ec2.DescribeInstances", self.reservations.annotate)
         session.events.register("after-call.ec2.DescribeSpotPriceHistory", self._price_spot)
 
     def sent(self, action):
@@ -60,11 +53,17 @@ class Wire:
     def _record(self, params, model, **_):
         self.calls.append((f"{model.service_model.service_name}:{model.name}", dict(params)))
 
-    def _send(self, request, event_name, **_):
+    def send(self, request, event_name, **_):
         assert request.url.startswith("http://127.0.0.1:"), request.url
         _, service, operation = event_name.split(".")
         if failure := self.failures.get(f"{service}:{operation}"):
             return error(service, *(failure.pop(0) if isinstance(failure, list) else failure))
+        if operation == "DescribeInstances" and self.zone_down and "InstanceId." not in request.body:
+            return error(service, "Unavailable", status=503)
+        if operation == "DescribeCapacityReservations":
+            return reply(200, self.reservations.described())
+        if operation.endswith(("PlacementGroup", "PlacementGroups")):
+            return self.groups.answer(operation, dict(parse_qsl(request.body)))
         if operation == "CreateFleet":
             with self._lock:
                 return self._fleet(request)
@@ -73,7 +72,8 @@ class Wire:
         if operation == "GetProducts":
             return self._products(json.loads(request.body))
         if operation == "GetParameter" and (name := json.loads(request.body)["Name"]).startswith("/aws/"):
-            if image := self.account.images.get(_EKS_IMAGE.fullmatch(name)[1]):
+            build = _EKS_IMAGE.fullmatch(name)
+            if image := self.account.images.get(build[1]) if build else self.account.public.get(name):
                 return reply(200, json.dumps({"Parameter": {"Value": image}}))
             return error(service, "ParameterNotFound")
         return None
@@ -97,6 +97,9 @@ class Wire:
         if self.invented is not None:
             return 200, self._invent(form, asked)
         count = asked if self.stock is None else min(asked, self.stock)
+        if reservation := self.reservations.of_fleet(form):
+            count, self.shortage = min(count, self.reservations.available(reservation)), _FULL
+            form = form | {_BOUGHT_AS: "on-demand"}  # moto knows no other word for it
         if count < max((int(v) for k, v in form.items() if k.endswith("MinTargetCapacity")), default=1):
             count, answer = 0, "<CreateFleetResponse></CreateFleetResponse>"
         else:
@@ -130,6 +133,8 @@ class Wire:
             reservation["Instances"] = [
                 e for e in reservation["Instances"] if e["InstanceId"] not in self.hidden
             ]
+            for each in reservation["Instances"]:
+                each["Placement"]["GroupName"] = self.placed_in.get(each["InstanceId"], "")
 
     def _price_spot(self, parsed, **_):
         for each in parsed.get("SpotPriceHistory", ()):

@@ -5,7 +5,7 @@ from msgspec.structs import replace
 
 from provisor import solver
 from provisor.model import keys
-from provisor.model.actions import EvictPod
+from provisor.model.actions import DetachPod, EvictPod
 from provisor.model.catalog import Catalog, Offering
 from provisor.model.disruption import Share, Step
 from provisor.model.machines import Phase
@@ -255,12 +255,13 @@ def test_a_move_is_given_up_when_new_pods_take_its_room():
     assert stays(world, 1).code == "RecentlyAbandoned" and all_running(world)
 
 
-def test_a_successor_that_loses_its_gap_goes_back_and_nothing_is_bought():
-    world = cluster(("m", pod("a", 2, do_not_disrupt=True)), ("m", pod("b", 2)), types=[M])
+@pytest.mark.parametrize("sibling", [[], [("m", pod("b", 2), pod("c", 2, do_not_disrupt=True))]])
+def test_a_successor_that_loses_its_gap_goes_back_and_nothing_is_bought(sibling):
+    world = cluster(("m", pod("a", 2, do_not_disrupt=True)), ("m", pod("b", 2)), *sibling, types=[M])
     world.objects.timing.stop = 20
 
     def intrude(action):
-        if isinstance(action, EvictPod):
+        if isinstance(action, EvictPod | DetachPod):
             seat(world, pod("intruder", 1, do_not_disrupt=True), world.homes[0])
         return True
 
@@ -272,7 +273,7 @@ def test_a_successor_that_loses_its_gap_goes_back_and_nothing_is_bought():
 
 def test_a_move_that_keeps_failing_is_tried_ever_more_rarely_and_never_given_up():
     world = cluster(("l", pod("web")))
-    world.hooks.allow = lambda action: not isinstance(action, EvictPod)
+    world.hooks.allow = lambda action: not isinstance(action, EvictPod | DetachPod)
     world.settings = Settings(timeouts=Timeouts(drain=20))
     world.run(20_000)
     assert world.kubelets.started == 4 and stays(world).code == "RecentlyAbandoned"
@@ -292,7 +293,7 @@ def test_a_small_pod_does_not_take_the_only_gap_of_a_large_one():
 
 def test_stateful_pods_get_the_room_that_was_kept_for_them():
     database = pod("db", 1.5, owner=Owner("StatefulSet", "db"))
-    world = cluster(("l", database), ("l", pod("full", 8)))
+    world = cluster(("l", database), ("l", database, pod("full", 6.5)))
     world.objects.timing.stop = 25
     world.settle()
     assert (kinds(world), world.kubelets.started) == (["l", "s"], 1) and all_running(world)
@@ -305,7 +306,7 @@ def test_pods_below_the_priority_cut_off_keep_no_node():
 
 
 def test_moves_work_without_steering_and_keep_their_replacement_while_it_is_empty():
-    nodes = [("s", pod(f"app-{n}", 2, owner=Owner("StatefulSet", "app"))) for n in range(4)]
+    nodes = [("s", pod("app", 2, owner=Owner("StatefulSet", "app")))] * 4
     world = cluster(*nodes, types=[S, BULK], owners=owner(consolidate_after=5))
     world.objects.timing.stop = 25
     world.settings = Settings(steering=False)

@@ -32,13 +32,14 @@ def longest_wait(world):
     "change",
     [
         lambda world: edit(world, template=RELABELLED),
-        lambda world: edit(world, requirements=(require(keys.ZONE, "NotIn", world.cloud.records()[0].zone),)),
+        lambda world: edit(world, requirements=(require(keys.ZONE, "NotIn", "a"),)),
         lambda world: world.cloud.set_faults(image="v2"),
     ],
     ids=["template", "requirements", "image"],
 )
 def test_drifted_nodes_are_replaced_one_at_a_time_before_their_pods_are_evicted(change):
     world = cluster(types=[replace(M, image="v1")], owners=owner(budget=1))
+    edit(world, requirements=(require(keys.ZONE, "In", "a"),))
     world.scale(pod("web", 4), 3)
     world.settle()
     old, most = set(world.nodes), []
@@ -120,13 +121,14 @@ def test_a_termination_grace_period_does_not_let_a_saving_override_anything():
 
 
 def test_a_pod_that_tolerates_every_taint_does_not_keep_a_move_going_for_ever():
-    world = cluster(("l", pod("web", tolerations=[Toleration(operator="Exists")])))
+    web = pod("web", tolerations=[Toleration(operator="Exists")])
+    world = cluster(("l", web), ("s", web, pod("full", do_not_disrupt=True)))
     world.settle()
-    assert kinds(world) == ["s"] and all_running(world)
+    assert kinds(world) == ["s", "s"] and all_running(world)
 
 
 def test_an_interruption_starts_the_replacement_and_the_drain_together_past_every_budget():
-    world = cluster(FULL, owners=owner(budget=0, paused=True))
+    world = cluster(("m", *[pod("web", 2)] * 2), owners=owner(budget=0, paused=True), types=[M])
     world.cloud.interrupt(world.homes[0])
     assert world.run(15, until=lambda: world.tally.evicted and world.kubelets.started)
     world.settle()

@@ -46,7 +46,7 @@ def test_a_workload_that_is_scaled_down_as_it_moves_misses_no_successor():
     world.scale(pod("web"), 2)
     world.set_faults(over_quota=[])
     world.settle()
-    assert not world.objects.provisioners["default"].status.backoffs
+    assert "Eviction" not in {each.tried for each in world.objects.provisioners["default"].status.backoffs}
     assert not any(each.warning for each in world.tally.events)
 
 
@@ -73,7 +73,9 @@ def test_an_eviction_is_stored_before_it_is_made():
 
 @pytest.mark.parametrize("tolerations", [[], [Toleration(keys.DISRUPTED, "Exists")]])
 def test_a_pod_whose_successor_is_larger_is_evicted_ever_more_rarely(tolerations):
-    world = cluster(("m", pod("jvm", 3, tolerations=tolerations)))
+    jvm = pod("jvm", 3, tolerations=tolerations)
+    world = cluster(("m", jvm), ("m", jvm, pod("full", 1, do_not_disrupt=True)))
+    world.add(pod("filler", 2.5, node=world.homes[1], do_not_disrupt=True))  # for when that one has shrunk
     world.set_faults(resized={"jvm": pod(cpu=0.5).spec.requests})
     world.run(6 * HOUR)
     assert 2 <= len(world.tally.evicted) <= 4 and all_running(world)

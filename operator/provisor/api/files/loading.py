@@ -93,6 +93,7 @@ def load(
         _with_machines(snapshot, offered),
         now=max(_times(snapshot), default=0.0),
         catalogs=FrozenMap({each.name: offered for each in snapshot.provisioners}),
+        workloads=workloads.deployments_of(snapshot.pods, found[kinds.DEPLOYMENT]),
     )
     return Loaded(snapshot, offered, tuple(notices))
 

@@ -8,20 +8,24 @@ from itertools import count, islice
 import msgspec
 from msgspec.structs import replace
 
+from provisor.api import controllers
 from provisor.api.cluster import checked
 from provisor.api.pods import Template, template_pod
 from provisor.api.selectors import LabelSelector, read_selector
-from provisor.api.store import CLAIM, POD, Entry, Store, name_of, pod_entry
+from provisor.api.store import CLAIM, DEPLOYMENT, POD, Entry, Store, name_of, pod_entry
 from provisor.api.volumes import Claim, read_claim
 from provisor.api.wire import DEFAULT_NAMESPACE, Condition, Document, Json, Meta, Reader, Wire, body_of
+from provisor.model import keys, workloads
+from provisor.model.cluster import Ref
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import Selector
+from provisor.model.outcomes import workload_of
 from provisor.model.pods import Owner, Pod
 from provisor.model.values import FrozenMap
 
 KINDS = {("apps", "Deployment"), ("apps", "ReplicaSet"), ("apps", "StatefulSet"), ("batch", "Job")}
 MOST_PODS = 500_000
-_REVISION = {"Deployment": "pod-template-hash", "StatefulSet": "controller-revision-hash"}
+_REVISION = {"Deployment": keys.TEMPLATE_HASH, "StatefulSet": "controller-revision-hash"}
 
 
 class _Ordinals(Wire):
@@ -89,6 +93,7 @@ class Workload:
         self.selector: Selector | None = read_selector(self.spec.selector, "spec.selector")
         self.wanted = 0 if self.meta.deleted is not None else self._wanted()
         checked(self.spec.template, "spec.template")
+        controllers.read_controller(document.raw)  # so that a wrong strategy is reported with its file
 
     def _wanted(self) -> int:
         spec = self.spec
@@ -224,3 +229,18 @@ def add_claims(store: Store, namespace: str, claims: dict[str, Claim]) -> None:
     for name, claim in claims.items():
         if store.get(CLAIM, namespace, name) is None:
             store.put(Entry(CLAIM, namespace, name, value=claim))
+
+
+def deployments_of(pods: Iterable[Pod], documents: Iterable[Document]) -> FrozenMap[workloads.Workload]:
+    """The Deployments behind these pods. One that the input lacks is taken to have the default strategy."""
+    known = {}
+    for document in documents:
+        entry = name_of(DEPLOYMENT, document.raw)
+        known[entry.namespace, entry.name] = controllers.read_controller(document.raw)
+    found = {}
+    for pod in {(pod.namespace, pod.owner): pod for pod in pods if pod.node}.values():
+        if pod.owner and pod.owner.kind == "ReplicaSet" and keys.TEMPLATE_HASH in pod.labels:
+            ref = Ref("Deployment", pod.owner.name.rpartition("-")[0], pod.namespace)
+            deployment = known.get((ref.namespace, ref.name), workloads.Controller(1, surges=True))
+            found[workload_of(pod)] = controllers.workload(pod.owner.name, ref, deployment, ())
+    return FrozenMap(found)

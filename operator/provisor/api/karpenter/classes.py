@@ -1,27 +1,60 @@
 """EC2NodeClasses and AWSNodeTemplates, which become the EC2 provider's settings and the kubelet's."""
 
-from provisor.api.karpenter.findings import Fields
-from provisor.api.wire import Body
+import re
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
-_FAMILY = "AL2023"
+from provisor.api.karpenter.disks import convert_disks
+from provisor.api.karpenter.findings import Fields
+from provisor.api.karpenter.images import AL2, CUSTOM, DEFAULT, convert_image
+from provisor.api.wire import Body
+from provisor.model.errors import InvalidInput
+
 _KUBELET = ("maxPods", "podsPerCore", "kubeReserved", "systemReserved", "evictionHard", "clusterDNS")
-_DISK = {"volumeSize": "size", "volumeType": "type", "iops": "", "throughput": "", "kmsKeyID": "kmsKeyId"}
-_FIXED_DISK = {"encrypted": True, "deleteOnTermination": True}
-_FIXED_METADATA = {"httpEndpoint": "enabled", "httpTokens": "required", "httpProtocolIPv6": "disabled"}
+_KUBELET_AT_LAUNCH = (
+    "evictionSoft",
+    "evictionSoftGracePeriod",
+    "evictionMaxPodGracePeriod",
+    "imageGCHighThresholdPercent",
+    "imageGCLowThresholdPercent",
+    "cpuCFSQuota",
+)
+_RESERVATION = {"id": "", "tags": "", "ownerID": "owner", "instanceMatchCriteria": "match"}
+_INTERFACE = {"networkCardIndex": "card", "deviceIndex": "device", "interfaceType": "type"}
+_SOURCES = {
+    "subnets": "subnetSelectorTerms",
+    "securityGroups": "securityGroupSelectorTerms",
+    "image": "amiSelectorTerms",
+    "disk": "blockDeviceMappings",
+    "disks": "blockDeviceMappings",
+    "reservations": "capacityReservationSelectorTerms",
+    "placementGroup": "placementGroupSelector",
+    "associatePublicIP": "associatePublicIPAddress",
+}
+_BOOTSTRAP = "/etc/eks/bootstrap.sh"
 _ID_KEYS = ("aws-ids", "aws::ids")
+
+
+class Options(NamedTuple):
+    profile: str = ""  # the instance profile to use in place of a class's role
+    check: Callable[[Body], object] = lambda _: (
+        None
+    )  # raises InvalidInput for a provider that would be refused
 
 
 def convert_kubelet(fields: Fields, spec: Body) -> None:
     kubelet: Body = {}
     for name in _KUBELET:
         fields.keep(name, kubelet)
-    if kubelet:
-        spec["kubeletConfiguration"] = spec.get("kubeletConfiguration", {}) | kubelet
     # The rest does not change what a node holds.
     fields.plans = False
+    for name in _KUBELET_AT_LAUNCH:
+        fields.keep(name, kubelet)
+    if kubelet:
+        spec["kubeletConfiguration"] = spec.get("kubeletConfiguration", {}) | kubelet
 
 
-def convert_class(fields: Fields, status: object, spec: Body, *, old: bool, profile: str) -> None:
+def convert_class(fields: Fields, status: object, spec: Body, options: Options, *, old: bool) -> None:
     provider: Body = {}
     fields.take("apiVersion")
     fields.take("kind")
@@ -29,38 +62,48 @@ def convert_class(fields: Fields, status: object, spec: Body, *, old: bool, prof
         ("subnet", "subnets", ("id",)),
         ("securityGroup", "securityGroups", ("id", "name")),
     ):
-        if terms := _old_selector(fields, f"{name}Selector") + _terms(fields, f"{name}SelectorTerms", keys):
+        if terms := _old_selector(fields, f"{name}Selector") + _renamed(
+            fields, f"{name}SelectorTerms", dict.fromkeys(("tags", *keys), "")
+        ):
             provider[into] = terms
-    fields.keep("instanceProfile", provider)
-    if profile and "instanceProfile" not in provider:
-        provider["instanceProfile"] = profile
-        fields.changed("role" if fields.take("role") else "instanceProfile", f"the profile {profile} is used")
-    elif fields.take("role") is not None:
-        _role(fields, status, provider)
-    _image(fields, provider, old)
-    _disk(fields, provider)
+    _identity(fields, status, provider, options.profile)
+    family = convert_image(fields, provider, old=old)
+    convert_disks(fields, provider, family)
     fields.keep("tags", provider)
-    fields.keep("userData", provider)
+    _user_data(fields, provider, family)
     fields.keep("associatePublicIPAddress", provider, "associatePublicIP")
     fields.keep("detailedMonitoring", provider)
-    metadata = fields.child("metadataOptions")
-    metadata.keep("httpPutResponseHopLimit", provider, "metadataHopLimit")
-    _fixed(metadata, _FIXED_METADATA)
-    if fields.take("instanceStorePolicy") is not None:
-        fields.lost("instanceStorePolicy", "instance disks are not used for ephemeral storage")
+    fields.keep("ipPrefixCount", provider, "prefixCount")
+    fields.keep("placementGroupSelector", provider, "placementGroup")
+    for name, into, names in (
+        ("capacityReservationSelectorTerms", "reservations", _RESERVATION),
+        ("networkInterfaces", "networkInterfaces", _INTERFACE),
+    ):
+        if entries := _renamed(fields, name, names):
+            provider[into] = entries
+    _metadata(fields.child("metadataOptions"), provider)
+    if family == CUSTOM and ("kubelet" in fields or "kubeletConfiguration" in spec):
+        fields.changed(
+            "kubelet", "with a Custom family it sizes the nodes, and the user data has to apply it"
+        )
     convert_kubelet(fields.child("kubelet", plans=True), spec)
     spec["provider"] = provider
+    try:
+        options.check(provider)
+    except InvalidInput as error:
+        name = re.split(r"[.\[]", error.field.removeprefix("spec.provider."))[0]
+        fields.refused(_SOURCES.get(name, name), str(error))
 
 
-def _terms(fields: Fields, name: str, keys: tuple[str, ...]) -> list[Body]:
-    terms = []
+def _renamed(fields: Fields, name: str, names: Mapping[str, str]) -> list[Body]:
+    entries = []
     for each in fields.items(name):
-        term: Body = {}
-        for key in ("tags", *keys):
-            each.keep(key, term)
-        if term:
-            terms.append(term)
-    return terms
+        entry: Body = {}
+        for key, as_name in names.items():
+            each.keep(key, entry, as_name)
+        if entry:
+            entries.append(entry)
+    return entries
 
 
 def _old_selector(fields: Fields, name: str) -> list[Body]:
@@ -72,65 +115,54 @@ def _old_selector(fields: Fields, name: str) -> list[Body]:
     return [{"id": each} for each in ids] or [{"tags": selector}]
 
 
-def _role(fields: Fields, status: object, provider: Body) -> None:
-    advice = "create an instance profile for the role, and give it with --instance-profile"
-    if isinstance(status, dict) and (profile := status.get("instanceProfile")):
+def _identity(fields: Fields, status: object, provider: Body, profile: str) -> None:
+    fields.keep("instanceProfile", provider)
+    role = fields.take("role", str)
+    if "instanceProfile" in provider:
+        if role:
+            fields.changed("role", "instanceProfile is used")
+    elif profile:
         provider["instanceProfile"] = profile
+        fields.changed("role" if role else "instanceProfile", f"the profile {profile} is used")
+    elif role and isinstance(status, dict) and (theirs := status.get("instanceProfile")):
+        provider["instanceProfile"] = theirs
+        advice = "before then, create another for the role and give it with --instance-profile"
+        fields.changed("role", f"Karpenter's profile {theirs} is used, and goes with the class; {advice}")
+    elif role:
+        provider["role"] = role
+        advice = "Karpenter deletes its own with the class, so create another before then"
+        fields.changed("role", f"an instance profile that has the role is looked up; {advice}")
+
+
+def _user_data(fields: Fields, provider: Body, family: str) -> None:
+    if (text := fields.take("userData", str)) is None:
+        return
+    provider["userData"] = text
+    if family == DEFAULT and _BOOTSTRAP in text:
         fields.changed(
-            "role", f"Karpenter's profile {profile} is used, and goes with the class; before then, {advice}"
+            "userData", f"{_BOOTSTRAP} only fails on {DEFAULT}; nodeadm joins the node all the same"
         )
-    else:
-        fields.lost("role", f"provisor writes nothing to IAM; {advice}")
-
-
-def _image(fields: Fields, provider: Body, old: bool) -> None:
-    only = f"only {_FAMILY} images are launched"
-    family = fields.take("amiFamily", str)
-    if family == _FAMILY:
-        fields.kept("amiFamily")
+    elif family == AL2 and _BOOTSTRAP in text:
+        fields.changed(
+            "userData", f"it calls {_BOOTSTRAP} before provisor does, so pods may land early; remove that"
+        )
     elif family:
-        fields.lost("amiFamily", f"{only}, not {family}")
-    elif old:
-        fields.changed("amiFamily", f"the old default, AL2, becomes {_FAMILY}")
-    ids = []
-    for term in fields.items("amiSelectorTerms"):
-        if alias := term.take("alias", str):
-            name, _, version = alias.partition("@")
-            if name == _FAMILY.lower():
-                provider["image"] = {"version": version or "latest"}
-                term.kept("alias", "as image.version")
-            else:
-                term.lost("alias", f"{only}, not {name}")
-        elif family == _FAMILY and "ssmParameter" in term and "image" not in provider:
-            term.keep("ssmParameter", provider.setdefault("image", {}), "parameter")
-        elif family == _FAMILY and "id" in term:
-            ids.append(term.take("id", str))
-            term.kept("id", "as image.ids")
-        else:
-            term.take_rest()
-            term.lost("", f"images are not searched for; list {_FAMILY} ones in provider.image.ids")
-    if ids:
-        provider["image"] = {"ids": ids}
+        fields.kept("userData")
+    else:
+        fields.lost("userData", "it is written for a family that is not launched")
 
 
-def _disk(fields: Fields, provider: Body) -> None:
-    for mapping in fields.items("blockDeviceMappings"):
-        device, root = mapping.take("deviceName", str), mapping.take("rootVolume", bool)
-        if "disk" in provider or not (root or device == "/dev/xvda"):
-            mapping.take_rest()
-            mapping.lost("", "a node has only its root disk")
-            continue
-        ebs, provider["disk"] = mapping.child("ebs"), {}
-        for name, as_name in _DISK.items():
-            ebs.keep(name, provider["disk"], as_name)
-        _fixed(ebs, _FIXED_DISK)
-
-
-def _fixed(fields: Fields, values: Body) -> None:
-    """Settings that have one value here."""
-    for name, ours in values.items():
-        theirs, shown = fields.take(name), str(ours).lower()
-        if theirs == ours:
-            fields.kept(name, f"always {shown}")
-        elif theirs is not None:
-            fields.lost(name, f"it is always {shown}")
+def _metadata(fields: Fields, provider: Body) -> None:
+    fields.keep("httpPutResponseHopLimit", provider, "metadataHopLimit")
+    fields.fixed("httpEndpoint", "enabled")
+    for name, as_name, default, meanings in (
+        ("httpTokens", "metadataTokens", "required", {"optional": "optional"}),
+        ("httpProtocolIPv6", "metadataIPv6", "disabled", {"enabled": True}),
+    ):
+        if (value := fields.take(name, str)) in meanings:
+            provider[as_name] = meanings[value]
+            fields.kept(name, f"as {as_name}")
+        elif value == default:
+            fields.kept(name, "the default")
+        elif value is not None:
+            fields.lost(name, f"it is {default} or {next(iter(meanings))}")

@@ -87,3 +87,21 @@ class Fields:
             self.lost(name, "provisor has no such setting")
         for child in self._children:
             child.finish()
+
+    def fixed(self, name: str, ours: object) -> None:
+        """A setting that has one value here."""
+        theirs, shown = self.take(name), str(ours).lower()
+        if theirs == ours:
+            self.kept(name, f"always {shown}")
+        elif theirs is not None:
+            self.lost(name, f"it is always {shown}")
+
+    def refused(self, name: str, note: str) -> None:
+        """Take back that a field was kept, since the result would not work."""
+        self.findings[:] = [
+            each
+            for each in self.findings
+            if (each.source, each.outcome) != (self.source, Outcome.KEPT)
+            or not each.field.startswith(self._at(name))
+        ]
+        self.lost(name, note)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from provisor.api.karpenter.classes import convert_class, convert_kubelet
+from provisor.api.karpenter.classes import Options, convert_class, convert_kubelet
 from provisor.api.karpenter.findings import Fields, Finding, Outcome
 from provisor.api.provisioners import read_valid_provisioner
 from provisor.api.schema import read_metadata
@@ -20,6 +20,7 @@ POOL_LABELS = ("karpenter.sh/nodepool", "karpenter.sh/provisioner-name")
 _POD_KINDS = ("Pod", "Deployment", "StatefulSet", "DaemonSet", "Job", "CronJob", "PodTemplate")
 _CLOUD_LABEL = re.compile(r"(.*\.)?(kubernetes\.io|k8s\.aws|karpenter\.sh)/.*")
 _CONSOLIDATE = "WhenEmptyOrUnderutilized"
+_PLAIN = Options()
 
 Found = Mapping[tuple[str, str], Sequence[Document]]
 
@@ -41,8 +42,7 @@ class _Source:
         return Fields(f"{self.kind}/{self.name}", "spec", self.body.get("spec", {}), findings, plans)
 
 
-def convert(found: Found, profile: str = "") -> Imported:
-    """`profile` is the instance profile for classes that name none."""
+def convert(found: Found, options: Options = _PLAIN) -> Imported:
     imported = Imported()
     classes = {(each.kind, each.name): each for kind in CLASSES for each in _sources(found, kind)}
     pools = {(each.kind, each.name): each for kind in POOLS for each in _sources(found, kind)}
@@ -52,7 +52,7 @@ def convert(found: Found, profile: str = "") -> Imported:
             pool.fields(imported.findings).lost("", "a NodePool of the same name is imported instead")
             continue
         try:
-            if manifest := _convert_pool(pool, classes, selected, profile, imported.findings):
+            if manifest := _convert_pool(pool, classes, selected, options, imported.findings):
                 imported.manifests.append(manifest)
         except InvalidInput as error:
             raise error.within(file=pool.file, obj=f"{pool.kind}/{pool.name}") from None
@@ -91,7 +91,7 @@ def _convert_pool(
     pool: _Source,
     classes: Mapping[tuple[str, str], _Source],
     selected: list[str],
-    profile: str,
+    options: Options,
     findings: list[Finding],
 ) -> Body | None:
     top, spec = pool.fields(findings), Body()
@@ -102,7 +102,7 @@ def _convert_pool(
         holder, reference = _node_pool(top, spec), "nodeClassRef"
     else:
         holder, reference = _old_provisioner(top, spec), "providerRef"
-    _node_class(holder, reference, classes, profile, spec)
+    _node_class(holder, reference, classes, options, spec)
     top.keep("weight", spec)
     top.finish()
     for label in selected:
@@ -218,9 +218,7 @@ def _requirement(each: Fields, key: str, operator: str, values: list[str]) -> tu
         new = ("Exists", []) if bound < 0 else (operator[:2], [str(bound)])
         each.changed("", f"{key} {operator} {values[0]} becomes {' '.join([new[0], *new[1]])}")
         return new
-    if operator == "In" and key == keys.CAPACITY_TYPE and "reserved" in values:
-        each.lost("", "capacity reservations are not used")
-    elif operator == "In" and key == keys.OS and "windows" in values:
+    if operator == "In" and key == keys.OS and "windows" in values:
         each.lost("", "only Linux nodes are launched")
     elif operator == "Exists" and not _CLOUD_LABEL.fullmatch(key):
         each.lost("", f"pods cannot invent a value of {key}; list the values with In")
@@ -230,10 +228,10 @@ def _requirement(each: Fields, key: str, operator: str, values: list[str]) -> tu
 
 
 def _node_class(
-    holder: Fields, field: str, classes: Mapping[tuple[str, str], _Source], profile: str, spec: Body
+    holder: Fields, field: str, classes: Mapping[tuple[str, str], _Source], options: Options, spec: Body
 ) -> None:
     if "provider" in holder:
-        convert_class(holder.child("provider", plans=False), {}, spec, old=True, profile=profile)
+        convert_class(holder.child("provider", plans=False), {}, spec, options, old=True)
     if field not in holder:
         return
     reference = holder.child(field)
@@ -249,7 +247,7 @@ def _node_class(
     holder.changed(field, f"{kind}/{name} becomes spec.provider")
     try:
         fields = source.fields(holder.findings, plans=False)
-        convert_class(fields, source.body.get("status"), spec, old=kind == "AWSNodeTemplate", profile=profile)
+        convert_class(fields, source.body.get("status"), spec, options, old=kind == "AWSNodeTemplate")
         fields.finish()
     except InvalidInput as error:
         raise error.within(file=source.file) from None

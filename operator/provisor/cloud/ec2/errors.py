@@ -6,6 +6,7 @@ from provisor.model.instances import Failure, FailureKind
 
 THROTTLED = {"RequestLimitExceeded", "Throttling", "ThrottlingException", "RequestThrottled"}
 TRANSIENT = THROTTLED | {
+    "IdempotentCallInProgress",
     "InternalError",
     "InternalFailure",
     "RequestTimeout",
@@ -16,12 +17,14 @@ SUBNET_FULL = "InsufficientFreeAddressesInSubnet"
 TOKEN_REUSED = "IdempotentParameterMismatch"
 NO_TEMPLATE = {"InvalidLaunchTemplateName.NotFoundException", "InvalidLaunchTemplateId.NotFound"}
 
+_THROTTLE_SECONDS = 2.0
 _NO_SPOT_ROLE = "AuthFailure.ServiceLinkedRoleCreationNotPermitted"
 _OUT_OF_STOCK = {
     "InsufficientInstanceCapacity",
     "UnfulfillableCapacity",
     "Unsupported",
     "ReservationCapacityExceeded",
+    "InvalidCapacityReservationId.NotFound",
 }
 _QUOTAS = {"VcpuLimitExceeded", "MaxSpotInstanceCountExceeded", "InstanceLimitExceeded"}
 _DENIED = {"UnauthorizedOperation", "AccessDenied", "AccessDeniedException"}
@@ -85,6 +88,8 @@ def refusal(code: str, message: str, tried: Scope) -> Failure:
         return Failure(FailureKind.QUOTA, code, message, Scope(capacity_type=keys.SPOT))
     if code == SUBNET_FULL:
         return Failure(FailureKind.CONFIG, code, message, Scope(zone=tried.zone))
+    if code in THROTTLED:
+        return Failure(FailureKind.CONFIG, code, message, retry_after=_THROTTLE_SECONDS)
     if code in TRANSIENT or code in NO_TEMPLATE or is_misconfiguration(code, message):
         # Hiding only this offering would turn a throttled launch into a dearer one.
         return Failure(FailureKind.CONFIG, code, message)

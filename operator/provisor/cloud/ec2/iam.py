@@ -5,11 +5,13 @@ from provisor.cloud.ec2.aws import Json, partition_of
 
 _DESCRIBED = (
     "AvailabilityZones",
+    "CapacityReservations",
     "Images",
     "InstanceTypeOfferings",
     "InstanceTypes",
     "Instances",
     "LaunchTemplates",
+    "PlacementGroups",
     "SecurityGroups",
     "SpotPriceHistory",
     "Subnets",
@@ -45,34 +47,52 @@ def policy(
         }
 
     here = {} if region == "*" else {"StringEquals": {"aws:RequestedRegion": region}}
-    parameters = [arn("ssm", "parameter/aws/service/eks/optimized-ami/*", "")]
+    parameters = [
+        arn("ssm", f"parameter/aws/service/{each}/*", "") for each in ("eks/optimized-ami", "bottlerocket")
+    ]
+    roles = [each if each.startswith("arn:") else arn("iam", f"role/{each}") for each in node_roles]
     parameters += [arn("ssm", f"parameter{name}") for name in image_parameters]
     statements = [
         _allow("Describe", [f"ec2:Describe{each}" for each in _DESCRIBED], ["*"], here),
         _allow("ReadPrices", ["pricing:GetProducts"], ["*"]),
         _allow("ReadImages", ["ssm:GetParameter"], parameters),
         _allow("ReadCluster", ["eks:DescribeCluster"], [arn("eks", f"cluster/{cluster}")]),
+        _allow("FindProfiles", ["iam:ListInstanceProfilesForRole"], roles),
     ]
     if active:
-        created = ec2("fleet", "instance", "volume", "network-interface", "launch-template")
-        # Images have no account in their ARN, and a shared VPC's subnets and groups are another account's.
-        used = [*ec2("image", "snapshot", owner=""), *ec2("subnet", "security-group", owner="*")]
-        on_creation = {"ec2:CreateAction": ["CreateFleet", "CreateLaunchTemplate", "RunInstances"]}
+        created = ec2(
+            "fleet", "instance", "volume", "network-interface", "launch-template", "placement-group"
+        )
+        # Images have no account in their ARN, and what is shared, as a VPC may be, is another account's.
+        shared = ec2("subnet", "security-group", "capacity-reservation", "placement-group", owner="*")
+        used = [*ec2("image", "snapshot", owner=""), *shared]
+        on_creation = {
+            "ec2:CreateAction": [
+                "CreateFleet",
+                "CreateLaunchTemplate",
+                "CreatePlacementGroup",
+                "RunInstances",
+            ]
+        }
         only_our_tags = {
             "ForAllValues:StringEquals": {"aws:TagKeys": [tags.PROVISIONER, tags.LAUNCH]},
             "Null": {"aws:TagKeys": "false"},  # a call that names no tag deletes them all
         }
-        roles = [each if each.startswith("arn:") else arn("iam", f"role/{each}") for each in node_roles]
         services = ["ec2.amazonaws.com", *(["ec2.amazonaws.com.cn"] if partition == "aws-cn" else [])]
         statements += [
             _allow("LaunchWith", _LAUNCH, [*used, *ec2("spot-instances-request")]),
             _allow("LaunchFromOurTemplates", _LAUNCH, ec2("launch-template"), tagged("ResourceTag")),
-            _allow("CreateTagged", [*_LAUNCH, "ec2:CreateLaunchTemplate"], created, tagged("RequestTag")),
+            _allow(
+                "CreateTagged",
+                [*_LAUNCH, "ec2:CreateLaunchTemplate", "ec2:CreatePlacementGroup"],
+                created,
+                tagged("RequestTag"),
+            ),
             _allow("TagOnCreation", ["ec2:CreateTags"], created, tagged("RequestTag", **on_creation)),
             _allow(
                 "DeleteOurs",
-                ["ec2:DeleteLaunchTemplate", "ec2:TerminateInstances"],
-                ec2("instance", "launch-template"),
+                ["ec2:DeleteLaunchTemplate", "ec2:DeletePlacementGroup", "ec2:TerminateInstances"],
+                ec2("instance", "launch-template", "placement-group"),
                 tagged("ResourceTag"),
             ),
             _allow(

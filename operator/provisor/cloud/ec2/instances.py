@@ -7,6 +7,7 @@ from typing import Any
 
 from provisor.cloud.ec2 import tags
 from provisor.cloud.ec2.aws import Aws, Json, in_chunks, where
+from provisor.cloud.ec2.errors import THROTTLED
 from provisor.cloud.provider import Clock, CloudError
 from provisor.kube import Client, KubeError, kinds
 from provisor.model import keys
@@ -15,6 +16,7 @@ from provisor.model.instances import Failure, FailureKind, Instance, InstanceSta
 log = logging.getLogger(__name__)
 
 VISIBILITY = 300.0
+SHUTDOWN = 600.0  # a kubelet takes up to 150 s to end its pods, and bare metal minutes to power off
 _NOT_FOUND = "InvalidInstanceID.NotFound"
 _STATES = {
     "stopping": InstanceState.STOPPED,
@@ -29,24 +31,30 @@ def provider_id(zone: str, instance_id: str) -> str:
 
 
 def describe(aws: Aws, filters: list[Json]) -> list[Json]:
-    # By filter and never by InstanceIds, where one unknown id fails the whole call.
+    # By filter and not by InstanceIds, where one unknown id fails the whole call.
     reservations = aws.pages("ec2:DescribeInstances", "Reservations", Filters=filters, MaxResults=1000)
     return [instance for reservation in reservations for instance in reservation["Instances"]]
 
 
 def read_instance(found: Json) -> Instance:
     own, zone = tags.read(found), found["Placement"]["AvailabilityZone"]
+    # An instance may also have landed in an open reservation that nobody planned with.
+    reservation = found.get("CapacityReservationId", "") if tags.RESERVATION in own else ""
+    bought_as = keys.SPOT if found.get("InstanceLifecycle") == "spot" else keys.ON_DEMAND
     return Instance(
         found["InstanceId"],
         own.get(tags.LAUNCH, ""),
         own.get(tags.PROVISIONER, ""),
         found["InstanceType"],
         zone,
-        keys.SPOT if found.get("InstanceLifecycle") == "spot" else keys.ON_DEMAND,
+        keys.RESERVED_CAPACITY if reservation else bought_as,
         provider_id(zone, found["InstanceId"]),
         found["LaunchTime"].timestamp(),
         _STATES.get(found["State"]["Name"], InstanceState.RUNNING),
         found.get("ImageId", ""),
+        reservation,
+        shutting_down=found["State"]["Name"] == "shutting-down",
+        state_reason=found.get("StateReason", {}).get("Message", "")[:300],
     )
 
 
@@ -54,6 +62,8 @@ class Instances:
     def __init__(self, aws: Aws, clock: Clock, cluster: str, client: Client | None) -> None:
         self._aws, self._clock, self._cluster, self._client = aws, clock, cluster, client
         self._uid, self._warned = "", False
+        self.failing = False  # whether the last listing failed
+        self.placement_groups: dict[str, str] = {}  # those that instances were in at the last listing -> zone
         self._lock = threading.Lock()
         self._young: dict[str, float] = {}  # ours, though EC2 may yet deny knowing them -> until when
 
@@ -92,7 +102,17 @@ class Instances:
             *tags.owned_by(self._cluster),
             *([where(f"tag:{tags.LAUNCH}", launch_id)] if launch_id else []),
         ]
-        found = [read_instance(e) for e in describe(self._aws, filters) if self._is_ours(e)]
+        try:
+            described = [each for each in describe(self._aws, filters) if self._is_ours(each)]
+        except CloudError:
+            self.failing = True
+            raise
+        found, self.failing = [read_instance(each) for each in described], False
+        if not launch_id:
+            places = (each["Placement"] for each in described if each["State"]["Name"] != "terminated")
+            self.placement_groups = {
+                e["GroupName"]: e["AvailabilityZone"] for e in places if e.get("GroupName")
+            }
         self.remember(found)
         return found
 
@@ -116,15 +136,37 @@ class Instances:
         failed: dict[str, Failure] = {}
         for chunk in in_chunks(ids):
             try:
-                if ours := self._live_and_ours(chunk):
+                found, unread = self._read(chunk)
+                failed |= unread
+                if ours := self._live_and_ours([each for each in chunk if each not in unread], found):
                     failed |= self._call(ours, action, key, more)
             except CloudError as error:
                 failed |= dict.fromkeys(chunk, error.failure)
         return failed
 
-    def _live_and_ours(self, ids: Sequence[str]) -> list[str]:
-        """The tags are read afresh, so that this holds even under a policy that would allow more."""
-        found = {each["InstanceId"]: each for each in describe(self._aws, [where("instance-id", *ids)])}
+    def _read(self, ids: Sequence[str]) -> tuple[dict[str, Json], dict[str, Failure]]:
+        """The instances as they are now, and why some could not be read."""
+        try:
+            return {
+                each["InstanceId"]: each for each in describe(self._aws, [where("instance-id", *ids)])
+            }, {}
+        except CloudError as error:
+            if error.failure.kind != FailureKind.UNKNOWN or error.failure.code in (*THROTTLED, "Unreachable"):
+                raise
+        # While a zone is down, only a call that names instances of other zones succeeds.
+        found, unread = dict[str, Json](), dict[str, Failure]()
+        for each in ids:
+            try:
+                answer = self._aws.call("ec2:DescribeInstances", InstanceIds=[each])["Reservations"]
+                found |= {
+                    one["InstanceId"]: one for reservation in answer for one in reservation["Instances"]
+                }
+            except CloudError as error:
+                unread |= {each: error.failure} if error.failure.code != _NOT_FOUND else {}
+        return found, unread
+
+    def _live_and_ours(self, ids: Sequence[str], found: dict[str, Json]) -> list[str]:
+        """The tags were read afresh, so that this holds even under a policy that would allow more."""
         live = {
             key
             for key, each in found.items()

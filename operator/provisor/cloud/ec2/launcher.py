@@ -5,18 +5,23 @@ image or the subnets changed across a restart, EC2 refuses the repeat, and the i
 """
 
 import threading
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from provisor.cloud.ec2 import errors
+from provisor.cloud.ec2 import errors, pools
 from provisor.cloud.ec2.aws import Aws, Json
-from provisor.cloud.ec2.fleet import ACTION, Fleet, Pool, choose_pools, plan_fleet
+from provisor.cloud.ec2.fleet import ACTION, Fleet, plan_fleet
 from provisor.cloud.ec2.instances import VISIBILITY, Instances
 from provisor.cloud.ec2.market import MarketReader
+from provisor.cloud.ec2.pacing import Pacer
+from provisor.cloud.ec2.placement import GangGroups
+from provisor.cloud.ec2.pools import Pool
 from provisor.cloud.ec2.site import SiteReader
 from provisor.cloud.ec2.spec import read_spec
+from provisor.cloud.ec2.subnets import Addresses
 from provisor.cloud.ec2.templates import Templates
 from provisor.cloud.provider import Clock, CloudError
 from provisor.model import keys
@@ -37,6 +42,7 @@ class _Attempt:
     lock: threading.Lock = field(default_factory=threading.Lock)
     fleet: Fleet | None = None  # fixed before the first call, so that a repeat is the same call
     in_doubt: bool = False  # a call may have started instances
+    looked_up: bool = False  # a listing has shown what an earlier process started
 
 
 class Launcher:
@@ -48,9 +54,12 @@ class Launcher:
         sites: SiteReader,
         templates: Templates,
         instances: Instances,
+        addresses: Addresses,
+        gang_groups: GangGroups,
     ) -> None:
         self._aws, self._clock, self._market, self._sites = aws, clock, market, sites
         self._templates, self._instances = templates, instances
+        self._addresses, self._gang_groups, self._pacer = addresses, gang_groups, Pacer(clock)
         self._lock = threading.Lock()
         self._attempts: dict[str, _Attempt] = {}
         self._refusals: dict[str, tuple[Template, Failure, float]] = {}
@@ -69,16 +78,15 @@ class Launcher:
         with attempt.lock:
             result = self._launch(request, attempt)
         self._instances.remember(result.instances)
+        if result.definite and not result.instances:
+            self._addresses.claim(request.id, {})
         if result.failures and not result.instances and all(map(_blames_the_settings, result.failures)):
             until = self._clock() + REFUSAL_SECONDS
             self._refusals[request.provisioner] = request.template, result.failures[0], until
         return result
 
     def _launch(self, request: LaunchRequest, attempt: _Attempt) -> LaunchResult:
-        try:
-            found = self._instances.all(request.id)
-        except CloudError as error:
-            return self._unanswered(attempt, (), error.failure)
+        found = self._started_earlier(request, attempt)
         if len(found) >= request.count:
             return LaunchResult(tuple(found))
         attempt.in_doubt |= bool(found)
@@ -96,26 +104,50 @@ class Launcher:
             if len(found) < sum(len(each["InstanceIds"]) for each in answer["Instances"]):
                 return LaunchResult(tuple(found), (Failure(FailureKind.UNKNOWN, "Unplaced", message),))
             started = {each.id: each for each in found}
-        failures = self._judge(fleet, fleet.refusals(answer))
+        failures = self._judge(fleet, fleet.refusals(answer)) + self._settle(fleet, started.values())
         if len(started) >= request.count:
             failures = tuple(each for each in failures if each.kind != FailureKind.CONFIG)
         return LaunchResult(tuple(started.values()), failures)
 
+    def _started_earlier(self, request: LaunchRequest, attempt: _Attempt) -> list[Instance]:
+        """While a zone is down no listing succeeds, and the client token alone keeps a repeat harmless."""
+        if self._instances.failing and not attempt.in_doubt:
+            return []
+        try:
+            found = self._instances.all(request.id)
+        except CloudError:
+            return []
+        attempt.looked_up = True
+        return found
+
+    def _settle(self, fleet: Fleet, started: Collection[Instance]) -> tuple[Failure, ...]:
+        """Claim addresses where the instances landed. Says why, if fewer than were wanted were asked for."""
+        request, selection = fleet.request, fleet.selection
+        subnets = {pool.scope.zone: pool.subnet for pool in selection.pools}
+        taken = Counter(subnets[each.zone] for each in started if each.zone in subnets)
+        self._addresses.claim(
+            request.id, {subnet: count * selection.addresses for subnet, count in taken.items()}
+        )
+        if selection.count == request.count:
+            return ()
+        return (pools.out_of_addresses(request, selection.addresses, avoided=bool(started)),)
+
     def _plan(self, request: LaunchRequest) -> Fleet:
         site = self._sites.read(read_spec(request.template.provider))
-        pools = choose_pools(request, site, self._market.shapes())
-        if not pools:
-            best = request.choices[0]
-            message = (
-                f"no subnet with a free address, or no image, is left for {best.instance_type} in {best.zone}"
-            )
-            scope = Scope(best.instance_type if site.subnets.get(best.zone) else "", best.zone)
-            raise CloudError(Failure(FailureKind.CONFIG, "NotOffered", message, scope))
+        shapes, uid = self._market.shapes(), self._instances.cluster_uid()
         own_spot = any(scope.capacity_type == keys.SPOT for scope in self._market.own_prices())
-        return plan_fleet(request, site, pools, own_spot, self._instances.cluster_uid())
+        with self._addresses.lock:
+            selection = pools.select(request, site, shapes, self._addresses)
+            self._addresses.claim(
+                request.id, {selection.pools[0].subnet: selection.count * selection.addresses}
+            )
+        return plan_fleet(request, site, selection, own_spot, uid)
 
     def _send(self, fleet: Fleet, attempt: _Attempt, *, again: bool = True) -> Json:
+        if fleet.selection.gang_group:
+            self._gang_groups.ensure(fleet.selection.gang_group, fleet.request.provisioner)
         with self._templates.using(fleet.templates):
+            self._pacer.wait()
             try:
                 answer = self._aws.call(ACTION, **fleet.parameters)
             except CloudError as error:
@@ -129,7 +161,9 @@ class Launcher:
                 return self._send(fleet, attempt, again=False)
             # A template that was just made can take a moment to show.
             raise CloudError(replace(failure, kind=FailureKind.UNKNOWN))
-        if failure.kind == FailureKind.UNKNOWN and failure.code not in errors.THROTTLED:
+        if failure.code in errors.THROTTLED:
+            self._pacer.throttled()
+        elif failure.kind == FailureKind.UNKNOWN:
             attempt.in_doubt = True
         raise CloudError(failure)
 
@@ -139,11 +173,11 @@ class Launcher:
             attempt.in_doubt = True
             if found and min(each.launched_at for each in found) + VISIBILITY < self._clock():
                 return LaunchResult(tuple(found))
-        if attempt.in_doubt or failure.kind == FailureKind.UNKNOWN:
+        if attempt.in_doubt or not attempt.looked_up or failure.kind == FailureKind.UNKNOWN:
             return LaunchResult(tuple(found), (Failure(FailureKind.UNKNOWN, failure.code, failure.message),))
         if fleet := attempt.fleet:
             # A call that fails whole does not say which pool it was about.
-            refused = ((failure.code, failure.message, pool) for pool in fleet.pools)
+            refused = ((failure.code, failure.message, pool) for pool in fleet.selection.pools)
             return LaunchResult(failures=self._judge(fleet, refused))
         return LaunchResult(failures=(failure,))
 
@@ -152,8 +186,10 @@ class Launcher:
         for code, message, pool in refused:
             failure = errors.refusal(code, message, pool.scope)
             if code == errors.SUBNET_FULL:
-                self._sites.mark_full(pool.subnet)
+                self._addresses.mark_full(pool.subnet)
                 failure = replace(failure, avoided=len(fleet.site.subnets[pool.scope.zone]) > 1)
+            elif code in errors.THROTTLED:
+                self._pacer.throttled()
             elif code in errors.NO_TEMPLATE:
                 self._templates.forget(fleet.templates)
             failures.setdefault((code, failure.scope), failure)

@@ -1,7 +1,7 @@
 """What a region sells: its types, where they are offered, and at what price."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import TypeVar
@@ -11,9 +11,11 @@ from msgspec.structs import replace
 from provisor.cloud.ec2 import prices, shapes
 from provisor.cloud.ec2.aws import Aws, where
 from provisor.cloud.ec2.cache import Cache
+from provisor.cloud.ec2.nodes import Nodes
 from provisor.cloud.ec2.prices import Prices
+from provisor.cloud.ec2.reservations import Reservation
 from provisor.cloud.ec2.shapes import Shape
-from provisor.cloud.ec2.spec import DEFAULT_DISK_GIB
+from provisor.cloud.ec2.spec import Spec
 from provisor.cloud.provider import Clock, CloudError, Options
 from provisor.model import keys
 from provisor.model.catalog import Catalog, InstanceType, Offering, Scope
@@ -22,7 +24,7 @@ from provisor.model.instances import Failure, FailureKind
 from provisor.model.labels import Labels
 from provisor.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY
 from provisor.model.template import Kubelet
-from provisor.model.values import FrozenMap
+from provisor.model.values import EMPTY, FrozenMap
 
 T = TypeVar("T")
 _HALF_DAY, _SPOT_SECONDS, _FILE_SECONDS = 43_200.0, 900.0, 60.0
@@ -50,37 +52,43 @@ class Market:
 
     def catalog(self, *, metal: bool) -> Catalog:
         """All of it, as nodes with the default disk and kubelet."""
-        everywhere = dict.fromkeys(self.zones, True)
-        return self.narrowed(
-            Kubelet(), DEFAULT_DISK_GIB, everywhere, lambda e: "" if metal or not e.metal else None
-        )
+        everywhere, plain = dict.fromkeys(self.zones, True), Nodes(Spec.model_construct(), Kubelet())
+        return self.narrowed(plain, everywhere, lambda e: "" if metal or not e.metal else None)
 
     def narrowed(
-        self, kubelet: Kubelet, disk_gib: int, zones: Mapping[str, bool], image: Callable[[Shape], str | None]
+        self,
+        nodes: Nodes,
+        zones: Mapping[str, bool],
+        image: Callable[[Shape], str | None],
+        reservations: Sequence[Reservation] = (),
+        labels: Labels = EMPTY,
     ) -> Catalog:
         """`zones` says whether each can take an instance now. A type whose `image` is None is left out."""
-        return Catalog(f"ec2-{self.region}", tuple(self._types(kubelet, disk_gib, zones, image)))
-
-    def _types(
-        self, kubelet: Kubelet, disk_gib: int, zones: Mapping[str, bool], image: Callable[[Shape], str | None]
-    ) -> Iterator[InstanceType]:
-        priced, usable = self._priced(), FrozenMap(zones)
+        priced, usable, types = self._priced(), FrozenMap(zones), []
         for name, shape in sorted(self.shapes.items()):
-            if name not in priced or (booted := image(shape)) is None:
+            offerings = self._offerings(name, usable) if name in priced else ()
+            offerings += tuple(
+                each.offering(self.zones[each.zone], open=zones[each.zone])
+                for each in reservations
+                if each.instance_type == name
+            )
+            if not offerings or not nodes.suits(shape) or (booted := image(shape)) is None:
                 continue
-            offerings = self._offerings(name, usable)
-            capacity, allocatable = shapes.size(shape, kubelet, disk_gib)
-            if offerings and all(allocatable[each] for each in (CPU, MEMORY, EPHEMERAL_STORAGE)):
-                limits = shapes.attach_limits(shape)
-                yield InstanceType(
-                    name,
-                    capacity,
-                    allocatable,
-                    offerings,
-                    self._labels[name],
-                    attach_limits=limits,
-                    image=booted,
+            capacity, allocatable = nodes.size(shape)
+            if all(allocatable[each] for each in (CPU, MEMORY, EPHEMERAL_STORAGE)):
+                types.append(
+                    InstanceType(
+                        name,
+                        capacity,
+                        allocatable,
+                        offerings,
+                        FrozenMap(self._labels[name] | labels) if labels else self._labels[name],
+                        attach_limits=nodes.attach_limits(shape),
+                        image=booted,
+                        on_request=nodes.on_request(shape),
+                    )
                 )
+        return Catalog(f"ec2-{self.region}", tuple(types))
 
     @cached_property
     def _labels(self) -> dict[str, Labels]:

@@ -39,6 +39,8 @@ def _notices(event: Json, detail: Json, now: float) -> list[Notice]:
     match event["source"], event["detail-type"]:
         case "aws.ec2", "EC2 Spot Instance Interruption Warning":
             return [Notice(str(detail["instance-id"]), "SpotInterruption", sent + _WARNING_SECONDS)]
+        case "aws.ec2", "EC2 Capacity Reservation Instance Interruption Warning":
+            return [Notice(str(detail["instance-id"]), "ReservationInterruption", sent + _WARNING_SECONDS)]
         case "aws.ec2", "EC2 Instance Rebalance Recommendation":
             return [Notice(str(detail["instance-id"]), "Rebalance", advisory=True)]
         case "aws.ec2", "EC2 Instance State-change Notification" if detail["state"] in _ENDING:

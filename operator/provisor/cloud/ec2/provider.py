@@ -4,18 +4,23 @@ import logging
 import math
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from provisor.cloud.ec2 import tags
 from provisor.cloud.ec2.aws import Aws
 from provisor.cloud.ec2.cache import Cache
-from provisor.cloud.ec2.instances import VISIBILITY, Instances
+from provisor.cloud.ec2.families import FAMILIES, Boot
+from provisor.cloud.ec2.instances import SHUTDOWN, VISIBILITY, Instances
 from provisor.cloud.ec2.launcher import Launcher
 from provisor.cloud.ec2.market import Market, MarketReader
+from provisor.cloud.ec2.nodes import Nodes
 from provisor.cloud.ec2.notices import Queue
+from provisor.cloud.ec2.placement import CLUSTER, ID_LABEL, GangGroups
 from provisor.cloud.ec2.shapes import LABEL, Shape
 from provisor.cloud.ec2.site import Site, SiteReader
 from provisor.cloud.ec2.spec import read_spec
+from provisor.cloud.ec2.subnets import Addresses
 from provisor.cloud.ec2.templates import Templates
-from provisor.cloud.ec2.userdata import user_data
 from provisor.cloud.provider import Clock, CloudError, Options, Pace
 from provisor.model import keys
 from provisor.model.catalog import Catalog
@@ -24,6 +29,7 @@ from provisor.model.instances import Failure, Instance, LaunchRequest, LaunchRes
 from provisor.model.labels import Taint
 from provisor.model.provisioners import Provisioner
 from provisor.model.reasons import Code, Reason
+from provisor.model.values import FrozenMap
 
 log = logging.getLogger(__name__)
 
@@ -47,10 +53,20 @@ class Ec2:
             )
         self._cache = Cache(clock)
         self._market = MarketReader(aws, self._cache, clock, options)
-        self._sites = SiteReader(aws, self._cache, clock, self._market, cluster)
+        addresses, self._gang_groups = Addresses(clock), GangGroups(aws, clock, cluster)
+        self._sites = SiteReader(aws, self._cache, addresses, self._market, cluster)
         self._templates = Templates(aws, clock, cluster, idle_seconds=2 * every)
         self._instances = Instances(aws, clock, cluster, options.client)
-        self._launcher = Launcher(aws, clock, self._market, self._sites, self._templates, self._instances)
+        self._launcher = Launcher(
+            aws,
+            clock,
+            self._market,
+            self._sites,
+            self._templates,
+            self._instances,
+            addresses,
+            self._gang_groups,
+        )
         self._queue = None
         # Readers compete for messages, so a shadow would take them from whoever has to act.
         if queue and not options.read_only:
@@ -62,6 +78,7 @@ class Ec2:
             notices=0.5 if self._queue else math.inf,
             tidy=max(1.0, 2 * every),
             visibility=VISIBILITY,
+            shutdown=SHUTDOWN,
         )
         self._catalogs: dict[str, tuple[object, Catalog]] = {}
         self._remarks: set[str] = set()
@@ -72,7 +89,15 @@ class Ec2:
             site = self._site(provisioner)
             labels = {**template.labels, keys.PROVISIONER: provisioner.name}
             taints = (*template.taints, *template.startup_taints, Taint(keys.RESERVED))
-            user_data(site.cluster, site.spec.user_data, template.kubelet, labels, taints)
+            boot = Boot(
+                site.cluster,
+                site.spec.user_data,
+                template.kubelet,
+                labels,
+                taints,
+                Nodes(site.spec, template.kubelet).raid,
+            )
+            FAMILIES[site.spec.family].user_data(boot)
             catalog = self.catalog(provisioner)
         except InvalidInput as error:
             return [Reason(Code.INVALID_SPEC, str(error))]
@@ -91,10 +116,15 @@ class Ec2:
         for remark in remarks:
             if remark not in said:
                 log.warning("%s", remark)
-        inputs = market, site, provisioner.template.kubelet, provisioner.requirements
+        # A cluster placement group lies in the zone of its first instance.
+        group = site.placement_group
+        only = (
+            self._instances.placement_groups.get(group.name) if group and group.strategy == CLUSTER else None
+        )
+        inputs = market, site, only, provisioner.template.kubelet, provisioner.requirements
         earlier, catalog = self._catalogs.get(provisioner.name, (None, None))
         if catalog is None or inputs != earlier:
-            fresh = _catalog(provisioner, site, market)
+            fresh = _catalog(provisioner, site, market, only)
             catalog = catalog if catalog == fresh and catalog else fresh
             self._catalogs[provisioner.name] = inputs, catalog
         return catalog
@@ -120,15 +150,18 @@ class Ec2:
 
     def tidy(self) -> None:
         self._templates.tidy()
+        self._gang_groups.tidy(self._instances.placement_groups)
 
     def data_ages(self) -> dict[str, float]:
         return self._cache.ages()
 
     def _site(self, provisioner: Provisioner) -> Site:
-        return self._sites.read(read_spec(provisioner.template.provider))
+        spec = read_spec(provisioner.template.provider)
+        self._gang_groups.in_use |= bool(spec.placement_group and spec.placement_group.per_gang)
+        return self._sites.read(spec)
 
 
-def _catalog(provisioner: Provisioner, site: Site, market: Market) -> Catalog:
+def _catalog(provisioner: Provisioner, site: Site, market: Market, only_zone: str | None) -> Catalog:
     named = {
         value
         for rule in provisioner.requirements
@@ -139,8 +172,20 @@ def _catalog(provisioner: Provisioner, site: Site, market: Market) -> Catalog:
     def image(shape: Shape) -> str | None:
         # Bare metal takes many minutes to boot, so it is bought only by name.
         wanted = not shape.metal or named & {shape.name, shape.labels[f"{LABEL}size"]}
-        booted = site.image_for(shape)
-        return booted.id if booted and wanted else None
+        booted, reserved = (
+            site.image_for(shape),
+            any(e.instance_type == shape.name for e in site.reservations),
+        )
+        return booted.id if booted and (wanted or reserved) else None
 
-    zones = {zone: bool(subnets) for zone, subnets in site.subnets.items()}
-    return market.narrowed(provisioner.template.kubelet, site.spec.disk.gib, zones, image)
+    zones = {zone: bool(subnets) and only_zone in (None, zone) for zone, subnets in site.subnets.items()}
+    labels = FrozenMap({ID_LABEL: site.placement_group.id} if site.placement_group else {})
+    catalog = market.narrowed(
+        Nodes(site.spec, provisioner.template.kubelet), zones, image, site.reservations, labels
+    )
+    unbootable = (
+        f"{each.id} is not used, as no selected image boots on {each.instance_type}; select one"
+        for each in site.reservations
+        if each.instance_type not in catalog.by_name
+    )
+    return replace(catalog, remarks=(*site.remarks, *unbootable))

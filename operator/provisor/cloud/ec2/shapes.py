@@ -14,6 +14,14 @@ from provisor.model.values import FrozenMap, Value
 MIB, GIB = 2**20, 2**30
 LABEL = "karpenter.k8s.aws/instance-"
 STANDARD, NVIDIA, NEURON = "standard", "nvidia", "neuron"
+BUILDS = (
+    ("x86_64", STANDARD),
+    ("x86_64", NVIDIA),
+    ("x86_64", NEURON),
+    ("arm64", STANDARD),
+    ("arm64", NVIDIA),
+)
+EFA = "vpc.amazonaws.com/efa"
 
 _ARCHITECTURES = {"x86_64": "amd64", "arm64": "arm64"}
 _GPUS = {"NVIDIA": "nvidia.com/gpu", "AMD": "amd.com/gpu", "Habana": "habana.ai/gaudi"}
@@ -36,13 +44,23 @@ class Shape(Value, frozen=True):
     variant: str  # of EKS's image
     vcpus: int
     memory_mib: int
-    addresses: int  # the pods that the VPC CNI has addresses for
+    interfaces: int  # of the default card
+    interface_addresses: int  # that one interface has for pods
     devices: Resources
     labels: Labels
     capacity_types: tuple[str, ...]
     metal: bool
     nitro: bool
     volumes: int  # how many the EBS driver can attach; 0 if unknown
+    cards: int
+    efas: int
+    nvme_gb: int  # of instance store
+    placements: tuple[str, ...]  # the strategies of the placement groups that it can be in
+
+    @property
+    def addresses(self) -> int:
+        """The pods that the VPC CNI has addresses for by default, with the two on the host's network."""
+        return self.interfaces * self.interface_addresses + 2
 
 
 def read_shape(info: Json) -> Shape | None:
@@ -60,7 +78,8 @@ def read_shape(info: Json) -> Shape | None:
         variant=NVIDIA if devices[_GPUS["NVIDIA"]] else NEURON if devices[_NEURON_DEVICES] else STANDARD,
         vcpus=info["VCpuInfo"]["DefaultVCpus"],
         memory_mib=info["MemoryInfo"]["SizeInMiB"],
-        addresses=_interfaces(network) * (network.get("Ipv4AddressesPerInterface", 1) - 1) + 2,
+        interfaces=_interfaces(network),
+        interface_addresses=network.get("Ipv4AddressesPerInterface", 1) - 1,
         devices=devices,
         labels=FrozenMap({keys.ARCH: _ARCHITECTURES[arch], keys.OS: "linux", **_labels(info)}),
         capacity_types=tuple(
@@ -69,6 +88,10 @@ def read_shape(info: Json) -> Shape | None:
         metal=metal,
         nitro=metal or info.get("Hypervisor") == "nitro",
         volumes=_volumes(info.get("EbsInfo", {})),
+        cards=network.get("MaximumNetworkCards", 1),
+        efas=network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0),
+        nvme_gb=_nvme_gb(info),
+        placements=tuple(info.get("PlacementGroupInfo", {}).get("SupportedStrategies", ())),
     )
 
 
@@ -76,31 +99,45 @@ def reserved_memory(max_pods: int) -> int:
     return (255 + 11 * max_pods) * MIB
 
 
-def size(shape: Shape, kubelet: Kubelet, disk_gib: int) -> tuple[Resources, Resources]:
+def reserved(shape: Shape, kubelet: Kubelet) -> Resources:
+    """What is held back for the kubelet and the container runtime."""
+    cpu = shape.vcpus * 1000
+    defaults = {
+        CPU: sum(max(0, min(cpu, end) - start) * share // 10_000 for start, end, share in _CPU_RESERVED),
+        MEMORY: reserved_memory(kubelet.max_pods or shape.addresses),
+        EPHEMERAL_STORAGE: GIB,
+    }
+    return Resources(defaults | kubelet.kube_reserved)
+
+
+def size(shape: Shape, kubelet: Kubelet, storage: int) -> tuple[Resources, Resources]:
     """Its capacity and allocatable."""
     cpu, mib = shape.vcpus * 1000, shape.memory_mib - (_ARM_MIB_LOST if shape.arch == "arm64" else 0)
     max_pods = kubelet.max_pods or shape.addresses
     capacity = shape.devices + {
         CPU: cpu,
         MEMORY: (mib - math.ceil(mib * _MEMORY_LOST)) * MIB,
-        EPHEMERAL_STORAGE: disk_gib * GIB,
+        EPHEMERAL_STORAGE: storage,
         PODS: min(max_pods, (kubelet.pods_per_core or max_pods) * shape.vcpus),
-    }
-    reserved = {
-        CPU: sum(max(0, min(cpu, end) - start) * share // 10_000 for start, end, share in _CPU_RESERVED),
-        MEMORY: reserved_memory(max_pods),
-        EPHEMERAL_STORAGE: GIB,
-        **kubelet.kube_reserved,
     }
     eviction = {
         name: kubelet.eviction_hard.get(signal, default).of(capacity[name])
         for signal, (name, default) in _EVICTION.items()
     }
-    return capacity, (capacity - reserved - kubelet.system_reserved - eviction).at_least({})
+    return capacity, (capacity - reserved(shape, kubelet) - kubelet.system_reserved - eviction).at_least({})
 
 
-def attach_limits(shape: Shape) -> FrozenMap[int]:
-    return FrozenMap({_EBS_DRIVER: shape.volumes} if shape.volumes else {})
+def attach_limits(shape: Shape, further_disks: int = 0) -> FrozenMap[int]:
+    return FrozenMap({_EBS_DRIVER: max(0, shape.volumes - further_disks)} if shape.volumes else {})
+
+
+def _nvme_gb(info: Json) -> int:
+    storage = info.get("InstanceStorageInfo", {})
+    return (
+        int(storage.get("TotalSizeInGB", 0))
+        if storage.get("NvmeSupport", "unsupported") != "unsupported"
+        else 0
+    )
 
 
 def _default_card(network: Json) -> Json:
@@ -138,7 +175,7 @@ def _devices(info: Json) -> Iterator[dict[str, int]]:
 def _labels(info: Json) -> dict[str, str]:
     family, _, size_name = info["InstanceType"].partition(".")
     named, processor, network = _NAME.match(family), info["ProcessorInfo"], info["NetworkInfo"]
-    storage, ebs = info.get("InstanceStorageInfo", {}), info.get("EbsInfo", {})
+    ebs = info.get("EbsInfo", {})
     facts = {
         **(named.groupdict() if named else {}),
         "family": family,
@@ -153,8 +190,7 @@ def _labels(info: Json) -> dict[str, str]:
         "encryption-in-transit-supported": network.get("EncryptionInTransitSupported", False),
         "network-bandwidth": round(_default_card(network).get("BaselineBandwidthInGbps", 0) * 1000) or None,
     }
-    if storage.get("NvmeSupport", "unsupported") != "unsupported":
-        facts["local-nvme"] = storage.get("TotalSizeInGB")
+    facts["local-nvme"] = _nvme_gb(info) or None
     if ebs.get("EbsOptimizedSupport") == "default":
         facts["ebs-bandwidth"] = ebs.get("EbsOptimizedInfo", {}).get("MaximumBandwidthInMbps")
     for gpu in info.get("GpuInfo", {}).get("Gpus", [])[:1]:

@@ -1,118 +1,152 @@
-"""Look up what a `spec.provider` names: the cluster, subnets, security groups and images."""
+"""Look up what a `spec.provider` names: the cluster, its network, images, role and reservations."""
 
-import re
-import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+from provisor.cloud.ec2 import placement, reservations
 from provisor.cloud.ec2.aws import Aws, Json, where
 from provisor.cloud.ec2.cache import Cache
+from provisor.cloud.ec2.disks import Disk
+from provisor.cloud.ec2.families import Cluster
+from provisor.cloud.ec2.images import Image, read_images
 from provisor.cloud.ec2.market import MarketReader
-from provisor.cloud.ec2.shapes import NEURON, NVIDIA, STANDARD, Shape
-from provisor.cloud.ec2.spec import FIELD, GroupTerm, ImageSpec, Spec, SubnetTerm
-from provisor.cloud.provider import Clock, CloudError
-from provisor.model.errors import InvalidInput
+from provisor.cloud.ec2.reservations import Reservation
+from provisor.cloud.ec2.shapes import Shape
+from provisor.cloud.ec2.spec import GroupTerm, Spec, SubnetTerm, wrong
+from provisor.cloud.ec2.subnets import Addresses
+from provisor.cloud.provider import CloudError
 from provisor.model.instances import Failure, FailureKind
-from provisor.model.values import Value
 
-_NETWORK_SECONDS, _IMAGE_SECONDS, _FULL_SECONDS = 60.0, 300.0, 180.0
-_BUILDS = (
-    ("x86_64", STANDARD),
-    ("x86_64", NVIDIA),
-    ("x86_64", NEURON),
-    ("arm64", STANDARD),
-    ("arm64", NVIDIA),
-)
-_EKS_PARAMETER = "/aws/service/eks/optimized-ami/{kubernetes}/amazon-linux-2023/{arch}/{variant}/%s/image_id"
-_EKS_RELEASE = "amazon-eks-node-al2023-{arch}-{variant}-{kubernetes}-%s"
-_EKS_NAME = re.compile(rf"amazon-eks-node-al2023-\w+-({STANDARD}|{NVIDIA}|{NEURON})-")
-
-
-class Cluster(Value, frozen=True):
-    name: str
-    version: str
-    endpoint: str
-    certificate: str
-    cidr: str  # of Services
-    vpc: str
-    security_group: str
-
-    @property
-    def ipv6(self) -> bool:
-        return ":" in self.cidr
-
-
-class Image(Value, frozen=True):
-    id: str
-    arch: str
-    variant: str  # empty for the user's own image, which is trusted to suit every type
-    root_device: str
-    root_gib: int
-
-
-class Subnet(Value, frozen=True):
-    id: str
-    zone: str
-    free: int
+_NETWORK_SECONDS, _IMAGE_SECONDS, _RESERVATION_SECONDS = 60.0, 300.0, 30.0
 
 
 @dataclass(frozen=True)
 class Site:
     spec: Spec
     cluster: Cluster
-    subnets: Mapping[str, tuple[str, ...]]  # by zone: those that have addresses, the emptiest first
+    subnets: Mapping[str, tuple[str, ...]]  # by zone: those that have addresses
     security_groups: tuple[str, ...]
     images: tuple[Image, ...]
+    instance_profile: str
+    placement_group: placement.Group | None
+    reservations: tuple[Reservation, ...]
+    remarks: tuple[str, ...]  # on what it selects and cannot have
 
     def image_for(self, shape: Shape) -> Image | None:
         if self.cluster.ipv6 and not shape.nitro:
             return None
+        if self.placement_group and self.placement_group.strategy not in shape.placements:
+            return None
         suited = [
             each for each in self.images if each.arch == shape.arch and each.variant in (shape.variant, "")
         ]
-        if shape.name.startswith("a1."):
+        if shape.name.startswith("a1.") and self.spec.family == "AL2023":
             # AL2023's kernel panics on the first Graviton, which is often the cheapest type there is.
             suited = [each for each in suited if not each.variant]
         return max(suited, key=lambda each: bool(each.variant), default=None)
 
+    def disks(self, image: Image) -> dict[str, Disk]:
+        """By device. Those that only the image names are listed too, so that they are encrypted."""
+        main = self.spec.image_family.data_device or image.root_device
+        plain = Disk.model_construct(kms_key_id=self.spec.disk.kms_key_id)
+        further = {each.device: each for each in self.spec.disks}
+        return {image.root_device: plain, **further, main: self.spec.disk}
+
 
 class SiteReader:
-    def __init__(self, aws: Aws, cache: Cache, clock: Clock, market: MarketReader, cluster: str) -> None:
-        self._aws, self._cache, self._clock, self._market, self._name = aws, cache, clock, market, cluster
-        self._lock = threading.Lock()
-        self._full: dict[str, float] = {}  # subnet -> until when it is passed over
+    def __init__(
+        self, aws: Aws, cache: Cache, addresses: Addresses, market: MarketReader, cluster: str
+    ) -> None:
+        self._aws, self._cache, self._addresses, self._market, self._name = (
+            aws,
+            cache,
+            addresses,
+            market,
+            cluster,
+        )
 
     def read(self, spec: Spec) -> Site:
         """Raises InvalidInput if the spec selects nothing usable, and CloudError if AWS has never said."""
-        get = self._cache.get
+        get, family = self._cache.get, spec.image_family
         cluster = get("cluster", _IMAGE_SECONDS, self._cluster)
         subnets = get("subnets", _NETWORK_SECONDS, partial(self._subnets, spec, cluster), repr(spec.subnets))
         read_groups = partial(self._security_groups, spec, cluster)
         groups = get("security-groups", _NETWORK_SECONDS, read_groups, repr(spec.security_groups))
-        images = get("images", _IMAGE_SECONDS, partial(self._images, spec.image, cluster), repr(spec.image))
-        zones = self._market.zones()
-        by_zone = {each.zone: self._open(subnets, each.zone) for each in subnets if each.zone in zones}
+        find_images = partial(read_images, self._aws, spec.image, family, cluster)
+        images = get("images", _IMAGE_SECONDS, find_images, (family.name, repr(spec.image)))
+        by_zone = {
+            zone: tuple(
+                sorted(key for key, its in subnets.items() if its == zone and self._addresses.is_open(key))
+            )
+            for zone in sorted(self._market.zones().keys() & subnets.values())
+        }
         within = f"in the cluster's VPC ({cluster.vpc})"
         if not by_zone:
-            raise _wrong("subnets", f"it selects no subnet of an availability zone {within}")
+            raise wrong("subnets", f"it selects no subnet of an availability zone {within}")
         if not groups:
-            raise _wrong("securityGroups", f"it selects no security group {within}")
+            raise wrong("securityGroups", f"it selects no security group {within}")
         if not images:
-            raise _wrong("image", f"it selects no available image for Kubernetes {cluster.version}")
-        if spec.disk.gib < (least := max(image.root_gib for image in images)):
-            raise _wrong("disk.size", "it is smaller than the image", f"set it to {least}Gi or more")
-        return Site(spec, cluster, by_zone, groups, images)
+            raise wrong(
+                "image", f"it selects no available image of {family.name} for Kubernetes {cluster.version}"
+            )
+        profile = spec.instance_profile or get(
+            "instance-profiles", _IMAGE_SECONDS, partial(self._profile, spec.role), spec.role
+        )
+        named, group = spec.placement_group, None
+        if named and not named.per_gang:
+            group = get(
+                "placement-groups",
+                _IMAGE_SECONDS,
+                partial(placement.read_group, self._aws, named),
+                repr(named),
+            )
+        site = Site(
+            spec, cluster, by_zone, groups, images, profile, group, *self._reservations(spec, by_zone)
+        )
+        for image in images:
+            _check_disks(site, image)
+        return site
 
-    def mark_full(self, subnet: str) -> None:
-        with self._lock:
-            self._full[subnet] = self._clock() + _FULL_SECONDS
+    def _reservations(
+        self, spec: Spec, zones: Mapping[str, object]
+    ) -> tuple[tuple[Reservation, ...], tuple[str, ...]]:
+        def read() -> tuple[Reservation, ...]:
+            found = self._aws.pages(
+                "ec2:DescribeCapacityReservations", "CapacityReservations", MaxResults=1000
+            )
+            return tuple(sorted(map(reservations.read_reservation, found), key=lambda each: each.id))
 
-    def _open(self, subnets: Sequence[Subnet], zone: str) -> tuple[str, ...]:
-        with self._lock:
-            now = self._clock()
-            usable = [e for e in subnets if e.zone == zone and e.free and self._full.get(e.id, now) <= now]
-        return tuple(each.id for each in sorted(usable, key=lambda each: (-each.free, each.id)))
+        if not spec.reservations:
+            return (), ()
+        try:
+            found = self._cache.get("reservations", _RESERVATION_SECONDS, read, optional=True)
+        except CloudError as error:
+            return (), (f"no reservation is used: {error}",)
+        chosen, remarks = reservations.select(spec.reservations, found, zones)
+        return chosen, tuple(remarks)
+
+    def _profile(self, role: str) -> str:
+        name = role.rpartition("/")[2]
+        try:
+            found = list(
+                self._aws.pages("iam:ListInstanceProfilesForRole", "InstanceProfiles", RoleName=name)
+            )
+        except CloudError as error:
+            if error.failure.code == "NoSuchEntity":
+                raise wrong("role", f"this account has no role {name}", "correct it") from None
+            raise
+        if not found:
+            create = f"aws iam create-instance-profile --instance-profile-name {name}"
+            add = f"aws iam add-role-to-instance-profile --instance-profile-name {name} --role-name {name}"
+            raise wrong(
+                "role",
+                f"{name} is in no instance profile, and provisor writes nothing to IAM",
+                f"run: {create} && {add}",
+            )
+        # Karpenter deletes its profile with its class, and EKS one with its node group.
+        best = min(found, key=lambda each: (_is_managed(each), each["InstanceProfileName"]))
+        return str(best["InstanceProfileName"])
 
     def _cluster(self) -> Cluster:
         found = self._aws.call("eks:DescribeCluster", name=self._name)["cluster"]
@@ -133,14 +167,16 @@ class SiteReader:
             raise CloudError(Failure(FailureKind.CONFIG, "ClusterNotActive", message))
         return cluster
 
-    def _subnets(self, spec: Spec, cluster: Cluster) -> tuple[Subnet, ...]:
-        found = {
-            Subnet(each["SubnetId"], each["AvailabilityZone"], each["AvailableIpAddressCount"])
+    def _subnets(self, spec: Spec, cluster: Cluster) -> dict[str, str]:
+        """Each one's zone."""
+        found = [
+            each
             for filters in _filters(spec.subnets, "subnet-id", cluster)
             for each in self._aws.pages("ec2:DescribeSubnets", "Subnets", Filters=filters)
             if each.get("State") == "available" and not each.get("OutpostArn")
-        }
-        return tuple(sorted(found, key=lambda each: each.id))
+        ]
+        self._addresses.listed({each["SubnetId"]: each["AvailableIpAddressCount"] for each in found})
+        return {each["SubnetId"]: each["AvailabilityZone"] for each in found}
 
     def _security_groups(self, spec: Spec, cluster: Cluster) -> tuple[str, ...]:
         if not spec.security_groups:
@@ -152,34 +188,25 @@ class SiteReader:
         }
         return tuple(sorted(found))
 
-    def _images(self, spec: ImageSpec, cluster: Cluster) -> tuple[Image, ...]:
-        wanted = [(each, "") for each in spec.ids] if spec.ids else self._published(spec, cluster)
-        if not wanted:
-            return ()
-        filters = [where("image-id", *sorted({each for each, _ in wanted})), where("state", "available")]
-        found = self._aws.pages("ec2:DescribeImages", "Images", Filters=filters, IncludeDeprecated=True)
-        described = {each["ImageId"]: each for each in found}
-        if absent := [each for each, _ in wanted if each not in described]:
-            # Going on without it would move its types to another image, and every such node would drift.
-            raise _wrong("image", f"{absent[0]} is not an available image in {self._aws.region}")
-        return tuple(_image(described[each], variant) for each, variant in wanted)
 
-    def _published(self, spec: ImageSpec, cluster: Cluster) -> list[tuple[str, str]]:
-        release = "recommended" if spec.version in (None, "latest") else _EKS_RELEASE % spec.version
-        pattern, names = spec.parameter or _EKS_PARAMETER % release, {}
-        for arch, variant in _BUILDS:
-            name = pattern.format(arch=arch, variant=variant, kubernetes=cluster.version)
-            names[name] = variant if "{variant}" in pattern else ""
-        published = []
-        for name, variant in names.items():
-            try:
-                published.append(
-                    (self._aws.call("ssm:GetParameter", Name=name)["Parameter"]["Value"], variant)
-                )
-            except CloudError as error:
-                if error.failure.code != "ParameterNotFound":
-                    raise
-        return published
+def _is_managed(profile: Json) -> bool:
+    name, path = str(profile["InstanceProfileName"]), str(profile.get("Path"))
+    return path.startswith("/karpenter/") or name.startswith("eks-") or name.rpartition("_")[2].isdigit()
+
+
+def _check_disks(site: Site, image: Image) -> None:
+    disks = site.disks(image)
+    for index, disk in enumerate(site.spec.disks):
+        if disks[disk.device] is not disk:
+            raise wrong(
+                f"disks[{index}].device", f"{disk.device} holds the kubelet's files", "set it under disk"
+            )
+        if not (disk.gib or disk.snapshot_id or disk.device in (image.root_device, *image.disks)):
+            raise wrong(f"disks[{index}].size", "it is missing", "set it, or a snapshotId")
+    for device, each in disks.items():
+        if each.gib and each.gib < (least := image.disks.get(device, 0)):
+            field = "disk" if each is site.spec.disk else f"disks ({device})"
+            raise wrong(f"{field}.size", "it is smaller than the image", f"set it to {least}Gi or more")
 
 
 def _filters(terms: Sequence[SubnetTerm | GroupTerm], id_filter: str, cluster: Cluster) -> list[list[Json]]:
@@ -189,16 +216,3 @@ def _filters(terms: Sequence[SubnetTerm | GroupTerm], id_filter: str, cluster: C
     ways = [[where(name, *values)] for name, values in ((id_filter, ids), ("group-name", names)) if values]
     ways += [[where(f"tag:{key}", value) for key, value in term.tags.items()] for term in terms if term.tags]
     return [[*way, where("vpc-id", cluster.vpc)] if cluster.vpc else way for way in ways]
-
-
-def _image(found: Json, variant: str) -> Image:
-    named, root = _EKS_NAME.match(found.get("Name", "")), found.get("RootDeviceName", "/dev/xvda")
-    disks = [
-        each.get("Ebs", {}) for each in found.get("BlockDeviceMappings", ()) if each["DeviceName"] == root
-    ]
-    size = disks[0].get("VolumeSize", 0) if disks else 0
-    return Image(found["ImageId"], found["Architecture"], variant or (named[1] if named else ""), root, size)
-
-
-def _wrong(field: str, cause: str, fix: str = "correct it, or check --region") -> InvalidInput:
-    return InvalidInput(field=f"{FIELD}.{field}", cause=cause, fix=fix)

@@ -10,6 +10,7 @@ from provisor.model.errors import InvalidInput
 PROVISIONER = keys.PROVISIONER
 LAUNCH = f"{keys.GROUP}/launch-id"
 CLUSTER_UID = f"{keys.GROUP}/cluster-uid"
+RESERVATION = f"{keys.GROUP}/reservation"
 CLUSTER_PREFIX = "kubernetes.io/cluster/"
 OWNED = "owned"
 

@@ -11,8 +11,13 @@ from contextlib import contextmanager
 from provisor.cloud.ec2 import tags
 from provisor.cloud.ec2.aws import Aws, Json
 from provisor.cloud.ec2.errors import NO_TEMPLATE
-from provisor.cloud.ec2.site import Image, Site
+from provisor.cloud.ec2.families import FAMILIES, Boot
+from provisor.cloud.ec2.nodes import Interface, Nodes
+from provisor.cloud.ec2.pools import Recipe, Selection
+from provisor.cloud.ec2.reservations import BLOCK, Reservation
+from provisor.cloud.ec2.site import Site
 from provisor.cloud.provider import Clock, CloudError
+from provisor.model.instances import LaunchRequest
 
 VERSION = "1"  # pinned, so that a version that someone adds by hand is never launched
 
@@ -22,43 +27,29 @@ def resource_tags(site: Site, provisioner: str) -> dict[str, str]:
     return {"Name": f"{cluster}/{provisioner}", **site.spec.tags, **tags.ownership(cluster, provisioner)}
 
 
-def template(site: Site, image: Image, provisioner: str, user_data: str) -> Json:
+def template(site: Site, selection: Selection, recipe: Recipe, request: LaunchRequest) -> Json:
     """The parameters of the call that creates it."""
-    spec, own = site.spec, resource_tags(site, provisioner)
-    disk = {
-        "Encrypted": True,
-        "DeleteOnTermination": True,
-        "VolumeSize": spec.disk.gib,
-        "VolumeType": spec.disk.type,
-        "Iops": spec.disk.iops,
-        "Throughput": spec.disk.throughput,
-        "KmsKeyId": spec.disk.kms_key_id,
-    }
-    interface = {
-        "DeviceIndex": 0,
-        "DeleteOnTermination": True,
-        "Groups": list(site.security_groups),
-        "AssociatePublicIpAddress": spec.associate_public_ip,
-        "Ipv6AddressCount": 1 if site.cluster.ipv6 else None,
-    }
+    spec, own, image = site.spec, resource_tags(site, request.provisioner), recipe.image
+    raid, profile = Nodes(spec, recipe.kubelet).raid, site.instance_profile
+    boot = Boot(site.cluster, spec.user_data, recipe.kubelet, request.labels, request.taints, raid)
     data = {
         "ImageId": image.id,
-        "IamInstanceProfile": {
-            "Arn" if spec.instance_profile.startswith("arn:") else "Name": spec.instance_profile
-        },
-        "BlockDeviceMappings": [{"DeviceName": image.root_device, "Ebs": _given(disk)}],
-        "NetworkInterfaces": [_given(interface)],
+        "IamInstanceProfile": {"Arn" if profile.startswith("arn:") else "Name": profile},
+        "BlockDeviceMappings": [disk.mapping(device) for device, disk in site.disks(image).items()],
+        "NetworkInterfaces": [_interface(site, each) for each in recipe.interfaces],
         "MetadataOptions": {
             "HttpEndpoint": "enabled",
-            "HttpTokens": "required",
+            "HttpTokens": spec.metadata_tokens,
             "HttpPutResponseHopLimit": spec.metadata_hop_limit,
-            "HttpProtocolIpv6": "enabled" if site.cluster.ipv6 else "disabled",
+            "HttpProtocolIpv6": "enabled" if site.cluster.ipv6 or spec.metadata_ipv6 else "disabled",
             # An account may turn these on by default, and they forbid the slash in the cluster's tag.
             "InstanceMetadataTags": "disabled",
         },
         "Monitoring": {"Enabled": spec.detailed_monitoring},
         "TagSpecifications": tags.on(own, "network-interface"),
-        "UserData": base64.b64encode(user_data.encode()).decode(),
+        "UserData": base64.b64encode(FAMILIES[spec.family].user_data(boot).encode()).decode(),
+        **_placement(site, selection),
+        **_reservation(site, selection.reservation),
     }
     digest = hashlib.sha256(json.dumps(data, sort_keys=True).encode()).hexdigest()[:32]
     return {
@@ -66,6 +57,44 @@ def template(site: Site, image: Image, provisioner: str, user_data: str) -> Json
         "LaunchTemplateData": data,
         "TagSpecifications": tags.on(own, "launch-template"),
     }
+
+
+def _interface(site: Site, interface: Interface) -> Json:
+    primary, ipv6 = interface[:2] == (0, 0), site.cluster.ipv6
+    settings = {
+        "NetworkCardIndex": interface.card or None,
+        "DeviceIndex": interface.device,
+        "InterfaceType": None if interface.type == "interface" else interface.type,
+        "DeleteOnTermination": True,
+        "Groups": list(site.security_groups),
+    }
+    if primary:
+        settings |= {
+            "AssociatePublicIpAddress": site.spec.associate_public_ip,
+            "Ipv6AddressCount": 1 if ipv6 else None,
+            "Ipv6PrefixCount" if ipv6 else "Ipv4PrefixCount": site.spec.prefix_count,
+        }
+    return _given(settings)
+
+
+def _placement(site: Site, selection: Selection) -> Json:
+    if name := selection.gang_group or (selection.reservation and selection.reservation.placement_group):
+        return {"Placement": {"GroupName": name}}
+    return {"Placement": {"GroupId": site.placement_group.id}} if site.placement_group else {}
+
+
+def _reservation(site: Site, reservation: Reservation | None) -> Json:
+    if reservation is None:
+        # Or it would use up an open reservation that is counted as free. Where none is counted, it may.
+        avoids = {"CapacityReservationSpecification": {"CapacityReservationPreference": "none"}}
+        return avoids if site.spec.reservations else {}
+    target = {
+        "CapacityReservationPreference": "capacity-reservations-only",
+        "CapacityReservationTarget": {"CapacityReservationId": reservation.id},
+    }
+    market = BLOCK if reservation.block else "interruptible-capacity-reservation" * reservation.interruptible
+    options = {"InstanceMarketOptions": {"MarketType": market}} if market else {}
+    return {"CapacityReservationSpecification": target, **options}
 
 
 def describe(aws: Aws, filters: list[Json]) -> list[Json]:

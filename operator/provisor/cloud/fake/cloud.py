@@ -3,12 +3,14 @@
 import hashlib
 import threading
 from collections.abc import Sequence
+from math import inf
+from sys import maxsize
 from typing import Any
 
 from msgspec.structs import asdict, replace
 
 from provisor.cloud.fake.faults import Faults, Stock
-from provisor.cloud.fake.records import Record, boot
+from provisor.cloud.fake.records import WARNING_SECONDS, Record, boot
 from provisor.cloud.fake.store import MemoryStore, Store
 from provisor.cloud.provider import Clock, CloudError, Pace
 from provisor.model.catalog import Catalog, Choice, InstanceType, Offering, Scope
@@ -25,7 +27,6 @@ from provisor.model.provisioners import Provisioner
 from provisor.model.reasons import Reason
 
 PACE = Pace(listing=10.0, notices=3.0, catalog=5.0, tidy=60.0, visibility=30.0)
-WARNING_SECONDS = 120.0
 REMEMBERED_SECONDS = 300.0  # a terminated instance is still listed, and still answers for its launch
 ADVISORY = "Rebalance"
 _THROTTLED = Failure(FailureKind.UNKNOWN, "Throttled", "the fake cloud was told to fail this call")
@@ -51,7 +52,7 @@ class FakeCloud:
         self._clock, self._store, self._boot_seconds = clock, store or MemoryStore(), boot_seconds
         self._read_only = self._published = read_only
         self._lock = threading.RLock()
-        self._given = self._catalog = catalog
+        self._given = self._catalog = catalog = _counted(catalog)
         self._image = ""
         self._types = {kind.name: kind for kind in catalog.types}
         if faults:
@@ -64,7 +65,7 @@ class FakeCloud:
     def set_catalog(self, catalog: Catalog) -> None:
         """Sell from another catalog from now on, as after a change of prices."""
         with self._lock:
-            self._given = self._catalog = catalog
+            self._given = self._catalog = catalog = _counted(catalog)
             self._types, self._image = {kind.name: kind for kind in catalog.types}, ""
 
     def catalog(self, provisioner: Provisioner) -> Catalog:
@@ -109,7 +110,11 @@ class FakeCloud:
 
     def notices(self) -> list[Notice]:
         with self._lock:
-            warned = [each for each in self._store.warned() if each.provisioner and not each.acknowledged]
+            warned = [
+                each
+                for each in self._store.warned()
+                if each.provisioner and not each.acknowledged and each.notice_at <= self._clock()
+            ]
             return [
                 Notice(each.id, each.notice, self._deadline(each), each.notice == ADVISORY) for each in warned
             ]
@@ -161,7 +166,7 @@ class FakeCloud:
         """Send a notice and, unless it is advisory, take the instance back after `seconds`."""
         deadline = {} if kind == ADVISORY else {"reclaim_at": self._clock() + seconds}
         with self._lock:
-            self._store.change(instance_id, notice=kind, acknowledged=False, **deadline)
+            self._store.change(instance_id, notice=kind, notice_at=0.0, acknowledged=False, **deadline)
 
     def break_node(self, instance_id: str, broken: bool = True) -> None:
         with self._lock:
@@ -253,7 +258,8 @@ class FakeCloud:
             caps = [cap for cap in left if cap.scope.covers(*place)]
             offering = self._offering(choice)
             if offering:
-                count = max(0, min([request.count - len(picks), *(left[cap] for cap in caps)]))
+                wanted = min(request.count - len(picks), self._unsold(choice, offering))
+                count = max(0, min([wanted, *(left[cap] for cap in caps)]))
                 picks += [(self._types[choice.instance_type], offering)] * count
                 left |= {cap: left[cap] - count for cap in caps}
             if len(picks) == request.count:
@@ -270,11 +276,33 @@ class FakeCloud:
         }
 
     def _offering(self, choice: Choice) -> Offering | None:
-        kind = self._types.get(choice.instance_type)
-        for each in kind.offerings if kind else ():
-            if each.available and (each.zone, each.capacity_type) == (choice.zone, choice.capacity_type):
-                return each
-        return None
+        found = self._given.offering(choice)
+        on_sale = (
+            found and found.available and (found.starts_at or 0) <= self._clock() < (found.ends_at or inf)
+        )
+        return found if on_sale else None
+
+    def _unsold(self, choice: Choice, offering: Offering) -> int:
+        if offering.total is None:
+            return maxsize
+        instances = (each.instance(self._clock()) for each in self._store.all())
+        return offering.total - sum(
+            (each.place, each.reservation) == (choice.place, offering.reservation)
+            for each in instances
+            if each.state != InstanceState.TERMINATED
+        )
+
+
+def _counted(catalog: Catalog) -> Catalog:
+    """A catalog that is never read again: what remains at the start is the most that can ever run at once."""
+
+    def counted(each: Offering) -> Offering:
+        return replace(each, total=each.remaining) if each.remaining is not None else each
+
+    if all(each.remaining is None for kind in catalog.types for each in kind.offerings):
+        return catalog
+    types = (replace(kind, offerings=tuple(map(counted, kind.offerings))) for kind in catalog.types)
+    return replace(catalog, types=tuple(types))
 
 
 def _name(request: LaunchRequest, index: int) -> str:

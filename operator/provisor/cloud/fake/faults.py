@@ -50,4 +50,9 @@ class Faults(Value, frozen=True, rename="camel"):
     startup_taint_seconds: Annotated[
         float, _AMOUNT, _about("From registration until the startup taints are cleared.")
     ] = 0.0
+    interruptions_per_hour: Annotated[
+        float,
+        Meta(ge=0, le=60),
+        _about("How often each spot instance is taken back, beside its offering's rate."),
+    ] = 0.0
     image: Annotated[str, _about("The image that new instances boot; a change is drift.")] = ""

@@ -1,5 +1,7 @@
 """One fake instance, and the Node that its kubelet reports. Pure."""
 
+from random import Random
+
 from msgspec.structs import replace
 
 from provisor.cloud.fake.faults import Faults
@@ -13,6 +15,7 @@ from provisor.model.template import as_launched, node_labels
 from provisor.model.values import FrozenMap, Value
 
 PROVIDER_ID_PREFIX = "fake:///"
+WARNING_SECONDS = 120.0
 
 
 class Record(Value, frozen=True, rename="camel"):
@@ -46,6 +49,10 @@ class Record(Value, frozen=True, rename="camel"):
     reclaim_at: float | None = None  # when the cloud takes it back
     not_ready: bool = False
     registered: bool = False  # its Node has been created once
+    notice_at: float = 0.0  # the notice is not sent before then
+    reservation: str = ""
+    reserved_until: float | None = None  # after which it runs on as on-demand
+    later_price: float = 0.0  # and costs this
 
     @property
     def provider_id(self) -> str:
@@ -55,18 +62,28 @@ class Record(Value, frozen=True, rename="camel"):
         reclaimed = self.reclaim_at is not None and self.reclaim_at <= now
         return InstanceState.TERMINATED if reclaimed else self.state
 
+    def as_at(self, now: float) -> "Record":
+        """With the end of its reservation applied, if that has come."""
+        if self.reserved_until is None or now < self.reserved_until:
+            return self
+        return replace(
+            self, capacity_type=keys.ON_DEMAND, price=self.later_price, reservation="", reserved_until=None
+        )
+
     def instance(self, now: float) -> Instance:
+        sold = self.as_at(now)
         return Instance(
             self.id,
             self.launch_id,
             self.provisioner,
             self.instance_type,
             self.zone,
-            self.capacity_type,
+            sold.capacity_type,
             self.provider_id,
             self.launched_at,
             self.state_at(now),
             self.image,
+            sold.reservation,
         )
 
 
@@ -74,11 +91,11 @@ def boot(
     name: str, request: LaunchRequest, kind: InstanceType, offering: Offering, faults: Faults, now: float
 ) -> Record:
     """A new instance of a catalog's type."""
-    kind = as_launched(kind, request.template)
+    kind = as_launched(kind.bought_for(request.requests), request.template)
     ready_at = now + (faults.boot_seconds or 0.0)
     missing = {MEMORY: int(kind.capacity[MEMORY] * (100 - faults.memory_percent) / 100)}
     startup = request.template.startup_taints
-    return Record(
+    record = Record(
         id=name,
         launch_id=request.id,
         provisioner=request.provisioner,
@@ -98,7 +115,26 @@ def boot(
         ready_at=ready_at,
         devices_at=None if faults.never_devices else ready_at + faults.device_seconds,
         cleared_at=ready_at + faults.startup_taint_seconds,
+        reservation=offering.reservation,
     )
+    if offering.capacity_type == keys.SPOT and (
+        rate := offering.interruption_rate + faults.interruptions_per_hour
+    ):
+        warned_at = now + lifetime(name, rate)
+        return replace(
+            record, notice="SpotInterruption", notice_at=warned_at, reclaim_at=warned_at + WARNING_SECONDS
+        )
+    if offering.reclaims:
+        return replace(record, reclaim_at=offering.ends_at)
+    later = kind.offering(offering.zone, keys.ON_DEMAND)
+    if offering.capacity_type == keys.RESERVED_CAPACITY and offering.ends_at:
+        return replace(record, reserved_until=offering.ends_at, later_price=later.price if later else 0.0)
+    return record
+
+
+def lifetime(name: str, rate: float) -> float:
+    """The seconds until an instance is warned. They follow from its name, so that a replay is exact."""
+    return Random(name).expovariate(rate / 3600)
 
 
 def node_of(record: Record, now: float) -> Node | None:

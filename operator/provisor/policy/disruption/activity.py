@@ -1,9 +1,17 @@
 """When a pod last came to each of our nodes, or left it."""
 
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
 from provisor.model.machines import Phase
 from provisor.model.memo import Activity
+from provisor.model.pods import Pod
+from provisor.model.resources import CPU, MEMORY, Resources, is_extended
 from provisor.model.values import FrozenMap, digest
 from provisor.policy.state import Changes, Cluster
+
+_LITTLE = 0.1  # of a node
 
 
 def track(cluster: Cluster, changes: Changes) -> FrozenMap[Activity]:
@@ -28,6 +36,8 @@ def track(cluster: Cluster, changes: Changes) -> FrozenMap[Activity]:
         else:
             arrived = min(cluster.now, max((pod.bound_at or 0.0 for pod in pods), default=0.0))
             activity = Activity(uids, digest(*sorted(uids), size=5), max(recorded, arrived))
+        if activity is not before:
+            activity = _with_load(activity, before, machine.status.allocatable, pods)
         found[name] = activity
         provisioner = cluster.provisioners.get(machine.provisioner)
         wait = provisioner.disruption.consolidate_after if provisioner else None
@@ -37,3 +47,16 @@ def track(cluster: Cluster, changes: Changes) -> FrozenMap[Activity]:
             if not (pods and status.pods_digest and changes.wait_until(seldom)):
                 changes.edit_status(name, pods_changed_at=activity.since, pods_digest=activity.digest)
     return FrozenMap(found)
+
+
+def _with_load(activity: Activity, before: Activity | None, room: Resources, pods: Sequence[Pod]) -> Activity:
+    """A short job, or a replica that is swapped for its like, leaves a node as steady as it was."""
+    asked = Resources.total(pod.spec.requests for pod in pods)
+    load = tuple(
+        asked[name] / size
+        for name, size in sorted(room.items())
+        if size and (name in (CPU, MEMORY) or is_extended(name))
+    )
+    if before and all(abs(now - then) <= _LITTLE for now, then in zip(load, before.load, strict=False)):
+        return replace(activity, load=before.load, steady_since=before.steady_since)
+    return replace(activity, load=load, steady_since=activity.since)

@@ -7,11 +7,12 @@ from zoneinfo import ZoneInfo
 
 from cronsim import CronSim
 
-from provisor.model.disruption import Cause, Schedule, Step
+from provisor.model.disruption import Budget, Cause, Schedule, Step
 from provisor.model.machines import Machine
 from provisor.model.provisioners import Provisioner
 from provisor.model.reasons import Code, Reason
 from provisor.model.values import Value
+from provisor.policy.eviction import rates
 from provisor.policy.state import Cluster
 
 
@@ -21,10 +22,20 @@ class Allowance(Value, frozen=True):
     draining: int  # those that a move is draining
     reason: Reason  # why a node waits when there is no room
     changes_at: float  # when time alone may change it
+    rate: float = math.inf  # the lowest evictionsPerHour in force
+    evictions: float = math.inf  # how many of them are left
 
     @property
     def free(self) -> int:
         return max(0, self.ceiling - self.lost - self.draining)
+
+    def rate_refusal(self, pods: int) -> Reason | None:
+        """Why a node with this many pods must wait. One with more than the rate waits for all of it."""
+        if not pods or self.evictions >= max(1, min(pods, self.rate)):
+            return None
+        message = f"its {pods} pods need more than the {self.evictions:g} evictions that are left of"
+        code = Code.AWAITING_BUDGET if self.rate else Code.DISRUPTION_BUDGET
+        return Reason(code, f"{message} evictionsPerHour: {self.rate:g}")
 
 
 Allowances = dict[tuple[str, Cause], Allowance]  # by Provisioner
@@ -35,25 +46,36 @@ def allowance(cluster: Cluster, provisioner: Provisioner, cause: Cause) -> Allow
     serving = [
         each for each in own if each.status.reserved_at is not None or each.status.ready_at is not None
     ]
-    lost = [machine for machine in serving if _is_lost(cluster, machine)]
-    draining = sum(map(_is_draining, serving)) - sum(map(_is_draining, lost))
-    # Removing an empty node disrupts nobody, so it does not wait for long behind pods that are slow to end.
-    excused = [_excused_at(cluster, machine) for machine in lost] if cause == Cause.EMPTY else []
-    out = len(lost) - sum(when <= cluster.now for when in excused)
+    # Removing an empty node disrupts nobody, so it does not wait behind pods that are slow to end.
+    counted = [each for each in serving if cause != Cause.EMPTY or not only_waits(cluster, each)]
+    lost = [machine for machine in counted if _is_lost(cluster, machine)]
+    draining = sum(map(_is_draining, counted)) - sum(map(_is_draining, lost))
     if stopped := _stopped(cluster, provisioner):
-        return Allowance(0, out, draining, stopped, math.inf)
+        return Allowance(0, len(lost), draining, stopped, math.inf)
     ceiling, reason, schedules = _ceiling(cluster.now, provisioner, cause, len(serving))
-    changes_at = min((next_change(schedule, cluster.now) for schedule in schedules), default=math.inf)
-    changes_at = min([changes_at, *(when for when in excused if when > cluster.now)])
-    return Allowance(ceiling, out, draining, reason, changes_at)
+    times = [next_change(schedule, cluster.now) for schedule in schedules]
+    rate = left = math.inf
+    for budget in _in_force(cluster.now, provisioner, cause):
+        if budget.evictions_per_hour is not None:
+            recent = rates.recent(cluster, provisioner.name)
+            spent = [each for each in recent if each.cause in budget.causes or not budget.causes]
+            rate = min(rate, budget.evictions_per_hour)
+            left = min(left, max(0, budget.evictions_per_hour - sum(each.pods for each in spent)))
+            times += map(rates.expires_at, spent)
+    return Allowance(ceiling, len(lost), draining, reason, min(times, default=math.inf), rate, left)
 
 
-def _excused_at(cluster: Cluster, machine: Machine) -> float:
-    """When a deleted Machine whose pods are all ending stops counting against the removal of empty nodes."""
+def only_waits(cluster: Cluster, machine: Machine) -> bool:
+    """Whether a Machine is on its way out, and has nothing left to do but wait for its pods to end."""
+    if machine.deleted is None and not _is_draining(machine):
+        return False
     pods = [pod for pod in cluster.pods_on(machine.status.node) if not pod.tied_to_node]
-    if machine.deleted is None or not pods or any(pod.deleted is None for pod in pods):
-        return math.inf
-    return machine.deleted + cluster.timeouts.drain
+    return bool(pods) and all(pod.deleted is not None for pod in pods)
+
+
+def _in_force(now: float, provisioner: Provisioner, cause: Cause) -> list[Budget]:
+    named = (each for each in provisioner.disruption.budgets if cause in each.causes or not each.causes)
+    return [budget for budget in named if budget.schedule is None or is_active(budget.schedule, now)]
 
 
 def _is_lost(cluster: Cluster, machine: Machine) -> bool:
@@ -94,8 +116,8 @@ def _ceiling(
     budgets = [budget for budget in policy.budgets if cause in budget.causes or not budget.causes]
     caps = [
         (math.ceil(round(budget.nodes.of(size), 6)), str(budget.nodes))
-        for budget in budgets
-        if budget.schedule is None or is_active(budget.schedule, now)
+        for budget in _in_force(now, provisioner, cause)
+        if budget.nodes is not None
     ]
     ceiling, written = min(caps, default=(size, "100%"))
     state = "is used up by nodes that are draining or NotReady" if ceiling else f"lets no {cause} node go now"

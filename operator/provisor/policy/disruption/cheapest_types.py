@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from provisor.model.catalog import Catalog
+from provisor.model.catalog import Catalog, Offering
 from provisor.model.offerings import Launchable, launchable
 from provisor.model.plan import Pool
 from provisor.model.pods import Daemon
@@ -14,6 +14,13 @@ from provisor.policy.disruption.spare_room import Floats
 
 def cheapest_types(pool: Pool, catalog: Catalog, daemons: tuple[Daemon, ...], names: Sequence[str]) -> Floats:
     """Rows of a price and the room beside the daemons, cheapest first, without those that another beats."""
+    return cheapest_offerings(pool, catalog, daemons, names)[0]
+
+
+def cheapest_offerings(
+    pool: Pool, catalog: Catalog, daemons: tuple[Daemon, ...], names: Sequence[str]
+) -> tuple[Floats, list[Offering]]:
+    """Those rows, and the offering of each."""
     allowed = launchable(pool.provisioner, catalog)
     return catalog.derived.get(
         ("cheapest types", pool.provisioner.name),
@@ -22,18 +29,24 @@ def cheapest_types(pool: Pool, catalog: Catalog, daemons: tuple[Daemon, ...], na
     )
 
 
-def _frontier(pool: Pool, allowed: Launchable, daemons: tuple[Daemon, ...], names: Sequence[str]) -> Floats:
+def _frontier(
+    pool: Pool, allowed: Launchable, daemons: tuple[Daemon, ...], names: Sequence[str]
+) -> tuple[Floats, list[Offering]]:
     found, taints = [], pool.provisioner.template.taints
     for kind in pool.types:
-        in_stock = sorted((each for each in kind.offerings if each.available), key=lambda each: each.price)
+        in_stock = sorted(
+            (each for each in kind.offerings if each.available and each.remaining != 0),
+            key=lambda each: each.price,
+        )
         if offering := next((each for each in in_stock if allowed.allows(kind, each)), None):
             labels = allowed.labels(kind, offering)
             taken = (daemon.spec.requests for daemon in daemons if daemon.spec.admits(labels, taints))
             room = kind.allocatable - Resources.total(taken)
-            found.append([offering.price, *(max(0, room[name]) for name in names)])
-    rows = np.array(sorted(found), float).reshape(-1, len(names) + 1)
+            found.append(([offering.price, *(max(0, room[name]) for name in names)], offering))
+    found.sort(key=lambda each: each[0])
+    rows = np.array([row for row, _ in found], float).reshape(-1, len(names) + 1)
     best: list[int] = []
     for at, row in enumerate(rows):
         if not (rows[best, 1:] >= row[1:]).all(axis=1).any():
             best.append(at)
-    return rows[best]
+    return rows[best], [found[at][1] for at in best]

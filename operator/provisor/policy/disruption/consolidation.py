@@ -1,6 +1,6 @@
 """Look for the set of nodes whose removal saves the most for the evictions that it takes."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import combinations
@@ -17,6 +17,7 @@ from provisor.policy.disruption.estimate import Estimate, Estimator
 from provisor.policy.disruption.simulation import Proposal, Simulator
 from provisor.policy.disruption.worth import Sources, pays
 from provisor.policy.provisioning.ordering import has_topology_rules
+from provisor.policy.state import spare
 
 SEARCH_SECONDS = 10.0  # the least time between two searches
 SMALL_MOVE = 16  # a merge may close this many nodes whatever the budget; they still drain within it
@@ -25,6 +26,7 @@ _SINGLES, _PAIRED, _FAMILIES = 64, 4, 64
 _REFINEMENTS = 3
 _RETRY_SECONDS = 900.0
 UNTRIED = Reason(Code.SEARCHING, "it has not been weighed against the other nodes yet")
+_EMPTY_FIRST = Reason(Code.AWAITING_MOVE, "its pods would land on an empty node, which has to go first")
 _OUTRANKED = Reason(Code.NO_SAVING, "the nodes that waste more than it does could not be removed at a saving")
 
 
@@ -54,8 +56,12 @@ def search(
     allowed: Allowances,
     earlier: Mapping[str, Attempt],
     revision: int,
+    changed_at: Mapping[str, float],
 ) -> SearchResult:
-    """Find the best move. `revision` tells this cluster from those of the `earlier` attempts."""
+    """Find the best move. `revision` tells this cluster from those of the `earlier` attempts.
+
+    `changed_at` says for each Provisioner when a pod last came to any of its nodes, or left one.
+    """
     cluster, result = simulator.cluster, SearchResult()
     estimator = Estimator(cluster, simulator.base, candidates)
 
@@ -65,6 +71,9 @@ def search(
             return option.saving, evictions
         likely, hoped = option.estimate.likely, option.estimate.hoped
         return likely if pays(option.sources, likely) else hoped, evictions
+
+    def quiet(sources: Sources) -> float:
+        return max(changed_at[source.provisioner.name] for source in sources)
 
     def note(option: _Option, attempt: Attempt) -> None:
         result.attempts[option.key] = attempt
@@ -78,7 +87,10 @@ def search(
     for option in promising:
         # Until the most that it may save would pay, the solver need not be asked.
         waiting = Attempt(
-            cluster.now, revision, worth.WASTE_MAY_PASS, worth.due_at(option.sources, option.estimate.hoped)
+            cluster.now,
+            revision,
+            worth.WASTE_MAY_PASS,
+            worth.due_at(option.sources, option.estimate.hoped, quiet(option.sources)),
         )
         attempt = waiting if cluster.now < waiting.until else earlier.get(option.key)
         if attempt is None or cluster.now >= _again_at(attempt, revision):
@@ -95,8 +107,10 @@ def search(
         options.remove(chosen)
         if (proposal := _simulate(simulator, estimator, chosen.sources)).refusal:
             note(chosen, Attempt(cluster.now, None if chosen.local else revision, proposal.refusal))
-        elif cluster.now < (due := worth.due_at(proposal.sources, proposal.saving)):
+        elif cluster.now < (due := worth.due_at(proposal.sources, proposal.saving, quiet(proposal.sources))):
             note(chosen, Attempt(cluster.now, revision, worth.WASTE_MAY_PASS, due))
+        elif simulator.would_stray(proposal.plan):
+            note(chosen, Attempt(cluster.now, revision, _EMPTY_FIRST, cluster.now + SEARCH_SECONDS))
         else:
             found.append(proposal)
     result.reasons |= {option.sources[0].name: UNTRIED for option in options if len(option.sources) == 1}
@@ -115,7 +129,11 @@ def _simulate(simulator: Simulator, estimator: Estimator, sources: Sources) -> P
     first = proposal = worth.weigh(simulator.cluster, simulator.reschedule(sources))
     for _ in range(_REFINEMENTS):
         rest = proposal.instead
-        if proposal.refusal and rest and pays(rest, estimator.estimate([rest])[0].hoped):
+        if (
+            proposal.refusal
+            and 0 < len(rest) < len(proposal.sources)
+            and pays(rest, estimator.estimate([rest])[0].hoped)
+        ):
             proposal = worth.weigh(simulator.cluster, simulator.reschedule(rest))
     return first if proposal.refusal else proposal
 
@@ -127,13 +145,20 @@ def _options(
     by_provisioner, options, reasons = defaultdict(list), [], dict[str, Reason]()
     for candidate in ranked:
         by_provisioner[candidate.provisioner.name].append(candidate)
-    for name, own in by_provisioner.items():
+    for own in by_provisioner.values():
         reasons |= {
             each.name: worth.NO_SAVING if at < _SINGLES else _OUTRANKED for at, each in enumerate(own)
         }
-        width = min(_LARGEST_MOVE, max(SMALL_MOVE, allowed[name, Cause.UNDERUTILIZED].free))
-        sets = list(dict.fromkeys(map(tuple, _sets(own, width))))
-        for sources, estimate in zip(sets, estimator.estimate(sets), strict=True):
+    for own in (*by_provisioner.values(), *_equal_weights(ranked)):
+        owners = {each.provisioner.name for each in own}
+        free = sum(allowed[name, Cause.UNDERUTILIZED].free for name in owners)
+        sets = [
+            sources
+            for sources in dict.fromkeys(map(tuple, _sets(own, min(_LARGEST_MOVE, max(SMALL_MOVE, free)))))
+            if len({each.provisioner.name for each in sources}) >= min(2, len(owners))
+            and _within_rates(sources, allowed)
+        ]
+        for sources, estimate in zip(sets, estimator.estimate(sets) if sets else (), strict=True):
             if pays(sources, estimate.hoped):
                 options.append(_option(sources, estimate))
             elif len(sources) == 1 and micros(estimate.likely) > 0:
@@ -143,13 +168,36 @@ def _options(
     return options, reasons
 
 
+def _equal_weights(ranked: Sources) -> list[list[Candidate]]:
+    """The nodes of several Provisioners that have the same weight and taints, and so may be merged."""
+    alike = defaultdict(list)
+    for candidate in ranked:
+        alike[candidate.provisioner.weight, frozenset(candidate.provisioner.template.taints)].append(
+            candidate
+        )
+    return [nodes for nodes in alike.values() if len({each.provisioner.name for each in nodes}) > 1]
+
+
+def _within_rates(sources: Sources, allowed: Allowances) -> bool:
+    """Whether a merge could make all its evictions without a wait. A single node has been screened."""
+    pods = Counter[str]()
+    for source in sources:
+        pods[source.provisioner.name] += len(source.pods)
+    return len(sources) == 1 or all(
+        pods[name] <= allowed[name, Cause.UNDERUTILIZED].evictions for name in pods
+    )
+
+
 def _option(sources: Sources, estimate: Estimate) -> _Option:
     now = sources[0].cluster.now
     states = sorted(
         (each.name, each.activity and each.activity.digest, worth.undo_ends(each) > now) for each in sources
     )
-    local = estimate.homeless == sum(len(source.pods) for source in sources) and not any(
-        has_topology_rules(pod) for source in sources for pod in source.pods
+    asked = any(spare.is_asked(source.provisioner) or source.provisioner.spot for source in sources)
+    local = (
+        not (asked or sources[0].cluster.settings.savings_plans)
+        and estimate.homeless == sum(len(source.pods) for source in sources)
+        and not any(has_topology_rules(pod) for source in sources for pod in source.pods)
     )
     return _Option(sources, estimate, repr((states, estimate.homeless, micros(estimate.likely))), local)
 
@@ -163,7 +211,7 @@ def _selected_labels(candidate: Candidate) -> frozenset[tuple[str, str | None]]:
 
 
 def _sets(ranked: list[Candidate], width: int) -> Iterator[Sequence[Candidate]]:
-    """Sets of one Provisioner's nodes, which come with the most waste per eviction first."""
+    """Sets of these nodes, which come with the most waste per eviction first."""
     yield from ([candidate] for candidate in ranked[:_SINGLES])
     yield from combinations(ranked[:_PAIRED], 2)
     zones, families = defaultdict(list), defaultdict(list)

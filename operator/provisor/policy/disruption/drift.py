@@ -1,11 +1,14 @@
 """Drift and expiry: the reasons to replace a node that have nothing to do with its price."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from msgspec.structs import asdict
 
 from provisor.model.disruption import Cause
+from provisor.model.outcomes import workload_of
+from provisor.policy.disruption import daemon_room
 from provisor.policy.disruption.candidates import Candidate
 from provisor.policy.state import offerings
 
@@ -36,6 +39,21 @@ def outdated(candidate: Candidate) -> Outdated | None:
             Cause.EXPIRED, f"it is older than the expireAfter of Provisioner {candidate.provisioner.name}"
         )
     return None
+
+
+def crowds_out_daemon(candidate: Candidate) -> tuple[Candidate, Outdated] | None:
+    """The move that makes room for a waiting daemon: of a few pods, or of all if the node is too small."""
+    cluster, node = candidate.cluster, candidate.node
+    waiting = daemon_room.waiting_on(cluster, node)
+    if not waiting or (in_the_way := daemon_room.in_the_way(cluster, node)) == []:
+        return None
+    names = ", ".join(sorted(map(workload_of, waiting)))
+    mismatch = (daemon_room.NO_ROOM if in_the_way else daemon_room.TOO_SMALL) + names
+    if candidate.record and mismatch in candidate.record.cures:
+        return None
+    return replace(candidate, can_wait=True, makes_room=bool(in_the_way)), Outdated(
+        Cause.DRIFTED, f"it has no room for {names}", mismatch
+    )
 
 
 def _edited(candidate: Candidate) -> str:

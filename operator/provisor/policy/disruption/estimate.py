@@ -7,13 +7,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from provisor.model.billing import Spend
 from provisor.model.plan import Problem
 from provisor.model.pods import PodSpec
 from provisor.model.values import Value
 from provisor.policy.disruption.candidates import Candidate
 from provisor.policy.disruption.cheapest_types import cheapest_types
 from provisor.policy.disruption.spare_room import Floats, SpareRoom
-from provisor.policy.state import Cluster
+from provisor.policy.state import Cluster, bill
 
 _TINY = 1e-9
 _UNAFFORDABLE = 1e12
@@ -29,6 +30,7 @@ class Estimator:
     """Estimates savings from requests and tolerations alone. Pods that are alike in both are one shape."""
 
     def __init__(self, cluster: Cluster, problem: Problem, candidates: Sequence[Candidate]) -> None:
+        self._cluster = cluster
         specs, self._shapes = _shapes(candidates, problem.priority_cutoff)
         self._room = room = SpareRoom(problem.hosts, specs)
         self._needs = room.matrix([each.requests for each in specs])  # (shapes, resources)
@@ -89,12 +91,23 @@ class Estimator:
             np.array([sum(each.cost for each in candidates) for candidates in sets]),
             rest.any(axis=1),
         )
+        prepaid, unused = self._coverage(sets)
         figures = (
-            (costs - whole * buys).tolist(),
-            (costs - cut * buys).tolist(),
+            (costs - prepaid - np.maximum(0, whole * buys - unused)).tolist(),
+            (costs - prepaid - np.maximum(0, cut * buys - unused)).tolist(),
             homeless.astype(int).tolist(),
         )
         return [Estimate(*each) for each in zip(*figures, strict=True)]
+
+    def _coverage(self, sets: Sequence[Sequence[Candidate]]) -> tuple[Floats, Floats]:
+        """By set: how much of its price savings plans pay anyway, and what they would cover without it."""
+        cluster = self._cluster
+        if not cluster.settings.savings_plans:
+            return np.zeros(len(sets)), np.zeros(len(sets))
+        now = bill.spend(cluster)
+        parts = (Spend.of(each.choice for each in candidates) for candidates in sets)
+        prepaid = np.array([bill.prepaid_part(cluster, now, part) for part in parts])
+        return prepaid, prepaid + bill.unused(cluster)
 
 
 def _least(costs: Floats) -> Floats:

@@ -15,14 +15,14 @@ from provisor.model.provisioners import Provisioner, ProvisionerStatus
 from provisor.model.resources import Usage
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import EMPTY
-from provisor.policy.state import Cluster, Nominations, offerings
+from provisor.policy.state import Cluster, Nominations, offerings, stock
 
 
 def _rest(snapshot: Snapshot) -> Snapshot:
     """A snapshot without the clock, the cloud's listing, and what the callers take from the drafts."""
     return replace(
         snapshot, now=0, pods=(), nodes=(), machines=(), provisioners=(), cloud=CloudView(), refreshed=EMPTY,
-        memo=Memo(), window_closed=False, replicas=EMPTY,
+        memo=Memo(yielding=snapshot.memo.yielding), window_closed=False, replicas=EMPTY, workloads=EMPTY,
     )  # fmt: skip
 
 
@@ -53,7 +53,10 @@ def of_selection(cluster: Cluster, nominations: Nominations, passing: Collection
         nodes,
         machines,
         frozenset(awaited),
+        cluster.snapshot.replicas,
+        cluster.snapshot.workloads,
         cluster.short_workloads,
+        tuple(pod for pods in cluster.pending_daemons.values() for pod in pods),
     )
 
 
@@ -62,10 +65,17 @@ def of_cluster(cluster: Cluster, nominations: Nominations) -> Fingerprint:
     nodes = frozenset(
         replace(node, version="", annotations=EMPTY, attached_volumes=0) for node in cluster.nodes.values()
     )
-    pods = tuple([replace(pod, version="", ready=False) for pod in cluster.snapshot.pods if pod.node])
+    pods = tuple(
+        [
+            replace(pod, version="", ready=False, ready_at=None, our_deletion_cost=0)
+            for pod in cluster.snapshot.pods
+            if pod.node
+        ]
+    )
     rest = replace(_rest(cluster.snapshot), budgets=(), groups=(), queues=())
     held, outages = frozenset(nominations.hosts.items()), tuple(offerings.current_outages(cluster))
-    return rest, _owners(cluster), frozenset(cluster.machines), nodes, pods, held, outages
+    owners, period = _owners(cluster), stock.changes_at(cluster)
+    return rest, owners, frozenset(cluster.machines), nodes, pods, held, outages, period
 
 
 def of_market(problem: Problem) -> Fingerprint:

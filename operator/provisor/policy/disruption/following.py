@@ -1,12 +1,16 @@
 """Judge the evictions of moves by their successors, and give a move up when one finds no node."""
 
+from collections.abc import Iterable
+from math import inf
+
 from msgspec.structs import replace
 
 from provisor.model.disruption import Cause
 from provisor.model.outcomes import Tried
 from provisor.model.pods import Pod
+from provisor.model.values import FrozenMap
 from provisor.policy.disruption import marking
-from provisor.policy.disruption.candidates import candidates
+from provisor.policy.disruption.candidates import RECENT_SECONDS, candidates
 from provisor.policy.disruption.simulation import Simulator
 from provisor.policy.eviction import successors
 from provisor.policy.eviction.successors import Followed
@@ -28,7 +32,7 @@ def follow_evictions(cluster: Cluster, nominations: Nominations, changes: Change
         elif for_saving and (pod := _bought_for(cluster, nominations, followed)):
             why = f"a machine had to be bought for the successor {pod.key}"
             changes.note_setback(source.name, Tried.EVICTION, eviction.workload, why)
-        elif followed.succeeded and record and record.leaving:
+        elif followed.succeeded and not followed.failure and record and record.leaving:
             outcomes.note_good_eviction(changes, eviction.workload)
         if for_saving and not followed.over and source.deleted is None:
             stranded |= {
@@ -37,6 +41,16 @@ def follow_evictions(cluster: Cluster, nominations: Nominations, changes: Change
     if stranded and cluster.snapshot.window_closed:
         _take_back(cluster, nominations, changes, stranded)
     return evictions
+
+
+def moved(cluster: Cluster, evictions: Iterable[Followed]) -> FrozenMap[float]:
+    """The pods that have lately taken an evicted one's place, and since when."""
+    known = cluster.snapshot.memo.moved
+    fresh = {pod.uid: cluster.now for followed in evictions for pod in followed.starting}
+    if fresh.keys() <= known.keys() and next(iter(known.values()), inf) + RECENT_SECONDS > cluster.now:
+        return known
+    recent = {uid: at for uid, at in known.items() if at + RECENT_SECONDS > cluster.now}
+    return FrozenMap(recent | {uid: at for uid, at in fresh.items() if uid not in recent})
 
 
 def _bought_for(cluster: Cluster, nominations: Nominations, followed: Followed) -> Pod | None:
@@ -52,7 +66,7 @@ def _abandon_move(cluster: Cluster, changes: Changes, followed: Followed, why: s
     machine = cluster.machines[followed.source.name]
     if (record := machine.status.disruption) and record.leaving:
         for source in candidates(cluster):
-            if source.move == (machine.provisioner, record.cause):
+            if source.move == (record.led_by or machine.provisioner, record.cause):
                 marking.abandon(changes, source, why, warning=True)
 
 

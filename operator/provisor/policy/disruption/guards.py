@@ -2,16 +2,18 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from functools import cached_property
 
 from provisor.model import keys
 from provisor.model.disruption import Cause
 from provisor.model.outcomes import workload_of
-from provisor.model.pods import Pod
+from provisor.model.pods import Owner, Pod
 from provisor.model.reasons import Code, Reason
 from provisor.policy.disruption.candidates import Candidate
+from provisor.policy.eviction import replicas
 from provisor.policy.eviction.closing import can_return
 from provisor.policy.eviction.pod_budgets import PodBudgets
-from provisor.policy.eviction.successors import wave_size
+from provisor.policy.eviction.successors import spare_replicas, wave_size
 from provisor.policy.gangs.protection import protected_nodes
 from provisor.policy.machines.drain import needs_room_at
 from provisor.policy.state import Cluster, Nominations
@@ -22,13 +24,15 @@ OUTDATED = (Cause.DRIFTED, Cause.EXPIRED)
 
 def is_forced(candidate: Candidate, cause: Cause) -> bool:
     """Whether a termination grace period lets an outdated node go over its pods' objections."""
-    return cause in OUTDATED and candidate.provisioner.termination_grace is not None
+    return (
+        cause in OUTDATED and candidate.provisioner.termination_grace is not None and not candidate.can_wait
+    )
 
 
 def turned_off(candidate: Candidate, cause: Cause) -> Reason | None:
     """Why a Provisioner's policy removes no node for this cause."""
     policy, owner = candidate.provisioner.disruption, f"Provisioner {candidate.provisioner.name}"
-    if cause not in OUTDATED and policy.consolidate_after is None:
+    if cause not in OUTDATED and policy.consolidate_after is None and not candidate.gives_way:
         return Reason(Code.CONSOLIDATION_OFF, f"{owner} has consolidateAfter: Never")
     if cause == Cause.UNDERUTILIZED and not policy.consolidate:
         return Reason(Code.CONSOLIDATION_OFF, f"it runs pods, and {owner} has consolidationPolicy: WhenEmpty")
@@ -57,6 +61,8 @@ class Guards:
         self.gangs = protected_nodes(cluster, nominations)
         self._awaited = _awaited_pods(cluster, nominations)
         self._budgets_unknown = cluster.cannot_read("PodDisruptionBudget")
+        refs = (each.ref for each in cluster.snapshot.unreadable)
+        self._unreadable = {f"{ref.namespace}/{ref.kind}/{ref.name}" for ref in refs}
 
     def obstacle(self, candidate: Candidate, cause: Cause, *, begun: bool = False) -> Reason | None:
         """Why a node must stay. Once its move has `begun`, a used-up PodDisruptionBudget is no reason."""
@@ -73,14 +79,53 @@ class Guards:
             return Reason(Code.ROOM_HELD, f"it keeps room for pod {awaited.key}")
         if not begun and any(map(self._is_leaving, candidate.machine.replaces)):
             return Reason(Code.ROOM_HELD, "it was bought for a move that is still under way")
-        reason = None if forced else self.objection(cluster.pods_on(name), begun=begun)
-        if cause == Cause.UNDERUTILIZED:
-            reason = reason or not_for_saving(candidate.pods)
+        reason = (
+            None
+            if forced
+            else self.objection(
+                candidate.pods if candidate.makes_room else cluster.pods_on(name), begun=begun
+            )
+        )
+        # What can wait, as a saving can, fails no Job and takes no service down.
+        if can_wait := cause == Cause.UNDERUTILIZED or candidate.can_wait:
+            reason = reason or not_for_saving(candidate.pods) or self._outage(candidate, begun)
         if reason or begun:
             return reason
-        return self._shortage(candidate) or (
-            self._all_at_once(candidate) if cause == Cause.UNDERUTILIZED else None
-        )
+        return self._shortage(candidate) or (self._all_at_once(candidate) if can_wait else None)
+
+    @cached_property
+    def _exposed(self) -> set[tuple[str, Owner | None]]:
+        """The controllers of the workloads that have one replica, lack some, or cannot be read."""
+        cluster = self._cluster
+        return {
+            (pod.namespace, pod.owner)
+            for name, count in cluster.members.items()
+            if replicas.ready_count(cluster, name) < max(2, count) or name in self._unreadable
+            for pod in cluster.replicas_of(name)[:1]
+        }
+
+    def _outage(self, candidate: Candidate, begun: bool) -> Reason | None:
+        """Why moving a node's pods could leave a workload without a Ready replica."""
+        cluster = self._cluster
+        exposed = (pod for pod in candidate.pods if (pod.namespace, pod.owner) in self._exposed)
+        for name, pod in {workload_of(pod): pod for pod in exposed if replicas.serves(cluster, pod)}.items():
+            if name in self._unreadable:
+                return Reason(Code.UNREADABLE, f"{name} cannot be read; see its events")
+            # Once a move has begun, its own evictions make last replicas, which the next wave waits out.
+            alone = not begun or cluster.snapshot.replicas.get(name, cluster.members[name]) <= 1
+            if (
+                alone
+                and not pod.detached
+                and replicas.is_last(cluster, pod)
+                and (why := replicas.why_not_first(cluster, self.pod_budgets, pod))
+            ):
+                message = f"pod {pod.key} is the last Ready replica, and no successor can start first: {why}"
+                return Reason(Code.LAST_REPLICA, message)
+            if not begun and spare_replicas(cluster, name) <= 0:
+                return Reason(
+                    Code.REPLICAS_NOT_READY, f"too many pods of {name} are not Ready to evict another"
+                )
+        return None
 
     def _all_at_once(self, candidate: Candidate) -> Reason | None:
         """Why a workload would lose more than a wave: pods that tolerate the taint end with the node."""
@@ -149,7 +194,11 @@ class Guards:
                 f"pod {pod.key} tolerates the taint {keys.DISRUPTED}, so a drain could not keep "
                 f"PodDisruptionBudget {pod.namespace}/{budgets[0].name}; name keys in its tolerations"
             )
-        if budgets and budgets[0].allowed <= 0 and not begun:
+        if (
+            budgets
+            and budgets[0].allowed <= 0
+            and not (begun or replicas.starts_first(self._cluster, self.pod_budgets, pod))
+        ):
             return f"PodDisruptionBudget {pod.namespace}/{budgets[0].name} allows no eviction of {pod.key}"
         return ""
 

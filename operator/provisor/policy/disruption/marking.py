@@ -14,15 +14,31 @@ _MOST_FREE_ATTEMPTS = 2  # moves that cost nothing make the wait grow no further
 
 
 def start(
-    changes: Changes, source: Candidate, cause: Cause, message: str, mismatch: str = ""
+    changes: Changes,
+    source: Candidate,
+    cause: Cause,
+    message: str,
+    mismatch: str = "",
+    *,
+    saving: float = 0.0,
+    led_by: str = "",
 ) -> dict[str, Reason]:
     """Mark a node as leaving, and close it. An empty one takes its place in the budget at once."""
     now, reason = changes.cluster.now, Reason(Code.DISRUPTING, message)
     step = Step.DRAINING if cause == Cause.EMPTY else Step.PLANNED
     earlier = source.record or Disruption(cause, step, now)
-    attempts = earlier.attempts if now < source.resumes_at + 2 * PAUSE.ceiling else 0
+    forgiven = earlier.step == Step.DONE and earlier.mismatch != mismatch
+    attempts = 0 if forgiven or now >= source.resumes_at + 2 * PAUSE.ceiling else earlier.attempts
     record = replace(
-        earlier, cause=cause, step=step, since=now, message=message, attempts=attempts, mismatch=mismatch
+        earlier,
+        cause=cause,
+        step=step,
+        since=now,
+        message=message,
+        attempts=attempts,
+        mismatch=mismatch,
+        saving=saving,
+        led_by="" if led_by == source.provisioner.name else led_by,
     )
     changes.edit_status(source.machine.name, disruption=record)
     closing.close(changes, source.name)
@@ -52,6 +68,13 @@ def abandon(changes: Changes, source: Candidate, why: str, *, warning: bool = Fa
         _end(changes, source, ended, why, warning=warning or attempts > _MOST_FREE_ATTEMPTS)
 
 
+def finish(changes: Changes, source: Candidate) -> None:
+    """Open a node that has made room. Should other pods take that room, the next try waits ever longer."""
+    if record := source.record:
+        done = replace(record, step=Step.DONE, since=changes.cluster.now, attempts=record.attempts + 1)
+        _end(changes, source, done, "room has been made")
+
+
 def _has_cost(source: Candidate) -> bool:
     """Whether a node's move has launched a replacement, or may have evicted."""
     if (record := source.record) is None or record.cause == Cause.EMPTY:
@@ -78,5 +101,6 @@ def _end(
         if machine.status.instance_id and setbacks.is_idle(changes.cluster, machine):
             planned = {entry.uid for entry in machine.pods}
             changes.note_setbacks(machine.name, [pod for pod in source.pods if pod.uid in planned], why)
-    reason = Reason(Code.DISRUPTION_ABANDONED, f"Node {source.name} stays: {why}")
-    changes.notify(source.machine, reason, warning=warning)
+    if not (record and record.step == Step.DONE):
+        reason = Reason(Code.DISRUPTION_ABANDONED, f"Node {source.name} stays: {why}")
+        changes.notify(source.machine, reason, warning=warning)

@@ -7,20 +7,21 @@ from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.disruption import Cause, Disruption, Step
-from provisor.model.machines import Phase
+from provisor.model.machines import Machine
 from provisor.model.memo import Activity
 from provisor.model.outcomes import Tried, workload_of
+from provisor.model.provisioners import Provisioner
 from provisor.model.reasons import Code, Reason
 from provisor.policy.disruption import marking, waves, worth
-from provisor.policy.disruption.budgets import allowance
-from provisor.policy.disruption.candidates import Candidate, candidates, kind_of
-from provisor.policy.disruption.drift import outdated
+from provisor.policy.disruption.budgets import allowance, only_waits
+from provisor.policy.disruption.candidates import SPOT_SHARE, Candidate, candidates, kind_of
+from provisor.policy.disruption.drift import crowds_out_daemon, outdated
 from provisor.policy.disruption.guards import OUTDATED, Guards, is_forced, turned_off
 from provisor.policy.disruption.simulation import Proposal, Simulator, poor_hosts, served_by_hosts
 from provisor.policy.eviction import closing, successors
 from provisor.policy.machines import drain, setbacks
 from provisor.policy.provisioning.purchase import buy
-from provisor.policy.state import Changes, Cluster, Nominations
+from provisor.policy.state import Changes, Cluster, Nominations, spare
 from provisor.policy.state.backoffs import Backoffs, reason_of
 from provisor.policy.state.nominations import comes_back
 from provisor.policy.state.phases import STARTING
@@ -46,28 +47,8 @@ def advance(
     return stays
 
 
-def keep_replacements_reserved(cluster: Cluster, nominations: Nominations) -> None:
-    """Keep each replacement reserved until the pods that it was bought for have come."""
-    for machine in cluster.machines.values() if cluster.settings.steering else ():
-        if machine.status.evictions:
-            nominations.keep_reserved(
-                eviction.reserved
-                for eviction in machine.status.evictions
-                if eviction.reserved in cluster.machines
-            )
-        if machine.replaces and machine.status.phase != Phase.READY:
-            sources = (source for source in map(cluster.machines.get, machine.replaces) if source)
-            if any(
-                each.status.disruption
-                and each.status.disruption.leaving
-                and cluster.stored(each).deleted is None
-                for each in sources
-            ):
-                nominations.keep_reserved([machine.name])
-
-
 class _Move:
-    """The nodes of one Provisioner that are leaving for one cause."""
+    """The nodes that are leaving together, for one cause. Only a saving spans Provisioners."""
 
     def __init__(
         self,
@@ -81,7 +62,8 @@ class _Move:
         self._cluster, self._nominations, self._changes = changes.cluster, nominations, changes
         self._guards, self._nodes, self._sources = guards, nodes, sorted(sources, key=_rank)
         self._provisioner, self._cause = sources[0].provisioner, _record(sources[0]).cause
-        self._allowed = allowance(self._cluster, self._provisioner, self._cause)
+        owners = {source.provisioner.name: source.provisioner for source in sources}
+        self._allowed = {name: allowance(self._cluster, each, self._cause) for name, each in owners.items()}
         names = {source.machine.name for source in sources}
         living = (machine for machine in self._cluster.machines.values() if machine.deleted is None)
         self._replacements = [
@@ -93,10 +75,12 @@ class _Move:
     def advance(self) -> dict[str, Reason]:
         """Take the next step, and say what each source waits for."""
         changes = self._changes
-        changes.wake_by(self._allowed.changes_at)
+        changes.wake_by(min(each.changes_at for each in self._allowed.values()))
         for source in self._sources:
             if reason := self._objection(source):
                 marking.cancel(changes, source, reason)
+            elif source.makes_room and not (source.pods or self._is_evicting()):
+                marking.finish(changes, source)
         self._sources = [source for source in self._sources if source.leaving]
         if self._sources:
             self._label_replacements()
@@ -114,10 +98,10 @@ class _Move:
         elif any(machine.status.phase in STARTING for machine in self._replacements):
             self._say("waiting for the replacements to start")
         elif self._cause == Cause.EMPTY:
-            self._say(self._allowed.reason.message)
+            self._say(self._budget_message())
             for source in self._take_turns():
                 self._delete(source)
-        elif changes.wait_until(self._deadline()):
+        elif self._is_evicting() or changes.wait_until(self._deadline()):
             self._step()
         else:
             self._abandon(f"no pod could be moved for {self._cluster.timeouts.drain:.0f} s")
@@ -138,10 +122,16 @@ class _Move:
                 )
 
     def _objection(self, source: Candidate) -> Reason | None:
-        cause = self._cause
-        if not self._allowed.ceiling:
-            return self._allowed.reason
-        if cause in OUTDATED and not outdated(source):
+        cause, allowed = self._cause, self._allowed[source.provisioner.name]
+        if not allowed.ceiling:
+            return allowed.reason
+        if not allowed.rate and (refusal := allowed.rate_refusal(len(source.pods))):
+            return refusal
+        # The replacement itself brings the share of spot down, so that is not looked at again.
+        settled = source.makes_room or (
+            source.provisioner.spot and _record(source).mismatch.startswith(SPOT_SHARE)
+        )
+        if cause in OUTDATED and not (settled or outdated(source) or crowds_out_daemon(source)):
             return Reason(Code.UP_TO_DATE, "it matches its Provisioner again")
         if cause == Cause.EMPTY and source.pods:
             return Reason(Code.NOT_EMPTY, f"pod {source.pods[0].key} has landed on it")
@@ -165,53 +155,87 @@ class _Move:
 
     def _take_turns(self) -> list[Candidate]:
         """Give free places in the budget to the next sources. Returns those whose place is stored."""
-        cluster, allowed = self._cluster, self._allowed
-        draining = [source for source in self._sources if _record(source).step == Step.DRAINING]
-        for source in [source for source in self._sources if source not in draining][: allowed.free]:
+        return [
+            source for name in self._allowed for source in self._turns_of(self._cluster.provisioners[name])
+        ]
+
+    def _turns_of(self, provisioner: Provisioner) -> list[Candidate]:
+        cluster, allowed = self._cluster, self._allowed[provisioner.name]
+        own = [source for source in self._sources if source.provisioner.name == provisioner.name]
+        draining = [source for source in own if _record(source).step == Step.DRAINING]
+        for source in [source for source in own if source not in draining][: allowed.free]:
             record = replace(_record(source), step=Step.DRAINING, since=cluster.now)
             self._changes.edit_status(source.machine.name, disruption=record)
         # The budget may have shrunk. Then the Provisioner's earliest draining nodes keep their place.
         queue = sorted(
             (stored.since, node.name)
             for node in self._nodes
-            if node.provisioner is self._provisioner
+            if node.provisioner.name == provisioner.name
+            and (self._cause != Cause.EMPTY or not only_waits(cluster, node.machine))
             and node.node.ready
             and cluster.machines[node.machine.name].deleted is None
             and (stored := cluster.stored(node.machine).status.disruption)
             and stored.step == Step.DRAINING
         )
-        lost = allowance(cluster, self._provisioner, self._cause).lost
+        lost = allowance(cluster, provisioner, self._cause).lost
         entitled = {name for _, name in queue[: max(0, allowed.ceiling - lost)]}
         return [source for source in draining if source.name in entitled]
 
+    def _is_evicting(self) -> bool:
+        return any(self._cluster.machines[source.machine.name].status.evictions for source in self._sources)
+
+    def _budget_message(self) -> str:
+        return min(self._allowed.values(), key=lambda allowed: allowed.free).reason.message
+
     def _step(self) -> None:
         cluster = self._cluster
-        if any(cluster.machines[source.machine.name].status.evictions for source in self._sources):
+        if self._is_evicting():
             for source in self._sources:
                 if _record(source).step == Step.DRAINING:
                     successors.evict_announced(cluster, self._changes, source.machine, _record(source).since)
             self._say("waiting for the successors of its evicted pods")
             return
         spared = [cluster.host_name(machine) for machine in self._replacements]
-        simulator = Simulator(cluster, self._nominations.hosts, poor_hosts(self._nodes, self._cause), spared)
+        simulator = Simulator(
+            cluster,
+            self._nominations.hosts,
+            poor_hosts(self._nodes, self._cause),
+            spared,
+            for_saving=self._cause not in OUTDATED,
+        )
         begun = self._replacements or any(_record(source).step == Step.DRAINING for source in self._sources)
         # Buying comes before taking a place in the budget, which would lie idle while machines boot.
         if not begun and self._buy_or_go_on(simulator) is None:
             return
         turn = self._take_turns()
-        self._say("moving its pods" if turn else self._allowed.reason.message)
+        self._say("moving its pods" if turn else self._budget_message())
         for source in [source for source in turn if not waves.evictable(source)]:
             turn.remove(source)
             self._delete_if_settled(source)
         if not turn:
             return
-        if not is_forced(turn[0], self._cause) and not waves.allowed(
-            cluster, self._guards.pod_budgets, waves.in_order(turn)
+        if not any(self._allowed[source.provisioner.name].evictions for source in turn):
+            self._wait_for_rate()
+        elif not is_forced(turn[0], self._cause) and not waves.allowed(
+            cluster, self._guards.pod_budgets, waves.in_order(turn), self._cause
         ):
             self._say("waiting for a PodDisruptionBudget, or for missing replicas, before the next eviction")
             self._changes.wake_by(cluster.now + _RETRY_SECONDS)
         elif proposal := self._buy_or_go_on(simulator):
             self._drain(turn, simulator, proposal)
+
+    def _wait_for_rate(self) -> None:
+        """That wait ends by itself, so it does not count toward the move's deadline."""
+        self._say("waiting for evictionsPerHour to allow the next eviction")
+        pause = self._cluster.timeouts.drain / 2
+        if not self._changes.wait_until(self._deadline() - pause):
+            self._note_progress(self._sources)
+            self._changes.wake_by(self._cluster.now + pause)
+
+    def _note_progress(self, sources: Sequence[Candidate]) -> None:
+        for source in sources:
+            record = replace(_record(source), since=self._cluster.now)
+            self._changes.edit_status(source.machine.name, disruption=record)
 
     def _drain(self, turn: list[Candidate], simulator: Simulator, proposal: Proposal) -> None:
         if proposal.refusal and self._is_recovering():
@@ -220,7 +244,7 @@ class _Move:
             for source in turn:
                 self._delete_if_settled(source)
         elif not waves.announce(
-            self._nominations, self._changes, simulator, self._guards.pod_budgets, turn, proposal
+            self._nominations, self._changes, simulator, self._guards.pod_budgets, turn, proposal, self._cause
         ):
             self._abandon("their spread or affinity rules let none of its pods go first")
 
@@ -251,11 +275,13 @@ class _Move:
             ]
         proposal = simulator.reschedule(sources, pods)
         if self._cause not in OUTDATED:
-            proposal = worth.weigh(cluster, proposal, self._idle_cost(), under_way=True)
+            idle = list(filter(self._is_unused, self._replacements))
+            proposal = worth.weigh(cluster, proposal, idle, under_way=True)
         elif (
             proposal.refusal
             and len(sources) == 1
             and self._provisioner.disruption.remove_first
+            and not sources[0].makes_room
             and simulator.fits_once_gone(sources[0])
         ):
             return proposal
@@ -272,11 +298,13 @@ class _Move:
             return proposal
         return None
 
-    def _idle_cost(self) -> float:
-        owners = self._cluster.provisioners
-        idle = [each for each in self._replacements if setbacks.is_idle(self._cluster, each)]
-        overheads = (owners[each.provisioner].machine_overhead for each in idle if each.provisioner in owners)
-        return sum(machine.price for machine in idle) + sum(overheads)
+    def _is_unused(self, machine: Machine) -> bool:
+        """Whether a replacement would go if the move ended. It may hold a removed source's spare room."""
+        sources = map(self._cluster.machines.get, machine.replaces)
+        took_over = spare.was_bought(machine) and any(
+            not each or each.deleted is not None for each in sources
+        )
+        return setbacks.is_idle(self._cluster, machine) and not took_over
 
     def _abandon(self, why: str, but: Sequence[Candidate] = ()) -> None:
         for source in self._sources:
@@ -285,13 +313,17 @@ class _Move:
 
     def _delete_if_settled(self, source: Candidate) -> None:
         """Leave a node's remaining pods to its drain, once their workloads lack no earlier successor."""
-        if successors.unsettled_workloads(self._cluster).isdisjoint(map(workload_of, source.pods)):
+        cluster = self._cluster
+        if allowance(cluster, source.provisioner, self._cause).rate_refusal(len(source.pods)):
+            self._wait_for_rate()
+        elif successors.unsettled_workloads(cluster).isdisjoint(map(workload_of, source.pods)):
             self._delete(source)
         else:
             self._say("waiting for earlier successors of its pods' workloads")
 
     def _delete(self, source: Candidate) -> None:
         changes = self._changes
+        assert not source.makes_room
         changes.delete_machine(source.machine.name, Reason(Code(self._cause), _record(source).message))
         self._stays.pop(source.name, None)
         self._sources = [other for other in self._sources if other is not source]
@@ -303,10 +335,8 @@ class _Move:
             )
             successors.announce(changes, followed)
             changes.solve_now()
-        for waiting in self._sources:
-            if (record := _record(waiting)).step == Step.PLANNED:
-                # This is progress, and the deadline must outlast the Machine that shows it.
-                changes.edit_status(waiting.machine.name, disruption=replace(record, since=self._cluster.now))
+        # This is progress, and the deadline must outlast the Machine that shows it.
+        self._note_progress([each for each in self._sources if _record(each).step == Step.PLANNED])
 
     def _say(self, state: str) -> None:
         for source in self._sources:

@@ -1,6 +1,8 @@
 """Choose the drifted or expired nodes to replace next."""
 
+from bisect import bisect
 from collections.abc import Mapping
+from itertools import accumulate
 
 from provisor.model.memo import Attempt
 from provisor.model.plan import Plan
@@ -33,9 +35,13 @@ def search(
     alike = [
         each
         for each in waiting
-        if each.provisioner is first.provisioner and screening.outdated[each].cause == cause
+        if each.provisioner is first.provisioner
+        and (screening.outdated[each].cause, each.can_wait, each.makes_room)
+        == (cause, first.can_wait, first.makes_room)
     ]
     batch = alike[: screening.allowances[first.provisioner.name, cause].free]
+    left = screening.allowances[first.provisioner.name, cause].evictions
+    batch = batch[: bisect(list(accumulate(len(each.pods) for each in batch)), left)]
     while len(batch) > 1 and simulator.solves < _MOST_SOLVES // 2:
         if (proposal := simulator.reschedule(batch)).refusal is None:
             result.best = proposal
@@ -56,7 +62,7 @@ def search(
 
 def _refusal(simulator: Simulator, candidate: Candidate) -> Reason | None:
     refusal = simulator.reschedule([candidate]).refusal
-    if refusal is None or not simulator.fits_once_gone(candidate):
+    if refusal is None or candidate.makes_room or not simulator.fits_once_gone(candidate):
         return refusal
     if candidate.provisioner.disruption.remove_first:
         return None

@@ -1,18 +1,24 @@
 """The one rule for whether a consolidation is worth making, and which of several is best."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from provisor.model import keys
+from provisor.model.billing import Spend
 from provisor.model.catalog import Choice
+from provisor.model.machines import Machine
 from provisor.model.plan import NewMachine, Plan
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import micros
+from provisor.model.spot import is_spot
 from provisor.model.template import node_labels
-from provisor.policy.disruption.candidates import Candidate, kind_of
-from provisor.policy.disruption.simulation import Proposal, served_by_hosts
-from provisor.policy.state import Cluster, offerings
+from provisor.policy.disruption import crowding, spot_share
+from provisor.policy.disruption.candidates import Candidate, cost_of, kind_of
+from provisor.policy.disruption.simulation import LASTING_SECONDS, Proposal, served_by_hosts
+from provisor.policy.state import Cluster, bill, offerings
 
 T = TypeVar("T")
 Sources = Sequence[Candidate]
@@ -25,12 +31,13 @@ WASTE_MAY_PASS = Reason(
     "no move saves enough to be worth its evictions yet (evictionPrice)",
 )
 _UNDO_SECONDS = 3600.0
-_LASTING_SECONDS = 3600.0  # how long a saving is expected to last, beyond the time that it has been there
+_BUSY_FACTOR = 24
 _OVERLAP_SECONDS = 900.0  # of the old nodes' price: for running beside the new ones, and for the work lost
 
 
 def least_saving(sources: Sources) -> float:
-    return sources[0].provisioner.disruption.min_saving.of(sum(source.cost for source in sources))
+    cost = sum(source.cost for source in sources)
+    return max(each.of(cost) for each in {source.provisioner.disruption.min_saving for source in sources})
 
 
 def pays(sources: Sources, saving: float) -> bool:
@@ -38,18 +45,20 @@ def pays(sources: Sources, saving: float) -> bool:
     return micros(saving) >= max(1, micros(least_saving(sources)))
 
 
-def due_at(sources: Sources, saving: float) -> float:
+def due_at(sources: Sources, saving: float, quiet_since: float) -> float:
     """When a move that saves this much per hour becomes worth its evictions and its overlap.
 
-    The longer its nodes have stayed as they are, the longer the saving is likely to last.
+    A saving is expected to last an hour. One that takes longer to pay back is waited out: until what has
+    been wasted would have paid for it, if no pod of the Provisioners has come or gone since `quiet_since`,
+    and otherwise for many times as long, since the pods that come next may well use the room.
     """
-    price, cost = sources[0].provisioner.disruption.eviction_price, sum(source.cost for source in sources)
-    if not price:
+    cost = sum(source.cost for source in sources)
+    fees = sum(source.provisioner.disruption.eviction_price * source.evictions for source in sources)
+    payback_seconds = (3600 * fees + _OVERLAP_SECONDS * cost) / saving
+    if not fees or payback_seconds <= LASTING_SECONDS:
         return 0.0
-    evictions = sum(source.evictions for source in sources)
-    payback_seconds = (3600 * price * evictions + _OVERLAP_SECONDS * cost) / saving
-    since = sum(source.changed_at * source.cost for source in sources) / cost
-    return since + payback_seconds - _LASTING_SECONDS
+    steady_since = sum(source.steady_since * source.cost for source in sources) / cost
+    return min(quiet_since + payback_seconds, steady_since + _BUSY_FACTOR * payback_seconds)
 
 
 def preferred(options: Sequence[T], measure: Callable[[T], tuple[float, float]]) -> T:
@@ -63,13 +72,16 @@ def preferred(options: Sequence[T], measure: Callable[[T], tuple[float, float]])
     return max(good, key=lambda pair: (micros(pair[0][0]), -pair[0][1]))[1]
 
 
-def weigh(cluster: Cluster, proposal: Proposal, idle: float = 0.0, *, under_way: bool = False) -> Proposal:
-    """Price a proposal, and refuse it unless it pays. `idle` is the cost of replacements not yet in use."""
+def weigh(
+    cluster: Cluster, proposal: Proposal, idle: Sequence[Machine] = (), *, under_way: bool = False
+) -> Proposal:
+    """Price a proposal, and refuse it unless it pays. `idle` are the replacements not yet in use."""
     if proposal.refusal:
         return proposal
     sources, plan = proposal.sources, proposal.plan
-    overheads = sum(cluster.provisioners[machine.provisioner].machine_overhead for machine in plan.machines)
-    saving = sum(source.cost for source in sources) - idle - plan.cost - overheads
+    saving = _saving(cluster, sources, plan, idle)
+    if capped := spot_share.refusal(cluster, sources, plan):
+        return Proposal(sources, plan, saving, capped, [each for each in sources if is_spot(each.launched)])
     if under_way and not plan.machines and saving > 0:
         return Proposal(sources, plan, saving)  # The least saving is for starting a move, or buying for it.
     if twins := _twins(sources, plan):
@@ -77,6 +89,8 @@ def weigh(cluster: Cluster, proposal: Proposal, idle: float = 0.0, *, under_way:
         return Proposal(sources, plan, saving, refusal, [source for source in sources if source not in twins])
     if not pays(sources, saving):
         return Proposal(sources, plan, saving, _too_little(sources, saving), served_by_hosts(sources, plan))
+    if not under_way and (crowded := crowding.refusal(cluster, sources, plan, saving)):
+        return Proposal(sources, plan, saving, crowded)
     if _undoes(cluster, sources, plan):
         return Proposal(
             sources,
@@ -85,7 +99,9 @@ def weigh(cluster: Cluster, proposal: Proposal, idle: float = 0.0, *, under_way:
             Reason(Code.WOULD_UNDO, "moving its pods would reverse the move that bought it"),
         )
     leeway = (saving - least_saving(sources)) / (plan.cost or 1)
-    plan = replace(plan, machines=tuple(_narrowed(machine, sources, leeway) for machine in plan.machines))
+    plan = replace(
+        plan, machines=tuple(_narrowed(cluster, machine, sources, leeway) for machine in plan.machines)
+    )
     if all(_meets_min_values(cluster, machine) for machine in plan.machines):
         return Proposal(sources, plan, saving)
     return Proposal(
@@ -94,6 +110,20 @@ def weigh(cluster: Cluster, proposal: Proposal, idle: float = 0.0, *, under_way:
         saving,
         Reason(Code.NO_SAVING, "too few offerings are cheaper than it to satisfy minValues"),
     )
+
+
+def _saving(cluster: Cluster, sources: Sources, plan: Plan, idle: Sequence[Machine]) -> float:
+    """The bill before, less the bill after, with overheads and risks."""
+    unused = [(machine.provisioner, bill.choice_of(cluster, machine)) for machine in idle]
+    bought = [*unused, *((new.provisioner, new.choices[0]) for new in plan.machines)]
+    saving = sum(source.cost for source in sources) - sum(cost_of(cluster, *each) for each in bought)
+    if any(choice.capacity_type == keys.RESERVED_CAPACITY for _, choice in bought):
+        saving -= sum(source.forgone for source in sources)  # It frees one reserved machine to take another.
+    if not cluster.settings.savings_plans:
+        return saving
+    old, new = Spend.of(source.choice for source in sources), Spend.of(choice for _, choice in bought)
+    before = bill.spend(cluster) - Spend.of(choice for _, choice in unused)
+    return saving - bill.prepaid_part(cluster, before, old - new)
 
 
 def describe(proposal: Proposal) -> str:
@@ -129,7 +159,8 @@ def _too_little(sources: Sources, saving: float) -> Reason:
 
 def _is_twin(source: Candidate, choice: Choice) -> bool:
     """Whether an offering is a node's own kind of machine, at no worthwhile discount."""
-    return kind_of(choice) == kind_of(source.launched) and not pays([source], source.price - choice.price)
+    saving = source.cost - cost_of(source.cluster, source.provisioner.name, choice)
+    return kind_of(choice) == kind_of(source.launched) and not pays([source], saving)
 
 
 def _twins(sources: Sources, plan: Plan) -> list[Candidate]:
@@ -161,13 +192,19 @@ def _undoes(cluster: Cluster, sources: Sources, plan: Plan) -> bool:
 
 def undo_ends(candidate: Candidate) -> float:
     """When the move that bought a node may be reversed; 0 if no move bought it."""
-    return candidate.machine.created + _UNDO_SECONDS if candidate.record and candidate.record.replaced else 0
+    bought = candidate.record and candidate.record.replaced
+    return spot_share.cured_until(candidate.machine) or (
+        candidate.machine.created + _UNDO_SECONDS if bought else 0
+    )
 
 
-def _narrowed(machine: NewMachine, sources: Sources, leeway: float) -> NewMachine:
+def _narrowed(cluster: Cluster, machine: NewMachine, sources: Sources, leeway: float) -> NewMachine:
     """Keep the offerings with which the move still pays, whichever of them the cloud picks."""
     first, *others = machine.choices
-    dearest = max(micros(first.price * (1 + leeway)), micros(first.price) + 1)
-    cheap = (choice for choice in others if micros(choice.price) < dearest)
+    if cluster.settings.savings_plans:
+        others = [choice for choice in others if choice.capacity_type == first.capacity_type]
+    cost = partial(cost_of, cluster, machine.provisioner)
+    dearest = micros(cost(first)) + max(1, micros(first.price * leeway))
+    cheap = (choice for choice in others if micros(cost(choice)) < dearest)
     kept = (choice for choice in cheap if not any(_is_twin(source, choice) for source in sources))
     return replace(machine, choices=(first, *kept))

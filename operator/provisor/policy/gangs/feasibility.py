@@ -14,6 +14,7 @@ from provisor.model.plan import Gang, Host, Pool, Problem, Unplaced
 from provisor.model.pods import Pod
 from provisor.model.provisioners import ProvisionerStatus
 from provisor.model.reasons import Code, Reason
+from provisor.model.spot import SpotCaps
 from provisor.model.values import EMPTY
 from provisor.policy.provisioning.ordering import has_topology_rules
 from provisor.policy.state import Cluster, hosts, offerings
@@ -84,11 +85,11 @@ class Feasibility:
     def _emptied(self) -> list[tuple[Problem, _Answers]]:
         """The cluster with its Machines given back; and with them kept, as they may be off the market."""
         cluster = self._cluster
-        now = hosts.problem(cluster)
+        now = replace(hosts.problem(cluster), covered=0.0)
         every = tuple(_without_workloads(host) for host in now.hosts if not host.closed)
         pools = tuple(
             Pool(
-                replace(pool.provisioner, status=ProvisionerStatus(), version=""),
+                replace(pool.provisioner, status=ProvisionerStatus(), version="", spot=SpotCaps()),
                 offerings.in_stock(cluster, pool.provisioner),
                 pool.room,
             )

@@ -61,6 +61,8 @@ def record_failure(changes: Changes, provisioner: str, failure: Failure) -> None
     scope = _widened(changes, provisioner, failure.scope, shared)
     stock, backoff = changes.cluster.timeouts.out_of_stock, changes.cluster.timeouts.backoff
     growth = Growth(stock, stock) if shared else Growth(backoff, _LONGEST_FREE_WAIT)
+    if failure.retry_after is not None:
+        growth = Growth(failure.retry_after, max(failure.retry_after, backoff))
     _hide(changes, provisioner, [scope], why, growth, shared=shared)
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from provisor.model.machines import Batch, Machine
+from provisor.model.resources import is_extended
 from provisor.model.values import digest
 from provisor.policy.state import Changes
 
@@ -14,9 +15,10 @@ def assign_batches(changes: Changes, machines: Iterable[Machine]) -> None:
     """Store a launch id on each Machine. A gang's call starts all of its Machines or none."""
     alike = defaultdict(list)
     for machine in machines:
-        alike[machine.provisioner, machine.choices, machine.labels, machine.template, machine.group].append(
-            machine
-        )
+        # A cloud attaches some devices only to the instances that ask for them.
+        devices = frozenset(filter(is_extended, machine.requests))
+        key = machine.provisioner, machine.choices, machine.labels, machine.template, machine.group, devices
+        alike[key].append(machine)
     for group in alike.values():
         for start in range(0, len(group), LARGEST_BATCH):
             members = group[start : start + LARGEST_BATCH]

@@ -12,7 +12,7 @@ from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import UNLIMITED
 from provisor.model.values import FrozenMap
-from provisor.policy.eviction import closing
+from provisor.policy.eviction import closing, replicas
 from provisor.policy.eviction.pod_budgets import PodBudgets
 from provisor.policy.state import Changes, Cluster
 
@@ -31,7 +31,7 @@ def deadline_of(cluster: Cluster, machine: Machine) -> float | None:
     provisioner = cluster.provisioners.get(machine.provisioner)
     deadlines = [
         machine.deleted + _INTERRUPTION_SECONDS if notice.deadline is None else notice.deadline
-        for notice in cluster.snapshot.cloud.notices
+        for notice in cluster.notices
         if notice.instance_id == machine.status.instance_id and not notice.advisory
     ]
     if provisioner and provisioner.termination_grace is not None:
@@ -60,7 +60,9 @@ def drain(
     ]
     running = [pod for pod in pods if pod.deleted is None and _must_leave(pod, since)]
     if running or ending:
-        obstacle = _evict(changes, running, ending, deadline)
+        obstacle = _evict(
+            changes, running, ending, deadline, replicas.hold_last(changes, running, since, deadline)
+        )
         stalled = running and not changes.wait_until(since + STUCK_SECONDS)
         return (_deadlock(cluster, node, running) if stalled else None) or obstacle
     if node.name in cluster.unreadable_nodes:
@@ -71,6 +73,12 @@ def drain(
         return _CLOSING
     if _is_detaching(cluster, node) and changes.wait_until(since + cluster.timeouts.drain):
         return Reason(Code.DRAINING, "waiting for volumes to be detached")
+    if (
+        node.ready
+        and cluster.snapshot.load_balanced
+        and changes.wait_until(since + cluster.timeouts.load_balancer)
+    ):
+        return Reason(Code.DRAINING, "waiting for load balancers to stop sending to it")
     return None
 
 
@@ -138,13 +146,17 @@ def _must_leave(pod: Pod, since: float) -> bool:
     return pod.do_not_disrupt or pod.created < since or not closing.can_return(pod)
 
 
-def _evict(changes: Changes, running: list[Pod], ending: list[Pod], deadline: float | None) -> Reason:
+def _evict(
+    changes: Changes, running: list[Pod], ending: list[Pod], deadline: float | None, held: set[str]
+) -> Reason:
     now = changes.cluster.now
     # Critical pods, such as DNS, serve the others until those are gone.
     others_remain = any(pod.spec.priority < _CRITICAL_PRIORITY for pod in (*running, *ending))
     for pod in running:
         if deadline is not None and not changes.wait_until(deadline - pod.grace_period):
             changes.act(DeletePod(pod, max(1, int(deadline - now))))
+        elif pod.uid in held:
+            continue
         elif not pod.do_not_disrupt and (pod.spec.priority < _CRITICAL_PRIORITY or not others_remain):
             changes.act(EvictPod(pod))
             changes.wake_by(now + _RETRY_SECONDS)

@@ -4,6 +4,7 @@ from provisor.model.cluster import Node
 from provisor.model.machines import Phase
 from provisor.model.reasons import Code, Reason
 from provisor.policy.state import Changes, Cluster, Nominations
+from provisor.policy.state.cluster import DRAIN_AHEAD_SECONDS
 from provisor.policy.state.phases import STARTING
 
 _MOST_UNREADY = 0.2
@@ -12,16 +13,20 @@ _DESERTED_SECONDS = 3600.0
 
 def heed_notices(cluster: Cluster, changes: Changes) -> None:
     """Delete the Machines that the cloud is taking back. The next decision drains them and buys."""
-    if not cluster.snapshot.cloud.notices:
+    for notice in cluster.ending:
+        changes.wait_until((notice.deadline or 0) - DRAIN_AHEAD_SECONDS)
+    if not cluster.notices:
         return
     owners = {
         machine.status.instance_id: machine
         for machine in cluster.machines.values()
         if machine.deleted is None
     }
-    for notice in cluster.snapshot.cloud.notices:
+    for notice in cluster.notices:
         if machine := owners.get(notice.instance_id):
             message = f"the cloud sent a {notice.kind} notice for {notice.instance_id}"
+            if notice in cluster.ending:
+                message = f"the reservation of {notice.instance_id} is ending, and takes it back"
             if notice.advisory:
                 changes.notify(machine, Reason(Code.CLOUD_NOTICE, message))
             else:

@@ -5,6 +5,7 @@ alone. Whoever sends it again, after any crash, sends the same call and gets the
 """
 
 from collections import defaultdict
+from functools import reduce
 
 from provisor.model import keys
 from provisor.model.actions import Launch
@@ -20,6 +21,7 @@ from provisor.model.instances import (
 from provisor.model.labels import Taint
 from provisor.model.machines import Batch, Machine, MachineStatus, Phase
 from provisor.model.reasons import Code, Reason
+from provisor.model.resources import Resources
 from provisor.model.values import FrozenMap
 from provisor.policy.machines import availability
 from provisor.policy.machines.batches import assign_batches
@@ -32,7 +34,8 @@ _POLL_SECONDS = 30.0
 def advance(cluster: Cluster, changes: Changes) -> None:
     """Take every Pending Machine one step toward its instance."""
     stored = cluster.snapshot.machines
-    if cluster.snapshot.cloud.listed_at is None:
+    # While one zone is down a cloud may list nothing, and still launch in the others.
+    if cluster.snapshot.cloud.listed_at is None and not cluster.snapshot.cloud.listing_failed:
         return
     _unshare_instances(cluster, changes)
     batches: dict[Batch | None, list[Machine]] = defaultdict(list)
@@ -115,7 +118,7 @@ def _send(
             changes.delete_machine(machine.name, reason, warning=True)
         changes.solve_now()
     elif living := [machine for machine in members if cluster.machines[machine.name].deleted is None]:
-        changes.act(Launch(_request(members[0], batch)))
+        changes.act(Launch(_request(members, batch)))
         for machine in living if result else ():
             changes.edit_status(
                 machine.name, reason=Reason(Code.LAUNCH_RETRYING, f"trying again{_causes(result)}")
@@ -127,7 +130,8 @@ def _causes(result: LaunchResult | None) -> str:
     return f": {'; '.join(sorted(causes)[:3])}" if causes else ""
 
 
-def _request(machine: Machine, batch: Batch) -> LaunchRequest:
+def _request(members: list[Machine], batch: Batch) -> LaunchRequest:
+    machine, *others = members
     template = machine.template
     return LaunchRequest(
         batch.id,
@@ -138,6 +142,8 @@ def _request(machine: Machine, batch: Batch) -> LaunchRequest:
         template,
         labels=FrozenMap({**template.labels, **machine.labels, keys.PROVISIONER: machine.provisioner}),
         taints=(*template.taints, *template.startup_taints, Taint(keys.RESERVED)),
+        requests=reduce(Resources.at_least, (each.requests for each in others), machine.requests),
+        group=machine.group,
     )
 
 
@@ -155,8 +161,13 @@ def _refused(changes: Changes, members: list[Machine], result: LaunchResult) -> 
 
 
 def _bind(cluster: Cluster, changes: Changes, machine: Machine, instance: Instance) -> None:
-    asked = (choice for choice in machine.choices if choice.place == instance.place)
-    choice = next(asked, Choice(*instance.place, machine.price))
+    asked = (
+        choice
+        for choice in machine.choices
+        if choice.place == instance.place and instance.reservation in ("", choice.reservation)
+    )
+    price = offerings.price_now(cluster, machine.provisioner, instance.place, machine.price)
+    choice = next(asked, Choice(*instance.place, price, instance.reservation))
     bound = changes.advance_phase(
         machine.name,
         launched=choice,

@@ -7,9 +7,11 @@ from provisor.model.machines import Machine, Phase
 from provisor.model.reasons import Code, Reason
 from provisor.policy.machines import (
     availability,
+    interruptions,
     launch,
     measuring,
     registration,
+    reservation_ends,
     setbacks,
     termination,
 )
@@ -30,6 +32,7 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
             )
     launch.advance(cluster, changes)
     _learn_from_notices(cluster, changes)
+    interruptions.count(cluster, changes)
     measuring.measure(cluster, changes)
     setbacks.note_unused(cluster, changes)
     for machine in cluster.snapshot.machines:
@@ -79,7 +82,9 @@ def _reason_to_go(cluster: Cluster, machine: Machine, node: Node | None) -> Reas
         return Reason(Code.NODE_DELETED, f"Node {status.node or (node and node.name)} was deleted")
     state = termination.instance_state(cluster, machine, node)
     if status.instance_id and state != InstanceState.RUNNING:
-        return Reason(Code.INSTANCE_GONE, f"instance {status.instance_id} is {state.lower()}")
+        instance = cluster.snapshot.cloud.instances.get(status.instance_id)
+        why = f": {instance.state_reason}" if instance and instance.state_reason else ""
+        return Reason(Code.INSTANCE_GONE, f"instance {status.instance_id} is {state.lower()}{why}")
     return None
 
 
@@ -88,3 +93,4 @@ def _advance_living(cluster: Cluster, changes: Changes, machine: Machine, node: 
         changes.edit_machine(machine.name, finalizers=taints.with_finalizer(machine.finalizers))
     if step := _STEPS.get(machine.status.phase):
         step(cluster, changes, machine, node)
+    reservation_ends.follow(cluster, changes, machine)

@@ -55,12 +55,12 @@ def _remove_nodes(cluster: Cluster, changes: Changes) -> None:
     ]
     if not unowned:
         return
-    states = {instance.provider_id: instance.state for instance in cluster.snapshot.cloud.instances.values()}
+    instances = {instance.provider_id: instance for instance in cluster.snapshot.cloud.instances.values()}
     for node in unowned:
-        state = states.get(node.provider_id)
-        if state == InstanceState.TERMINATED:
+        instance = instances.get(node.provider_id)
+        if instance and instance.state == InstanceState.TERMINATED and not instance.shutting_down:
             remove_node(changes, node)
-        elif state is None and keys.FINALIZER in node.finalizers:
+        elif instance is None and keys.FINALIZER in node.finalizers:
             # With no instance to vouch for it, a Node that still reports is never deleted, only let go.
             if node.deleted is not None:
                 changes.edit_node(node.name, finalizers=taints.without_finalizer(node.finalizers))

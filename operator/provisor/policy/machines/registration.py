@@ -39,7 +39,7 @@ def _adopted(cluster: Cluster, machine: Machine, node: Node) -> Node:
     for taint in template.taints:
         node = taints.tainted(node, taint)
     # Every DaemonSet tolerates a cordon and ordinary pods do not, so network and device plugins land first.
-    node = taints.cordoned(taints.untainted(node, keys.RESERVED))
+    node = taints.cordoned(taints.untainted(taints.untainted(node, keys.RESERVED), keys.UNREGISTERED))
     return replace(
         node,
         labels=FrozenMap(labels),

@@ -24,6 +24,12 @@ def instance_state(cluster: Cluster, machine: Machine, node: Node | None) -> Ins
     return InstanceState.TERMINATED if overdue and not reporting else InstanceState.RUNNING
 
 
+def is_shutting_down(cluster: Cluster, instance_id: str) -> bool:
+    """Whether a terminated instance may still run its pods, so that their successors must not start yet."""
+    instance = cluster.snapshot.cloud.instances.get(instance_id)
+    return instance is not None and instance.shutting_down
+
+
 def advance(cluster: Cluster, changes: Changes, machine: Machine, node: Node | None, since: float) -> None:
     if not machine.status.instance_id:
         if machine.status.phase == Phase.TERMINATING:
@@ -31,7 +37,9 @@ def advance(cluster: Cluster, changes: Changes, machine: Machine, node: Node | N
         return
     state = instance_state(cluster, machine, node)
     if state == InstanceState.TERMINATED:
-        if node is None or remove_node(changes, node):
+        if node and is_shutting_down(cluster, machine.status.instance_id):
+            changes.edit_status(machine.name, phase=Phase.TERMINATING)
+        elif node is None or remove_node(changes, node):
             _remove_finalizer(changes, machine)
         return
     if node and state == InstanceState.RUNNING and machine.status.phase != Phase.TERMINATING:
@@ -61,7 +69,7 @@ def _report_drain(
     earlier = machine.status.reason
     if obstacle.code == Code.DRAIN_BLOCKED:
         changes.notify(machine, obstacle, warning=True)
-    elif earlier and earlier.code != Code.DRAIN_BLOCKED:
+    elif earlier and earlier.code not in (Code.DRAIN_BLOCKED, Code.DRAINING):
         obstacle = earlier  # why it is going says more than that it is
     changes.edit_status(machine.name, phase=Phase.DRAINING, reason=obstacle)
 

@@ -3,6 +3,8 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
+from msgspec.structs import replace
+
 from provisor.model import keys
 from provisor.model.machines import Machine, Phase
 from provisor.model.plan import NewMachine, Plan
@@ -11,7 +13,7 @@ from provisor.model.reasons import Code, Reason
 from provisor.model.resources import Resources
 from provisor.model.values import EMPTY, digest
 from provisor.policy.machines.batches import assign_batches
-from provisor.policy.state import Changes, Cluster, Nominations
+from provisor.policy.state import Changes, Cluster, Nominations, spare
 from provisor.policy.state.phases import PHASES
 
 _LAUNCH_SECONDS = 2.0
@@ -37,7 +39,10 @@ def buy(
     for new in plan.machines:
         pods = planned.pop(new.name, [])
         group = next((groups[pod.uid] for _, pod in pods if pod.uid in groups), "") if groups else ""
-        bought.append(machine := _machine(cluster, new, pods, group, replaces))
+        machine = _machine(cluster, new, pods, group, replaces)
+        if new.name in plan.spare_on:
+            machine = replace(machine, workloads=(spare.workload_name(new.provisioner),))
+        bought.append(machine)
         changes.add_machine(machine)
         _nominate(nominations, changes, machine, pods, new.requests)
     assign_batches(changes, bought)

@@ -10,7 +10,7 @@ from provisor.model.plan import Plan, Problem
 from provisor.policy.machines import setbacks
 from provisor.policy.provisioning.demand import Demand
 from provisor.policy.provisioning.purchase import buy
-from provisor.policy.state import Changes, Cluster, Nominations, hosts, limits, offerings
+from provisor.policy.state import Changes, Cluster, Nominations, hosts, limits, offerings, stock
 
 
 def solve(
@@ -54,6 +54,7 @@ def ask_for_turn(cluster: Cluster, changes: Changes, sources: Sequence[Demand]) 
     changes.solve_by(min(demand.more_at for demand in sources))
     if not any(demand.pods for demand in sources):
         return False
+    changes.solve_by(stock.changes_at(cluster))
     for outage in offerings.current_outages(cluster):
         changes.solve_by(outage.until)
     for owner in cluster.provisioners.values():

@@ -37,6 +37,11 @@ class Backoffs:
         }
         self.in_force = {record.tried for record in self._records.values() if record.until > cluster.now}
 
+    def of(self, tried: Tried, key: str) -> Backoff | None:
+        """The wait that is in force for one workload."""
+        record = self._records.get((tried, key))
+        return record if record and record.until > self._cluster.now else None
+
     def holding(self, tried: Tried, pods: Iterable[Pod]) -> Backoff | None:
         """The first wait that is in force for one of these pods."""
         for pod in pods if tried in self.in_force else ():

@@ -5,8 +5,9 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 
+from provisor.model import keys
 from provisor.model.cluster import Node
-from provisor.model.instances import InstanceState
+from provisor.model.instances import InstanceState, Notice
 from provisor.model.machines import Machine
 from provisor.model.outcomes import workload_of
 from provisor.model.pods import Daemon, Pod
@@ -15,6 +16,7 @@ from provisor.model.snapshot import Snapshot
 from provisor.model.values import digest_of_values
 
 _CRON_RUN = re.compile(r"(/Job/.+)-[0-9]{8,}$")  # the runs of a CronJob differ only in this suffix
+DRAIN_AHEAD_SECONDS = 600.0  # before an offering ends, from when it is not bought and its nodes are drained
 
 
 class Cluster:
@@ -55,6 +57,18 @@ class Cluster:
         ]
 
     @cached_property
+    def pending_daemons(self) -> Mapping[str, Sequence[Pod]]:
+        """The daemon pods that the scheduler has found no room for, by the node that each is pinned to."""
+        pending = defaultdict(list)
+        for pod in self.snapshot.pods:
+            if pod.unschedulable and pod.waiting and pod.tied_to_node:
+                rules = (
+                    rule for term in pod.spec.node_terms for rule in term.fields if rule.operator == "In"
+                )
+                pending[next((name for rule in rules for name in rule.values), "")].append(pod)
+        return pending
+
+    @cached_property
     def _bound(self) -> dict[str, list[Pod]]:
         bound = defaultdict(list)
         for pod in self.snapshot.pods:
@@ -78,13 +92,40 @@ class Cluster:
 
     @cached_property
     def members(self) -> Counter[str]:
-        """By workload, the pods that its controller counts: those neither failed nor deleted."""
-        owned = Counter(
-            [(p.namespace, p.owner) for p in self.snapshot.pods if p.deleted is None and p.phase != "Failed"]
-        )
+        """By workload, the pods that its controller counts: those neither failed, deleted nor detached."""
         return Counter(
-            {f"{ns}/{owner.kind}/{owner.name}": count for (ns, owner), count in owned.items() if owner}
+            {name: len(pods) - sum([pod.detached for pod in pods]) for name, pods in self._owned.items()}
         )
+
+    @cached_property
+    def ready_members(self) -> Counter[str]:
+        return Counter(
+            {
+                name: sum([pod.ready and not pod.detached for pod in pods])
+                for name, pods in self._owned.items()
+            }
+        )
+
+    @cached_property
+    def draining_members(self) -> Counter[str]:
+        """Those of `ready_members` whose Machine has been deleted."""
+        going = (machine.status.node for machine in self.snapshot.machines if machine.deleted is not None)
+        pods = (pod for node in going for pod in self.pods_on(node))
+        return Counter(
+            workload_of(pod) for pod in pods if pod.ready and pod.deleted is None and not pod.detached
+        )
+
+    def replicas_of(self, workload: str) -> Sequence[Pod]:
+        """Its pods that are neither failed nor deleted, detached ones included."""
+        return self._owned.get(workload, ())
+
+    @cached_property
+    def _owned(self) -> dict[str, list[Pod]]:
+        owned = defaultdict(list)
+        for pod in self.snapshot.pods:
+            if pod.deleted is None and pod.phase != "Failed":
+                owned[pod.namespace, pod.owner].append(pod)
+        return {f"{ns}/{owner.kind}/{owner.name}": pods for (ns, owner), pods in owned.items() if owner}
 
     @cached_property
     def short_workloads(self) -> frozenset[str]:
@@ -121,6 +162,24 @@ class Cluster:
         return frozenset(each.ref.name if each.ref.kind == "Node" else each.node for each in unreadable) - {
             ""
         }
+
+    @cached_property
+    def ending(self) -> Sequence[Notice]:
+        """A notice, however far ahead, for each Machine whose reservation ends by taking it back."""
+        found = []
+        for machine in self.snapshot.machines:
+            launched, catalog = machine.status.launched, self.snapshot.catalogs.get(machine.provisioner)
+            if launched and launched.capacity_type == keys.RESERVED_CAPACITY and catalog:
+                offering = catalog.offering(launched)
+                if offering and offering.reclaims and offering.ends_at:
+                    found.append(Notice(machine.status.instance_id, "ReservationEnding", offering.ends_at))
+        return found
+
+    @cached_property
+    def notices(self) -> Sequence[Notice]:
+        """The cloud's own, and those of `ending` that are due."""
+        due = (each for each in self.ending if self.now >= (each.deadline or 0) - DRAIN_AHEAD_SECONDS)
+        return (*self.snapshot.cloud.notices, *due)
 
     def cannot_read(self, kind: str, name: str = "") -> bool:
         """Whether this object, or with no name any of its kind, exists and is missing from the snapshot."""

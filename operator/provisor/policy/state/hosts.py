@@ -10,15 +10,16 @@ from provisor.model.catalog import InstanceType, Offering, Scope
 from provisor.model.cluster import Node
 from provisor.model.machines import Machine, Phase
 from provisor.model.plan import Gang, Host, Problem
-from provisor.model.pods import Daemon, Pod
+from provisor.model.pods import Daemon, Pod, PodSpec
 from provisor.model.resources import Resources, is_extended
 from provisor.model.template import node_labels
 from provisor.model.values import EMPTY, FrozenMap
-from provisor.policy.state import limits, offerings, taints
+from provisor.policy.state import bill, limits, offerings, taints
 from provisor.policy.state.cluster import Cluster
 from provisor.policy.state.phases import STARTING
 
 SETTLED_SECONDS = 300.0  # after it registers, by when a node has all that it will have
+_SPOT_CHOICES = 60  # twenty types in three zones, so that a cloud can choose a pool that will last
 
 
 def problem(
@@ -27,9 +28,13 @@ def problem(
     pods: Iterable[Pod] = (),
     gangs: tuple[Gang, ...] = (),
     closed: Collection[str] = (),
+    lasting: float = 0.0,
 ) -> Problem:
-    """Ask where `pods` can go. They are taken off the hosts that they are on; `closed` hosts take none."""
-    demand, snapshot, (pools, room) = tuple(pods), cluster.snapshot, limits.pools(cluster)
+    """Ask where `pods` can go. They are taken off the hosts that they are on; `closed` hosts take none.
+
+    No offering is bought that ends within `lasting` seconds.
+    """
+    demand, snapshot, (pools, room) = tuple(pods), cluster.snapshot, limits.pools(cluster, lasting=lasting)
     return Problem(
         demand,
         pools,
@@ -40,6 +45,8 @@ def problem(
         room=room,
         priority_cutoff=cluster.settings.priority_cutoff,
         pay_for_preferences=cluster.settings.pay_for_preferences,
+        covered=bill.unused(cluster),
+        max_spot_choices=_SPOT_CHOICES,
     )
 
 
@@ -139,7 +146,7 @@ def once_started(node: Node, machine: Machine | None) -> Node:
         }
         node = replace(node, taints=lasting, allocatable=Resources({**promised, **node.allocatable}))
     if machine:
-        node = taints.untainted(node, keys.RESERVED)
+        node = taints.untainted(taints.untainted(node, keys.RESERVED), keys.RECLAIMING)
     if node.unschedulable:
         return taints.tainted(node, taints.CORDON_TAINT)
     # That taint follows the cordon with a delay, and would make a node that was just opened look closed.
@@ -159,7 +166,9 @@ def expected_node(cluster: Cluster, machine: Machine) -> Node | None:
     kind = _type_launched(cluster, machine) or InstanceType(
         choice.instance_type, machine.status.capacity, machine.status.allocatable or machine.requests
     )
-    offering = kind.offering(choice.zone, choice.capacity_type) or Offering(choice.zone, choice.capacity_type)
+    offering = kind.offering(choice.zone, choice.capacity_type, choice.reservation) or Offering(
+        choice.zone, choice.capacity_type
+    )
     labels = node_labels(machine.provisioner, {**machine.template.labels, **machine.labels}, kind, offering)
     provisioner = cluster.provisioners.get(machine.provisioner)
     return Node(
@@ -196,6 +205,14 @@ def free_room(cluster: Cluster, node: Node, coming: Iterable[Pod | Daemon]) -> R
     )
     takers = *bound, *coming
     return node.allocatable - Resources.total(taker.spec.requests for taker in takers)
+
+
+def takes_any(cluster: Cluster, node: Node, specs: Iterable[PodSpec]) -> bool:
+    """Whether a node admits one of these pods, and has room for it."""
+    room = free_room(cluster, node, ())
+    return any(
+        spec.admits(node.labels, node.taints, node.name) and not spec.requests.beyond(room) for spec in specs
+    )
 
 
 def unforeseen(cluster: Cluster, machine: Machine, node: Node) -> Resources:

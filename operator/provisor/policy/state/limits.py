@@ -7,13 +7,13 @@ from provisor.model.instances import Instance, InstanceState
 from provisor.model.machines import Machine
 from provisor.model.plan import Pool
 from provisor.model.resources import MICROS, NOTHING, UNLIMITED, Limits, Resources, Usage, micros
-from provisor.policy.state import offerings
+from provisor.policy.state import offerings, spot
 from provisor.policy.state.cluster import Cluster
 from provisor.policy.state.offerings import Resort
 
 
 def pools(
-    cluster: Cluster, without: Machine | None = None, *, resort: Resort = Resort.FIRST
+    cluster: Cluster, without: Machine | None = None, *, resort: Resort = Resort.FIRST, lasting: float = 0.0
 ) -> tuple[tuple[Pool, ...], Limits]:
     """The Provisioners that can buy, and what is left of the cluster's cap, had `without` already gone."""
     used, outages, cap = usage(cluster, without), offerings.current_outages(cluster), cluster.settings.limits
@@ -22,17 +22,18 @@ def pools(
     found = tuple(
         Pool(
             provisioner,
-            offerings.offered(cluster, provisioner, outages, resort),
+            offerings.offered(cluster, provisioner, outages, resort, lasting),
             Limits(nodes=0)
             if blind and (provisioner.limits, cap) != (UNLIMITED, UNLIMITED)
             else provisioner.limits.less(used[provisioner.name]),
+            spot.use(cluster, provisioner.name, [cluster.host_name(without)] if without else ()),
         )
         for provisioner in offerings.buyers(cluster)
     )
     return found, cap if cap == UNLIMITED else cap.less(sum(used.values(), Usage()))
 
 
-def _capacity_of(cluster: Cluster, machine: Machine) -> Resources:
+def capacity_of(cluster: Cluster, machine: Machine) -> Resources:
     """What a Machine counts against limits; before the launch, the most that the cloud may pick."""
     if machine.status.launched and machine.status.capacity:
         return machine.status.capacity
@@ -48,7 +49,7 @@ def usage(cluster: Cluster, without: Machine | None = None) -> dict[str, Usage]:
     parts: dict[str, list[tuple[Resources, float]]] = defaultdict(list)
     for machine in cluster.machines.values():
         if (without is None or machine.name != without.name) and not cluster.has_ended(machine):
-            parts[machine.provisioner].append((_capacity_of(cluster, machine), machine.price))
+            parts[machine.provisioner].append((capacity_of(cluster, machine), machine.price))
     for instance in orphans(cluster):
         kind = offerings.listed_type(cluster, instance.provisioner, instance.instance_type)
         price = offerings.price_now(cluster, instance.provisioner, instance.place)

@@ -16,7 +16,7 @@ from provisor.policy.state.changes import Changes
 
 def comes_back(pod: Pod) -> bool:
     """Whether evicting a bound pod will bring a successor that does not exist yet."""
-    if pod.owner is None or pod.tied_to_node or pod.finished:
+    if pod.owner is None or pod.tied_to_node or pod.finished or pod.detached:
         return False
     return pod.deleted is None or pod.stateful
 

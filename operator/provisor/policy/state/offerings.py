@@ -1,9 +1,11 @@
 """What each Provisioner can buy now: its catalog, less its outages and with what its nodes have shown."""
 
+from collections.abc import Iterable, Mapping
 from enum import IntEnum
 
 from msgspec.structs import replace
 
+from provisor.model import keys
 from provisor.model.catalog import Choice, InstanceType, Offering, Scope
 from provisor.model.machines import Machine
 from provisor.model.offerings import Place, launched_types, price_of
@@ -11,6 +13,7 @@ from provisor.model.provisioners import Outage, Provisioner, ProvisionerStatus
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.template import as_launched
 from provisor.model.values import FrozenMap
+from provisor.policy.state import spot, stock
 from provisor.policy.state.cluster import Cluster
 
 TRUSTED_SECONDS = 3600.0  # after which a measurement alone no longer keeps a pod from every machine
@@ -68,23 +71,54 @@ def _trusted(status: ProvisionerStatus, now: float) -> ProvisionerStatus:
 
 
 def offered(
-    cluster: Cluster, provisioner: Provisioner, outages: list[Outage], resort: Resort
+    cluster: Cluster, provisioner: Provisioner, outages: list[Outage], resort: Resort, lasting: float = 0.0
 ) -> tuple[InstanceType, ...]:
-    """A Provisioner's types as its nodes would be, with what `outages` hide from it marked unavailable."""
+    """A Provisioner's types as its nodes would be, with what `outages` hide from it marked unavailable.
+
+    An offering that ends within `lasting` seconds has none left.
+    """
     catalog, status = cluster.snapshot.catalogs[provisioner.name], provisioner.status
     types = launched_types(provisioner, catalog)
     own = (outage for outage in status.outages if outage.until > cluster.now)
     applying = (*own, *(outage for outage in outages if outage.shared))
     hidden = {outage.scope for outage in applying if resort < _lifted_at(outage)}
     learned = _trusted(status, cluster.now) if resort is Resort.LAST else _learned(status)
-    if not (hidden or learned.observed or learned.measured):
+    left, rates = stock.left(cluster, catalog, lasting), spot.learned_rates(cluster, catalog)
+    if not (hidden or learned.observed or learned.measured or left or rates):
         return types
-    guess = resort is not Resort.LAST
+    guess, template = resort is not Resort.LAST, provisioner.template
     sizes = {kind: (each.overhead, each.devices) for kind, each in learned.measured.items()}
     return catalog.derived.get(
-        ("offered", provisioner.name, resort),
-        (provisioner.template.kubelet, provisioner.template.devices, learned.observed, sizes, hidden, guess),
-        lambda: tuple(_unless_out(as_measured(kind, learned, guess=guess), hidden) for kind in types),
+        ("offered", provisioner.name, resort, lasting),
+        (template.kubelet, template.devices, learned.observed, sizes, hidden, guess, left, rates),
+        lambda: _updated(
+            (_unless_out(as_measured(kind, learned, guess=guess), hidden) for kind in types), left, rates
+        ),
+    )
+
+
+def _updated(
+    types: Iterable[InstanceType],
+    left: Mapping[stock.Key, int | None],
+    rates: Mapping[tuple[str, str], float],
+) -> tuple[InstanceType, ...]:
+    """With the counts that are left now, and the rates of interruption that we have seen."""
+
+    def update(kind: InstanceType, each: Offering) -> Offering:
+        key = (kind.name, each.zone, each.capacity_type), each.reservation
+        rate = rates.get((kind.name, each.zone)) if each.capacity_type == keys.SPOT else None
+        return replace(
+            each,
+            remaining=left.get(key, each.remaining),
+            interruption_rate=each.interruption_rate if rate is None else rate,
+        )
+
+    names = {place[0] for place, _ in left} | {name for name, _ in rates}
+    return tuple(
+        replace(kind, offerings=tuple(update(kind, each) for each in kind.offerings))
+        if kind.name in names
+        else kind
+        for kind in types
     )
 
 
@@ -141,7 +175,7 @@ def listed_type(cluster: Cluster, provisioner: str, name: str) -> InstanceType |
 def type_of(cluster: Cluster, machine: Machine, choice: Choice) -> InstanceType | None:
     """What a Machine is when launched this way; None if the catalog does not list the type."""
     kind = listed_type(cluster, machine.provisioner, choice.instance_type)
-    return kind and as_launched(kind, machine.template)
+    return kind and as_launched(kind.bought_for(machine.requests), machine.template)
 
 
 def price_now(cluster: Cluster, provisioner: str, place: Place, paid: float | None = None) -> float:

@@ -4,11 +4,12 @@ from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.cluster import Node
-from provisor.model.labels import Taint
+from provisor.model.labels import PREFER_NO_SCHEDULE, Taint
 from provisor.model.values import FrozenMap
 
 CORDON_TAINT = Taint("node.kubernetes.io/unschedulable")
 DISRUPTED_TAINT = Taint(keys.DISRUPTED)
+RECLAIMING_TAINT = Taint(keys.RECLAIMING, effect=PREFER_NO_SCHEDULE)
 _TRANSIENT = (
     "node.kubernetes.io/not-ready",
     "node.kubernetes.io/unreachable",

@@ -6,6 +6,7 @@ from provisor.solver.kernels.state import domain_of, has
 from provisor.solver.kernels.tables import LOCAL, NEVER, NONE, Bools, Ints, State, Tables
 
 _DEAREST = 4  # times the planned cost; beyond it, solving again is better than falling back
+_DEAREST_FURTHER = 2
 
 
 @kernel
@@ -36,11 +37,19 @@ def unbeaten(order: Ints, cell: Ints, merits: Ints, scarce: Bools, kept: Ints) -
 
 @kernel
 def list_choices(
-    tables: Tables, state: State, start: Ints, groups: Ints, most: int, choices: Ints, work: Ints
+    tables: Tables,
+    state: State,
+    start: Ints,
+    groups: Ints,
+    most: int,
+    wanted: Ints,
+    choices: Ints,
+    work: Ints,
 ) -> None:
     """List for each machine its offer, its peers, and the next cheapest offers that are as valid.
 
     start, groups  by machine, the groups on it; one of each mask and rule set is enough
+    most, wanted   how many to list; by machine, how many if the further ones are not much dearer
     choices        (machines, width)  all NONE; filled in
     work           (3, N + L)         all NONE; scratch
     `state.room` is reduced by the most that the cloud's picks can add.
@@ -63,7 +72,8 @@ def list_choices(
         while first and t.cost[first - 1] == t.cost[planned]:
             first -= 1
         for offer in range(first, t.offers):
-            if listed >= most or t.cost[offer] > _DEAREST * t.cost[planned] > 0:
+            dearest = (_DEAREST if listed < most else _DEAREST_FURTHER) * t.cost[planned]
+            if listed >= wanted[machine] or t.cost[offer] > dearest > 0:
                 break
             valid = t.variant[offer] == t.variant[planned] and _holds(t, s, site, offer)
             if not valid:
@@ -75,7 +85,7 @@ def list_choices(
             cell = t.cell[offer]
             if valid and work[0, cell] != machine:
                 work[0, cell] = machine
-                work[1, cell] = _harmless(t, s, groups[start[machine] : start[machine + 1]], planned, offer)
+                work[1, cell] = is_harmless(t, s, groups[start[machine] : start[machine + 1]], planned, offer)
             if valid and work[1, cell] and _reserve(t, s, offer, work[2]):
                 choices[machine, listed] = offer
                 listed += 1
@@ -101,7 +111,7 @@ def _holds(t: Tables, s: State, site: int, offer: int) -> bool:
 
 
 @inner
-def _harmless(t: Tables, s: State, groups: Ints, planned: int, offer: int) -> bool:
+def is_harmless(t: Tables, s: State, groups: Ints, planned: int, offer: int) -> bool:
     """Whether every counter would read the same, and no spread would meet a domain that it did not expect."""
     harmless = t.daemon_set[offer] == t.daemon_set[planned] and pinned_alike(
         t, t.daemon_set[planned], planned, offer

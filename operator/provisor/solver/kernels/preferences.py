@@ -1,4 +1,4 @@
-"""Honour soft rules at no cost: give machines other bins of the same price, and let pods change places."""
+"""Honour soft rules: give machines other bins, within a budget, and let pods change places."""
 
 from provisor.solver.kernels.jit import by_reference, inner, kernel
 from provisor.solver.kernels.layout import may_join, may_resize, move, resize
@@ -8,7 +8,7 @@ from provisor.solver.kernels.rules import liking
 from provisor.solver.kernels.state import count_in
 from provisor.solver.kernels.tables import NONE, State, Tables
 
-_PASSES = 2
+_PASSES = 3
 _SAMPLE = 48
 
 
@@ -20,14 +20,16 @@ def honour_preferences(
     packer: Packer,
     layout: Layout,
     layout_map: LayoutMap,
+    budget: int,
 ) -> None:
     """Change the layout. `state` holds the same plan, and is left fit for nothing but its pod counters."""
     t, s, e = by_reference(tables), by_reference(state), by_reference(layout_map)
     c, w, y = by_reference(packing), by_reference(packer), by_reference(layout)
-    for _ in range(_PASSES):
+    for turn in range(_PASSES):
         for machine in range(len(e.site)):
             if y.first[machine] != NONE and c.cost[y.bin[machine]]:
-                _choose_bin(t, s, c, w, y, e, machine)
+                # Nothing is paid for until what is free has been tried.
+                budget -= _choose_bin(t, s, c, w, y, e, machine, budget if turn else 0)
         for pod in range(len(y.machine_of)):
             _count(t, s, y, e, pod, -1)
             if _liking(t, s, e, pod, y.machine_of[pod]) < 0:
@@ -55,8 +57,9 @@ def _count_all(t: Tables, s: State, y: Layout, e: LayoutMap, machine: int, by: i
 
 @inner
 def _choose_bin(
-    t: Tables, s: State, c: PackingProblem, w: Packer, y: Layout, e: LayoutMap, machine: int
-) -> None:
+    t: Tables, s: State, c: PackingProblem, w: Packer, y: Layout, e: LayoutMap, machine: int, budget: int
+) -> int:
+    """Returns how much more the machine now costs."""
     old = best = first = y.bin[machine]
     while first and c.cost[first - 1] == c.cost[old]:
         first -= 1
@@ -64,7 +67,7 @@ def _choose_bin(
     charge(c, w, old, -1)
     most = _liking_of_all(t, s, y, e, machine)
     for bin in range(first, len(c.cost)):
-        if most == 0 or c.cost[bin] != c.cost[old]:
+        if most == 0 or c.cost[bin] > c.cost[old] + budget:
             break
         holds = True
         for r in range(len(y.weight)):
@@ -78,6 +81,7 @@ def _choose_bin(
     resize(c, w, y, machine, best)
     s.shape[e.site[machine]] = e.shape[best]
     _count_all(t, s, y, e, machine, 1)
+    return int(c.cost[best] - c.cost[old])
 
 
 @inner

@@ -103,7 +103,7 @@ def affordable(t: Tables, s: State, offer: int, instead_of: int) -> bool:
 
 
 @inner
-def _charge(t: Tables, s: State, offer: int, times: int) -> None:
+def charge_offer(t: Tables, s: State, offer: int, times: int) -> None:
     s.now.cost += times * t.cost[offer]
     if t.stock[offer] != NONE:
         s.supply[t.stock[offer]] -= times
@@ -137,12 +137,12 @@ def put(t: Tables, s: State, group: int, site: int, shape: int) -> None:
     if site == now.sites:
         step["offer_before"], s.shape[site], s.last_mask[site] = NONE, shape, NONE
         now.sites += 1
-        _charge(t, s, shape, 1)
+        charge_offer(t, s, shape, 1)
         _mark_machine(t, s, shape, NEVER, now.steps)
         count_in(t, s, t.daemon_set[shape], site, 1)
     elif shape != s.shape[site]:
-        _charge(t, s, s.shape[site], -1)
-        _charge(t, s, shape, 1)
+        charge_offer(t, s, s.shape[site], -1)
+        charge_offer(t, s, shape, 1)
         s.shape[site] = shape
     step["mask_before"] = known = s.last_mask[site]
     while known != NONE and t.mask[s.log[known]["group"]] != t.mask[group]:
@@ -188,11 +188,11 @@ def undo(t: Tables, s: State, steps: int) -> None:
         if step["offer_before"] == NONE:
             count_in(t, s, t.daemon_set[shape], site, -1)
             _mark_machine(t, s, shape, now.steps, NEVER)
-            _charge(t, s, shape, -1)
+            charge_offer(t, s, shape, -1)
             now.sites -= 1
         elif step["offer_before"] != shape:
-            _charge(t, s, shape, -1)
-            _charge(t, s, step["offer_before"], 1)
+            charge_offer(t, s, shape, -1)
+            charge_offer(t, s, step["offer_before"], 1)
             s.shape[site] = step["offer_before"]
     for domain_set in range(len(s.relied)):
         s.relied[domain_set] = s.relied[domain_set] if s.relied[domain_set] < steps else NEVER

@@ -41,7 +41,8 @@ LOOSE, AFFINITY_GROUP, GANG, FENCED_GANG = range(4)
 UNIT = np.dtype([(name, np.int64) for name in ("kind", "first", "end", "domain_set", "domain")])
 
 STEP = np.dtype([(name, np.int64) for name in ("group", "site", "offer_before", "mask_before")])
-_COUNTS = ("steps", "sites", "cost", "effort", "buyable_for", "blocked", "capped")
+# `spent` is the part of `cost` that went on soft rules.
+_COUNTS = ("steps", "sites", "cost", "spent", "effort", "buyable_for", "blocked", "capped")
 _SEARCH = (
     "fence_domain_set",
     "fence",

@@ -27,7 +27,8 @@ def verify(problem: Problem, plan: Plan) -> list[str]:
         faults += [f"{pod.key} on {site.name}: {rule}" for rule in broken]
         site.placed.append(pod)
     for site in sites:
-        faults += [f"{site.name}: {fault}" for fault in (*misfits(site), *_waste(problem, site))]
+        waste = () if problem.spare and site.name in plan.spare_on else _waste(problem, site)
+        faults += [f"{site.name}: {fault}" for fault in (*misfits(site), *waste)]
     faults += limit_faults(problem, plan, by_name)
     faults += _split_claims(problem, plan)
     faults += _gang_faults(problem, plan, by_name)

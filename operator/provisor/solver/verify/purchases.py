@@ -4,7 +4,8 @@ from collections import Counter
 from collections.abc import Iterator
 
 from provisor.model.plan import NewMachine, Plan, Pool, Problem
-from provisor.model.resources import NOTHING, Usage, micros
+from provisor.model.resources import CPU, NOTHING, Usage, micros
+from provisor.model.spot import is_spot
 from provisor.solver.verify.sites import Site, launched, offered, open_keys
 
 
@@ -23,11 +24,13 @@ def machine_faults(problem: Problem, plan: Plan) -> Iterator[str]:
 
 def _choice_faults(problem: Problem, pool: Pool, machine: NewMachine) -> Iterator[str]:
     rules, choices = pool.provisioner.requirements, machine.choices
-    most = max(problem.max_choices, sum(rule.min_values for rule in rules))
+    spot = problem.max_spot_choices if choices and is_spot(choices[0]) else 0
+    most = max(problem.max_choices, spot, sum(rule.min_values for rule in rules))
     if not 1 <= len(choices) <= most or len(set(choices)) < len(choices):
         yield f"its choices are not 1 to {most} different ones"
     prices = [micros(choice.price) for choice in choices]
-    if prices != sorted(prices):
+    risky = any(offering.interruption_rate for choice in choices for _, offering in offered(pool, choice))
+    if prices != sorted(prices) and not (problem.covered or risky):
         yield "its choices are not cheapest first"
     labelled = []
     for choice in choices:
@@ -57,6 +60,12 @@ def limit_faults(problem: Problem, plan: Plan, sites: dict[str, Site]) -> Iterat
         used = sum((_dearest(sites[machine.name]) for machine in machines), Usage())
         everything += used
         yield from (f"Provisioner {name}: over its limit on {cap}" for cap in pool.room.exceeded_by(used))
+        options = (
+            [(each, kind.capacity[CPU]) for each in new.choices for kind, _ in offered(pool, each)]
+            for new in machines
+        )
+        if not pool.spot_use.may_grow_to(pool.spot_use.plus(options), pool.provisioner.spot):
+            yield f"Provisioner {name}: over a cap on spot"
     yield from (f"over the cluster's limit on {cap}" for cap in problem.room.exceeded_by(everything))
     yield from _stock_faults(problem, plan)
 

@@ -75,7 +75,8 @@ def offered(pool: Pool, choice: Choice) -> list[tuple[InstanceType, Offering]]:
         for kind in pool.types
         if kind.name == choice.instance_type
         for offering in kind.offerings
-        if (offering.zone, offering.capacity_type) == (choice.zone, choice.capacity_type)
+        if (offering.zone, offering.capacity_type, offering.reservation)
+        == (choice.zone, choice.capacity_type, choice.reservation)
     ]
 
 
@@ -103,7 +104,9 @@ def for_sale(problem: Problem) -> Iterator[tuple[Pool, Choice, dict[str, str], S
                     and not pool.room.exceeded_by(shape.usage)
                     and not problem.room.exceeded_by(shape.usage)
                 ):
-                    choice = Choice(kind.name, offering.zone, offering.capacity_type, offering.price)
+                    choice = Choice(
+                        kind.name, offering.zone, offering.capacity_type, offering.price, offering.reservation
+                    )
                     yield pool, choice, chosen, shape
 
 
