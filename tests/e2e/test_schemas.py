@@ -55,8 +55,9 @@ def test_every_field_is_stored_and_kubectl_shows_the_columns(cluster):
     with pytest.raises(Invalid, match="immutable"):
         cluster.client.patch(kinds.MACHINE, machine.name, {"spec": {"provisioner": "other"}})
 
-    assert cluster.kubectl("get", "pvm").splitlines()[-1].split()[1:7] == [
+    assert cluster.kubectl("get", "pvm", "gpu-x7k2mq4a").splitlines()[-1].split()[1:7] == [
         *("g5.12xlarge", "on-demand", "us-east-1a", "Draining", "ip-10-0-3-7.ec2.internal", "5.672")
     ]
-    assert cluster.kubectl("get", "pvp").splitlines()[-1].split()[:5] == ["gpu", "1", "48", "5.672", "150.5"]
+    row = cluster.kubectl("get", "pvp", "gpu").splitlines()[-1]
+    assert row.split()[:5] == ["gpu", "1", "48", "5.672", "150.5"]
     assert "machine.provisor.dev/gpu-x7k2mq4a" in cluster.kubectl("get", "provisor", "-o", "name")

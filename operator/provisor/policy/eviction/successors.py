@@ -106,7 +106,7 @@ def evict_announced(cluster: Cluster, changes: Changes, source: Machine, since: 
 
 def _has_lost_replicas(cluster: Cluster, eviction: Eviction, pod: Pod) -> bool:
     """Whether a wave that was safe when it was stored would now take all that is left of a workload."""
-    if eviction.ready < 2 or not replicas.serves(cluster, pod):
+    if eviction.ready == 1 or not replicas.serves(cluster, pod):
         return False
     going = {each.uid for machine in cluster.snapshot.machines for each in machine.status.evictions}
     going.update(
