@@ -97,7 +97,7 @@ def static_pod_on_every_node(world):
 
 def pod_that_shrinks_once_ready(world):
     world.set_faults(resized={"app": pod(cpu=0.5).spec.requests})
-    world.scale(pod("app", 3), 1)
+    world.scale(pod("app", 3), 2)  # One alone would have its successor started first.
 
 
 @pytest.mark.parametrize(
