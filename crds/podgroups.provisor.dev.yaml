@@ -101,6 +101,20 @@ spec:
                 required:
                 - key
                 type: object
+              uniform:
+                items:
+                  maxLength: 317
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?[A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?$
+                  type: string
+                maxItems: 4
+                type: array
+                description: Node labels of which all its machines have one value. Like accelerators get one model
+                  without it.
+              recoveryTimeout:
+                description: Below its minimum for this long, its pods are evicted and it queues again. Never waits.
+                maxLength: 64
+                pattern: ^((([0-9]+(\.[0-9]+)?(ms|s|m|h))+|0)|Never)$
+                type: string
             type: object
           status:
             properties:
@@ -159,6 +173,56 @@ spec:
                 type: string
                 description: When its back-off ends; for a gang that was let go, when the last wait for the scheduler
                   does.
+              belowMinimumSince:
+                format: date-time
+                type: string
+                description: Since when it has lacked a member. The recovery timeout runs from here.
+              stoppedAt:
+                format: date-time
+                type: string
+                description: Set while the pods that it had at this time are being evicted.
+              preemption:
+                properties:
+                  since:
+                    description: When it was decided.
+                    format: date-time
+                    type: string
+                  victims:
+                    description: The groups that make room.
+                    items:
+                      properties:
+                        group:
+                          description: Its namespace and name.
+                          type: string
+                        pods:
+                          description: The uids of the pods that go.
+                          items:
+                            type: string
+                          type: array
+                        whole:
+                          description: Whether the group ends. If not, these pods are above its minimum.
+                          type: boolean
+                      required:
+                      - group
+                      - pods
+                      - whole
+                      type: object
+                    type: array
+                  nodes:
+                    additionalProperties:
+                      type: string
+                    type: object
+                    description: By uid, the node that each of this group's pods takes over.
+                  machines:
+                    items:
+                      type: string
+                    type: array
+                    description: The Machines that cannot serve it, and end so that others can be bought.
+                required:
+                - since
+                - victims
+                type: object
+                description: Who makes room for it, and where. Stored before the first eviction.
               conditions:
                 items:
                   properties:

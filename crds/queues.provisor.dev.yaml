@@ -67,7 +67,16 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
                   x-kubernetes-preserve-unknown-fields: true
                 type: object
-                description: The hard cap. Up to it, the queue borrows whatever others leave idle.
+                description: The hard cap, on resources and on costPerHour. Up to it, the queue borrows what others
+                  leave idle.
+              modelCapability:
+                type: object
+                description: The most accelerators of each model, by the value of the node label that names it,
+                  such as a100.
+                additionalProperties:
+                  maximum: 2147483647
+                  minimum: 0
+                  type: integer
               capabilityPercent:
                 maximum: 100
                 minimum: 0
@@ -80,8 +89,8 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
                   x-kubernetes-preserve-unknown-fields: true
                 type: object
-                description: Its fair share. The queue that uses the least of its share is served first; nothing
-                  is preempted.
+                description: Its fair share. The queue that uses the least of its share is served first, and may
+                  reclaim it.
               deservedPercent:
                 maximum: 100
                 minimum: 0
@@ -116,6 +125,34 @@ spec:
                   x-kubernetes-preserve-unknown-fields: true
                 type: object
                 description: What those groups may ask for in sum. One group may always start.
+              preemption:
+                description: What its groups may take when nothing can be bought for them. Off by default.
+                properties:
+                  reclaim:
+                    description: Within its deserved share, a group evicts groups of queues that are above theirs.
+                    type: boolean
+                  withinQueue:
+                    description: A group evicts groups of this queue that have a lower priority.
+                    type: boolean
+                  minRuntime:
+                    description: No group that has run for less is evicted, neither by this queue nor from it.
+                    maxLength: 64
+                    pattern: ^(([0-9]+(\.[0-9]+)?(ms|s|m|h))+|0)$
+                    type: string
+                type: object
+              namespaces:
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  type: string
+                type: array
+                description: 'Only these may use it, and their pods that name no group are charged to it. Unset:
+                  everyone may.'
+              usageHalfLife:
+                maxLength: 64
+                pattern: ^(([0-9]+(\.[0-9]+)?(ms|s|m|h))+|0)$
+                type: string
+                description: Past use counts in the order, and halves in this time. The queues below inherit it.
             type: object
           status:
             properties:
@@ -133,7 +170,7 @@ spec:
                   pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
                   x-kubernetes-preserve-unknown-fields: true
                 type: object
-                description: The requests of its groups' bound pods, with those of the queues below it.
+                description: The requests of its bound pods, with those of the queues below it.
               pending:
                 description: Groups that wait to be admitted.
                 type: integer
@@ -143,6 +180,15 @@ spec:
               running:
                 description: Groups that are running.
                 type: integer
+              averageAllocated:
+                additionalProperties:
+                  type: number
+                type: object
+                description: 'With usageHalfLife: the moving average of allocated, with cpu in millicores.'
+              averagedAt:
+                format: date-time
+                type: string
+                description: When that was worked out. It follows from allocated since then.
               conditions:
                 items:
                   properties:

@@ -45,7 +45,8 @@ steering: true
 # Start no consolidation, expiry or drift replacement.
 paused: false
 # owner: provisor admits Volcano's PodGroups. observer: a Volcano scheduler does, and nothing is gated.
-volcano: owner
+# auto: observer of Volcano's PodGroups while its scheduler is found, and owner otherwise. Other groups are gated.
+volcano: auto
 
 gangGate:
   # What gates a group's pods as they are created: webhook, policy (needs MutatingAdmissionPolicy,

@@ -58,6 +58,9 @@ prices.csv: {{ b64enc . }}
 - --{{ $flag }}
 {{- end }}
 {{- end }}
+{{- if eq $v.volcano "owner" }}
+- --volcano=owner
+{{- end }}
 {{- if eq (include "provisor.gateMethod" .) "webhook" }}
 - --webhook-port={{ $v.gangGate.webhook.port }}
 - --webhook-cert=/etc/provisor/webhook/tls.crt

@@ -42,7 +42,7 @@ labels:
 
 {{/* How gangs are gated. Where provisor would never remove a gate, none is added. */}}
 {{- define "provisor.gateMethod" -}}
-{{- $releases := and (eq .Values.mode "active") .Values.steering (eq .Values.volcano "owner") -}}
+{{- $releases := and (eq .Values.mode "active") .Values.steering (ne .Values.volcano "observer") -}}
 {{- ternary .Values.gangGate.method "none" $releases -}}
 {{- end -}}
 

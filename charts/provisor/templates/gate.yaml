@@ -7,6 +7,8 @@
     || object.metadata.?annotations[?'scheduling.k8s.io/group-name'].orValue('') != ''
 - name: not-bound
   expression: object.spec.?nodeName.orValue('') == ''
+- name: not-left-to-volcano
+  expression: object.spec.?schedulerName.orValue('') != 'volcano' || object.metadata.?labels[?'provisor.dev/pod-group'].orValue('') != ''
 - name: not-gated
   expression: "!object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == 'provisor.dev/gang')"
 {{- end -}}

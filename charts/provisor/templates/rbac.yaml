@@ -78,7 +78,7 @@ rules:
   {{- if .Values.steering }}
   - {apiGroups: [""], resources: [pods, pods/status], verbs: [patch]}
   {{- end }}
-  {{- if eq .Values.volcano "owner" }}
+  {{- if ne .Values.volcano "observer" }}
   - {apiGroups: [scheduling.volcano.sh], resources: [podgroups, podgroups/status, queues/status], verbs: [patch]}
   {{- end }}
   - {apiGroups: [scheduling.x-k8s.io], resources: [podgroups], verbs: [patch]}

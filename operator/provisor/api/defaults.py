@@ -18,6 +18,7 @@ class PriorityClass(Wire):
     metadata: Meta
     value: Int32 = 0
     global_default: bool = False
+    preemption_policy: str = ""
 
 
 class _Overhead(Wire):
@@ -82,6 +83,7 @@ class Defaults:
     runtimes: dict[str, RuntimeClass] = field(default_factory=dict)
     requests: dict[str, dict[str, Quantity]] = field(default_factory=dict)  # by namespace
     unknown: set[str] = field(default_factory=set)  # the Kind/name of classes that were asked for in vain
+    never_preempt: set[str] = field(default_factory=set)  # the priority classes with that policy
 
     @staticmethod
     def of(
@@ -92,6 +94,8 @@ class Defaults:
         defaults = Defaults(runtimes={each.metadata.name: each for each in runtimes})
         for each in sorted(priorities, key=lambda each: -each.value):
             defaults.priorities[each.metadata.name] = each.value
+            if each.preemption_policy == "Never":
+                defaults.never_preempt.add(each.metadata.name)
             if each.global_default:
                 defaults.priorities[""] = each.value
         for namespace, requests in ranges:
@@ -107,6 +111,8 @@ class Defaults:
             spec.priority = self.priorities.get(spec.priority_class_name)
             if spec.priority is None and spec.priority_class_name:
                 self.unknown.add(f"PriorityClass/{spec.priority_class_name}")
+        if spec.priority_class_name in self.never_preempt:
+            spec.preemption_policy = "Never"
         if spec.runtime_class_name:
             self._apply_runtime(spec)
         if requests := self.requests.get(namespace):

@@ -6,7 +6,7 @@ The chart renders the same manifests, and a test holds the two together.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from provisor.model.keys import GANG_GATE, GROUP_ANNOTATION, GROUP_LABELS
+from provisor.model.keys import GANG_GATE, GROUP_ANNOTATION, GROUP_LABELS, VOLCANO
 
 GATE_PATH = "/gate"
 EXEMPT_NAMESPACES = ("kube-system",)
@@ -21,6 +21,8 @@ def needs_gate(pod: Mapping[str, Any], namespace: str, exempt: Sequence[str] = E
     labels, annotations = metadata.get("labels") or {}, metadata.get("annotations") or {}
     in_group = any(labels.get(key) for key in GROUP_LABELS) or bool(annotations.get(GROUP_ANNOTATION))
     gated = any(gate.get("name") == GANG_GATE for gate in spec.get("schedulingGates") or ())
+    if spec.get("schedulerName") == VOLCANO and not labels.get(GROUP_LABELS[0]):
+        return False  # That scheduler holds its own gangs, also while provisor is down.
     return in_group and not gated and not spec.get("nodeName") and namespace not in exempt
 
 
@@ -80,8 +82,11 @@ def _match_conditions() -> list[dict[str, str]]:
     places = [*(("labels", key) for key in GROUP_LABELS), ("annotations", GROUP_ANNOTATION)]
     in_group = " || ".join(f"object.metadata.?{field}[?'{key}'].orValue('') != ''" for field, key in places)
     gated = f"object.spec.?schedulingGates.orValue([]).exists(gate, gate.name == '{GANG_GATE}')"
+    other_scheduler = f"object.spec.?schedulerName.orValue('') != '{VOLCANO}'"
+    ours = f"object.metadata.?labels[?'{GROUP_LABELS[0]}'].orValue('') != ''"
     return [
         {"name": "in-a-group", "expression": in_group},
         {"name": "not-bound", "expression": "object.spec.?nodeName.orValue('') == ''"},
+        {"name": "not-left-to-volcano", "expression": f"{other_scheduler} || {ours}"},
         {"name": "not-gated", "expression": f"!{gated}"},
     ]

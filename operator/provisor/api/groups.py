@@ -9,6 +9,7 @@ from provisor.api import podgroups, queues
 from provisor.api.defaults import Defaults
 from provisor.api.foreign import coscheduling, provisioning_requests, volcano
 from provisor.api.wire import merge_patch
+from provisor.model import keys
 from provisor.model.groups import PodGroup, Queue, Source
 from provisor.model.pods import Pod
 from provisor.model.values import Value
@@ -50,8 +51,10 @@ def assemble(
 
 def _linked(group: PodGroup, defaults: Defaults, template: TemplateFinder) -> PodGroup:
     if group.pod_sets:
-        sets = (replace(each, pod=template(group.namespace, each.template)) for each in group.pod_sets)
-        return replace(group, pod_sets=tuple(sets))
+        sets = tuple(replace(each, pod=template(group.namespace, each.template)) for each in group.pod_sets)
+        # Kueue could not admit it across zones.
+        zonal = [keys.ZONE for each in sets if each.pod and each.pod.kueue_topology == keys.ZONE]
+        return replace(group, pod_sets=sets, uniform=tuple(dict.fromkeys((*group.uniform, *zonal))))
     if not group.priority_class:
         return group
     priority = defaults.priority(group.priority_class)
@@ -59,6 +62,7 @@ def _linked(group: PodGroup, defaults: Defaults, template: TemplateFinder) -> Po
     return replace(
         group,
         priority=priority,
+        preempts=group.priority_class not in defaults.never_preempt,
         ignored=group.ignored if priority is not None or note in group.ignored else (*group.ignored, note),
     )
 

@@ -2,32 +2,56 @@
 
 import json
 from collections.abc import Callable, Mapping
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
+from pydantic import AfterValidator, Field
 
 from provisor.api.schema import (
     Column,
     Conditions,
     Crd,
+    DurationOrNever,
     Int32,
     LabelKey,
     ResourceList,
     Schema,
     Time,
+    or_none,
     other_conditions,
     read_metadata,
     validate,
     with_condition,
 )
+from provisor.model import keys
 from provisor.model.errors import InvalidInput
-from provisor.model.groups import DEFAULT_QUEUE, GroupPhase, GroupStatus, PodGroup, Source
+from provisor.model.groups import (
+    DEFAULT_QUEUE,
+    RECOVERY_SECONDS,
+    GroupPhase,
+    GroupStatus,
+    PodGroup,
+    Preemption,
+    Source,
+    Victim,
+)
 from provisor.model.reasons import Reason
 from provisor.model.resources import PODS, Resources
 from provisor.model.values import EMPTY, FrozenMap
 
 Body = Mapping[str, Any]
 _QUOTA_KEYS = ("count/", "requests.", "limits.")
+
+
+def _not_hostname(key: str) -> str:
+    if key == keys.HOSTNAME:
+        raise InvalidInput(
+            cause="no two machines share a hostname", fix="name it as the topology key instead"
+        )
+    return key
+
+
+UniformKeys = Annotated[list[Annotated[LabelKey, AfterValidator(_not_hostname)]], Field(max_length=4)]
 
 
 class Topology(Schema):
@@ -52,6 +76,30 @@ class PodGroupSpec(Schema):
     """Orders it within its queue. Without one, the highest priority of its pods does."""
     topology: Topology | None = None
     """Keep the gang within one zone, rack or other value of a node label."""
+    uniform: UniformKeys | None = None
+    """Node labels of which all its machines have one value. Like accelerators get one model without it."""
+    recovery_timeout: DurationOrNever = RECOVERY_SECONDS
+    """Below its minimum for this long, its pods are evicted and it queues again. Never waits."""
+
+
+class VictimRecord(Schema):
+    group: str
+    """Its namespace and name."""
+    pods: list[str]
+    """The uids of the pods that go."""
+    whole: bool
+    """Whether the group ends. If not, these pods are above its minimum."""
+
+
+class PreemptionRecord(Schema):
+    since: Time
+    """When it was decided."""
+    victims: list[VictimRecord]
+    """The groups that make room."""
+    nodes: dict[str, str] | None = None
+    """By uid, the node that each of this group's pods takes over."""
+    machines: list[str] | None = None
+    """The Machines that cannot serve it, and end so that others can be bought."""
 
 
 class PodGroupStatus(Schema):
@@ -83,6 +131,12 @@ class PodGroupStatus(Schema):
     """When it last went to the back of its line."""
     retry_at: Time | None = None
     """When its back-off ends; for a gang that was let go, when the last wait for the scheduler does."""
+    below_minimum_since: Time | None = None
+    """Since when it has lacked a member. The recovery timeout runs from here."""
+    stopped_at: Time | None = None
+    """Set while the pods that it had at this time are being evicted."""
+    preemption: PreemptionRecord | None = None
+    """Who makes room for it, and where. Stored before the first eviction."""
     conditions: Conditions | None = None
     """`Valid` for its spec, `Admitted`, and `Scheduled` once minMember pods are bound."""
 
@@ -156,6 +210,8 @@ def with_spec(group: PodGroup, spec: PodGroupSpec) -> PodGroup:
         priority_class=spec.priority_class_name or "",
         topology_key=spec.topology.key if spec.topology else "",
         topology_required=spec.topology is None or spec.topology.mode == "Required",
+        uniform=tuple(dict.fromkeys(spec.uniform or ())),
+        recovery_timeout=or_none(spec.recovery_timeout),
     )
 
 
@@ -186,6 +242,26 @@ def read_status(data: object) -> GroupStatus:
         status.running,
         status.succeeded,
         status.failed,
+        below_since=status.below_minimum_since,
+        stopped_at=status.stopped_at,
+        preemption=_read_preemption(status.preemption) if status.preemption else None,
+    )
+
+
+def _read_preemption(record: PreemptionRecord) -> Preemption:
+    victims = tuple(Victim(each.group, tuple(each.pods), each.whole) for each in record.victims)
+    return Preemption(record.since, victims, FrozenMap(record.nodes or {}), tuple(record.machines or ()))
+
+
+def _write_preemption(preemption: Preemption) -> PreemptionRecord:
+    return PreemptionRecord.model_construct(
+        since=preemption.since,
+        victims=[
+            VictimRecord(group=each.group, pods=list(each.pods), whole=each.whole)
+            for each in preemption.victims
+        ],
+        nodes=dict(preemption.nodes) or None,
+        machines=list(preemption.machines) or None,
     )
 
 
@@ -206,6 +282,9 @@ def write_record(status: GroupStatus) -> dict[str, Any]:
         released_at=status.released_at,
         requeued_at=status.requeued_at,
         retry_at=status.retry_at,
+        below_minimum_since=status.below_since,
+        stopped_at=status.stopped_at,
+        preemption=_write_preemption(status.preemption) if status.preemption else None,
     ).dump()
 
 

@@ -29,7 +29,7 @@ from provisor.model.labels import NO_EXECUTE, NO_SCHEDULE, Toleration
 from provisor.model.pods import Daemon, Owner, Pod
 from provisor.model.values import EMPTY
 
-_ROLE = "volcano.sh/task-spec"
+_ROLE, _PREEMPTIBLE = "volcano.sh/task-spec", "volcano.sh/preemptable"
 _CONSUMES = "consume-provisioning-request"
 # Karpenter also takes a duration. Such a pod is protected for good: evicting it early is the worse mistake.
 _PROTECTS = re.compile(f"true|(?!0$){DURATION_PATTERN}").fullmatch
@@ -48,6 +48,10 @@ _HOST_NETWORK_TOLERATION = Toleration(f"{_NODE}network-unavailable", "Exists", "
 class _Annotations(Wire):
     group: str = field(default="", name=keys.GROUP_ANNOTATION)
     role: str = field(default="", name=_ROLE)
+    required_topology: str = field(default="", name="kueue.x-k8s.io/podset-required-topology")
+    preferred_topology: str = field(default="", name="kueue.x-k8s.io/podset-preferred-topology")
+    any_topology: str = field(default="", name="kueue.x-k8s.io/podset-unconstrained-topology")
+    preemptible: str = field(default="", name=_PREEMPTIBLE)
     request: str = field(default="", name=f"autoscaling.x-k8s.io/{_CONSUMES}")
     old_request: str = field(default="", name=f"cluster-autoscaler.kubernetes.io/{_CONSUMES}")
     shared_memory: str = field(default="", name=keys.SHARED_MEMORY)
@@ -180,6 +184,9 @@ def _pod(wire: Template, defaults: Defaults | None) -> Pod:
         our_deletion_cost=_deletion_cost(notes.deletion_cost)
         if notes.deletion_cost and not users_cost
         else 0,
+        kueue_topology=notes.required_topology or "*" * bool(notes.preferred_topology or notes.any_topology),
+        preempts=spec.preemption_policy != "Never",
+        preemptible=(notes.preemptible or labels.get(_PREEMPTIBLE)) != "false",
     )
 
 

@@ -130,6 +130,7 @@ class Spec(Wire):
     host_network: bool = False
     priority: Int32 | None = None
     priority_class_name: str = ""
+    preemption_policy: str = ""
     runtime_class_name: str = ""
     resource_claims: tuple[Named, ...] = ()
     restart_policy: str = ""

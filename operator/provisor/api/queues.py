@@ -8,12 +8,22 @@ from typing import Annotated, Any, Literal
 from msgspec.structs import replace
 from pydantic import Field
 
+from provisor.api import units
+from provisor.api.provisioners import COST
 from provisor.api.schema import (
+    QUANTITY,
     Column,
     Conditions,
+    Count,
     Crd,
+    Duration,
+    LabelValue,
+    Name,
     ResourceList,
     Schema,
+    Time,
+    coded,
+    mapping,
     other_conditions,
     read_metadata,
     validate,
@@ -21,21 +31,54 @@ from provisor.api.schema import (
 )
 from provisor.api.units import read_time
 from provisor.model.errors import InvalidInput
-from provisor.model.groups import Queue, QueueStatus, Source
+from provisor.model.groups import JOB_ADVICE, PreemptionPolicy, Queue, QueueStatus, Source
 from provisor.model.reasons import Code, Reason
-from provisor.model.resources import Resources
-from provisor.model.values import EMPTY
+from provisor.model.resources import UNLIMITED, Limits, Resources
+from provisor.model.values import EMPTY, FrozenMap
+
+
+def _read_capability(value: object) -> Limits:
+    given = dict(mapping(value))
+    cost = given.pop(COST, None)
+    amounts = units.read_amounts(given)
+    try:
+        return Limits(amounts, cost=None if cost is None else units.read_money(cost))
+    except InvalidInput as error:
+        raise error.within(field=COST) from None
+
+
+def _write_capability(cap: Limits) -> dict[str, str]:
+    cost = {} if cap.cost is None else {COST: units.write_money(cap.cost)}
+    return units.write_resources(cap.resources) | cost
+
+
+Capability = Annotated[
+    Limits, coded(_read_capability, _write_capability, type="object", additionalProperties=QUANTITY)
+]
+
+
+class PreemptionSpec(Schema):
+    """What this queue's groups may take when nothing can be bought for them. Off by default."""
+
+    reclaim: bool = False
+    """Within its deserved share, a group evicts groups of queues that are above theirs."""
+    within_queue: bool = False
+    """A group evicts groups of this queue that have a lower priority."""
+    min_runtime: Duration = 0.0
+    """No group that has run for less is evicted, neither by this queue nor from it."""
 
 
 class QueueSpec(Schema):
     parent: str | None = None
     """The Queue above this one. What this one uses also counts there."""
-    capability: ResourceList | None = None
-    """The hard cap. Up to it, the queue borrows whatever others leave idle."""
+    capability: Capability | None = None
+    """The hard cap, on resources and on costPerHour. Up to it, the queue borrows what others leave idle."""
+    model_capability: dict[LabelValue, Count] | None = None
+    """The most accelerators of each model, by the value of the node label that names it, such as a100."""
     capability_percent: Annotated[float, Field(ge=0, le=100)] | None = None
     """The cap on what capability does not name, as a share of the parent's cap or of the cluster."""
     deserved: ResourceList | None = None
-    """Its fair share. The queue that uses the least of its share is served first; nothing is preempted."""
+    """Its fair share. The queue that uses the least of its share is served first, and may reclaim it."""
     deserved_percent: Annotated[float, Field(ge=0, le=100)] | None = None
     """The share of resources that deserved does not name, out of the parent's share or of the cluster."""
     weight: Annotated[int, Field(ge=1, le=65535)] = 1
@@ -48,19 +91,29 @@ class QueueSpec(Schema):
     """How many of its groups may be admitted and not yet running."""
     max_starting_resources: ResourceList | None = None
     """What those groups may ask for in sum. One group may always start."""
+    preemption: PreemptionSpec | None = None
+    """What its groups may take when nothing can be bought for them. Off by default."""
+    namespaces: list[Name] | None = None
+    """Only these may use it, and their pods that name no group are charged to it. Unset: everyone may."""
+    usage_half_life: Duration | None = None
+    """Past use counts in the order, and halves in this time. The queues below inherit it."""
 
 
 class QueueState(Schema):
     state: Literal["Open", "Closing", "Closed", "Unknown"] = "Open"
     """Open, or Closed while a problem keeps it from admitting."""
     allocated: ResourceList | None = None
-    """The requests of its groups' bound pods, with those of the queues below it."""
+    """The requests of its bound pods, with those of the queues below it."""
     pending: int = 0
     """Groups that wait to be admitted."""
     inqueue: int = 0
     """Groups that are admitted and not yet running."""
     running: int = 0
     """Groups that are running."""
+    average_allocated: dict[str, float] | None = None
+    """With usageHalfLife: the moving average of allocated, with cpu in millicores."""
+    averaged_at: Time | None = None
+    """When that was worked out. It follows from allocated since then."""
     conditions: Conditions | None = None
     """`Valid` for its own spec, and `Ready` unless that or its place in the hierarchy is wrong."""
 
@@ -90,11 +143,11 @@ def read_queue(body: Mapping[str, Any]) -> Queue:
         spec = validate(QueueSpec, body.get("spec") or {})
     except InvalidInput as error:
         return replace(queue, problem=str(error))
-    factor = spec.user_limit_factor
+    factor, cap, policy = spec.user_limit_factor, spec.capability or UNLIMITED, spec.preemption
     return replace(
         queue,
         parent=spec.parent or "",
-        capability=spec.capability or EMPTY,
+        capability=cap.resources,
         deserved=spec.deserved or EMPTY,
         capability_percent=_exact(spec.capability_percent),
         deserved_percent=_exact(spec.deserved_percent),
@@ -103,6 +156,13 @@ def read_queue(body: Mapping[str, Any]) -> Queue:
         min_user_percent=spec.minimum_user_limit_percent,
         max_starting=spec.max_starting_groups,
         max_starting_resources=spec.max_starting_resources or EMPTY,
+        preemption=PreemptionPolicy(policy.reclaim, policy.within_queue, policy.min_runtime)
+        if policy
+        else PreemptionPolicy(),
+        namespaces=tuple(spec.namespaces or ()),
+        max_cost=cap.cost,
+        model_capability=FrozenMap(spec.model_capability or {}),
+        half_life=spec.usage_half_life or None,
     )
 
 
@@ -132,17 +192,21 @@ def _read_status(data: Any) -> QueueStatus:
         status.inqueue,
         status.running,
         changed_at,
+        FrozenMap(status.average_allocated or {}),
+        status.averaged_at,
     )
 
 
 def write_counts(status: QueueStatus) -> dict[str, Any]:
-    """The fields that Volcano's Queue has too."""
+    """All but the conditions, which Volcano's Queue lacks."""
     counts = QueueState.model_construct(
         state=status.state or None,
         allocated=status.allocated,
         pending=status.pending,
         inqueue=status.inqueue,
         running=status.running,
+        average_allocated=dict(status.average) or None,
+        averaged_at=status.averaged_at,
     )
     return counts.dump()
 
@@ -153,7 +217,9 @@ def write_queue(queue: Queue) -> dict[str, Any]:
     reason = (
         Reason(Code.INVALID_QUEUE, status.problem)
         if status.problem
-        else Reason(Code.OPEN, "it admits groups")
+        else Reason(
+            Code.OPEN, "it admits groups" + f", and evicts for them: {JOB_ADVICE}" * queue.preemption.is_on
+        )
     )
     ready = with_condition([], "Ready", not status.problem, reason, status.changed_at or 0)
     return {"status": write_counts(status) | {"conditions": ready + json.loads(queue.other_conditions)}}

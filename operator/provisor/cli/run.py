@@ -1,6 +1,7 @@
 """`provisor run`: the operator."""
 
 import ssl
+from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -15,6 +16,12 @@ from provisor.model.errors import InvalidInput
 from provisor.model.settings import Timeouts
 
 TIMEOUTS = {name.replace("_", "-"): name for name in Timeouts.__struct_fields__}
+
+
+class Volcano(StrEnum):
+    AUTO = "auto"
+    OWNER = "owner"
+    OBSERVER = "observer"
 
 
 def _serving(text: str, **more: Any) -> Any:
@@ -36,7 +43,7 @@ def run(
         bool, typer.Option("--no-steering", help="Never patch a pod: no reservations, and no gang gate.")
     ] = False,
     observe_volcano: Annotated[
-        bool, typer.Option("--observe-volcano", help="A Volcano scheduler admits Volcano's groups.")
+        bool, typer.Option("--observe-volcano", help="The same as --volcano observer.")
     ] = False,
     overcommit_factor: options.OvercommitFactors = None,
     max_machines: options.MaxMachines = None,
@@ -76,8 +83,21 @@ def run(
     ] = None,
     log_format: Annotated[LogFormat, _serving("How log lines are written.")] = LogFormat.TEXT,
     log_level: Annotated[LogLevel, _serving("The least level that is logged.")] = LogLevel.INFO,
+    volcano: Annotated[
+        Volcano | None,
+        typer.Option(
+            help="Who admits Volcano's groups: provisor (owner), a Volcano scheduler (observer), or that "
+            "scheduler while one is found (auto, the default).",
+            show_default=False,
+        ),
+    ] = None,
 ) -> None:
     """Run the operator: buy machines for pending pods, and give them back."""
+    if observe_volcano and volcano not in (None, Volcano.OBSERVER):
+        raise InvalidInput(
+            field="--observe-volcano", cause=f"it contradicts --volcano {volcano}", fix="give one of the two"
+        )
+    volcano = Volcano.OBSERVER if observe_volcano else volcano or Volcano.AUTO
     settings = options.settings(
         overcommit=overcommit_factor,
         pay_for_preferences=pay_for_preferences,
@@ -87,7 +107,8 @@ def run(
         savings_plans=savings_plan,
         steering=not no_steering,
         paused=paused,
-        observe_volcano=observe_volcano,
+        observe_volcano=volcano is Volcano.OBSERVER,
+        detect_volcano=volcano is Volcano.AUTO,
         timeouts=_timeouts(timeout or []),
     )
     config = Config(

@@ -13,7 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from provisor.model.actions import CreateMachine, DeletePod, EvictPod, UpdateMachine, Write
+from provisor.model.actions import CreateMachine, DeletePod, EvictPod, EvictTogether, UpdateMachine, Write
 from provisor.model.billing import committed
 from provisor.model.groups import GroupVerdict
 from provisor.model.instances import Failure, FailureKind
@@ -143,6 +143,8 @@ class Metrics:
     def _applied(self, action: Write) -> None:
         if isinstance(action, EvictPod):
             self.evictions.labels("evicted").inc()
+        elif isinstance(action, EvictTogether):
+            self.evictions.labels("evicted").inc(len(action.pods))
         elif isinstance(action, DeletePod):
             # No grace is given only where the instance has ended, and its pods with it.
             self.evictions.labels("forced").inc(action.grace_period != 0 and not action.pod.tied_to_node)

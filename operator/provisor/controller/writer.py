@@ -79,9 +79,10 @@ class Writer:
             case SetDeletionCost(pod, cost):
                 patch = patches.guarded(patches.deletion_cost(cost), pod.version)
                 self._patch(kinds.POD, pod.name, patch, pod.namespace)
-            case EvictPod(pod):
-                self._client.evict(pod.name, pod.namespace, uid=pod.uid)
-                self._read_back(kinds.POD, pod, pod.namespace)
+            case EvictPod(pod, dry_run):
+                self._client.evict(pod.name, pod.namespace, uid=pod.uid, dry_run=dry_run)
+                if not dry_run:
+                    self._read_back(kinds.POD, pod, pod.namespace)
             case DeletePod(pod, grace_period):
                 self._force_out(pod, grace_period)
                 self._read_back(kinds.POD, pod, pod.namespace)

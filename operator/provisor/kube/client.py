@@ -202,13 +202,21 @@ class Client:
             return False
         return True
 
-    def evict(self, name: str, namespace: str, *, uid: str | None = None, grace: int | None = None) -> bool:
+    def evict(
+        self,
+        name: str,
+        namespace: str,
+        *,
+        uid: str | None = None,
+        grace: int | None = None,
+        dry_run: bool = False,
+    ) -> bool:
         """False if the pod was already gone; `TooManyRequests` if a PodDisruptionBudget refuses."""
         eviction = {
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": name, "namespace": namespace},
-            "deleteOptions": _delete_options(uid, None, grace),
+            "deleteOptions": _delete_options(uid, None, grace) | {"dryRun": ["All"] if dry_run else None},
         }
         try:
             self._on_object("create", kinds.POD, name, namespace, "eviction", body=eviction)

@@ -67,6 +67,14 @@ class EvictPod(Value, frozen=True):
     """Through the Eviction API; a refusal is tried again later."""
 
     pod: Pod
+    dry_run: bool = False
+
+
+class EvictTogether(Value, frozen=True):
+    """Evict these pods, unless a dry run is refused for one of them."""
+
+    pods: tuple[Pod, ...]
+    group: Ref  # on whose behalf
 
 
 class DeletePod(Value, frozen=True):
@@ -122,5 +130,6 @@ class Notify(Value, frozen=True):
 
 PodWrite = SteerPod | NominatePod | EvictPod | DeletePod | DetachPod | ReattachPod | SetDeletionCost
 Update = UpdateMachine | UpdateNode | UpdateProvisioner | UpdateGroup | UpdateQueue
-Write = CreateMachine | Update | PodWrite | RefreshPods  # the actions that are requests to the API server
+# The actions that are requests to the API server.
+Write = CreateMachine | Update | PodWrite | EvictTogether | RefreshPods
 Action = Write | Launch | Terminate | Notify

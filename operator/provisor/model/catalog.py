@@ -82,6 +82,10 @@ class Catalog(Value, frozen=True, dict=True, gc=True):
     def by_name(self) -> dict[str, InstanceType]:
         return {kind.name: kind for kind in self.types}
 
+    @cached_property
+    def label_keys(self) -> frozenset[str]:
+        return frozenset(key for kind in self.types for key in kind.labels)
+
     def offering(self, choice: "Choice") -> Offering | None:
         kind = self.by_name.get(choice.instance_type)
         return kind.offering(choice.zone, choice.capacity_type, choice.reservation) if kind else None

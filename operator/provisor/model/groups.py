@@ -11,6 +11,11 @@ from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
 
 DEFAULT_QUEUE = "default"
+RECOVERY_SECONDS = 600.0
+JOB_ADVICE = (
+    "a Job counts evicted pods as failures unless its podFailurePolicy has the rule "
+    "{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}"
+)
 _REQUEST_KIND = "ProvisioningRequest"
 
 
@@ -31,6 +36,21 @@ class GroupPhase(StrEnum):
     FAILED = "Failed"  # ProvisioningRequests only
 
 
+class Victim(Value, frozen=True):
+    group: str  # its key
+    pods: tuple[str, ...]  # uids
+    whole: bool  # if not, they are pods above its minimum
+
+
+class Preemption(Value, frozen=True):
+    """Who makes room for a group, and where. It is stored on that group before the first eviction."""
+
+    since: float
+    victims: tuple[Victim, ...]
+    nodes: FrozenMap[str] = EMPTY  # by uid: the node that each of its pods takes over
+    machines: tuple[str, ...] = ()  # those that cannot serve it, and end so that others can be bought
+
+
 class GroupStatus(Value, frozen=True):
     phase: GroupPhase = GroupPhase.PENDING
     reason: Reason | None = None
@@ -45,8 +65,11 @@ class GroupStatus(Value, frozen=True):
     running: int = 0
     succeeded: int = 0
     failed: int = 0
-    # ProvisioningRequests only: for each pod set, how many of its pods are booked on each existing node.
+    # ProvisioningRequests only: for each pod set, how many of its pods are booked on each node.
     booked: tuple[FrozenMap[int], ...] = ()
+    below_since: float | None = None  # when it fell below its minimum; the recovery timeout runs from it
+    stopped_at: float | None = None  # set while the pods that it had then are being evicted
+    preemption: Preemption | None = None
 
 
 class PodSet(Value, frozen=True):
@@ -80,6 +103,10 @@ class PodGroup(Value, frozen=True):
     created: float = 0.0
     deleted: float | None = None
     other_conditions: str = "[]"  # as JSON: those that the loop does not own, and must write back as they are
+    from_kueue: bool = False  # a request that Kueue has made
+    uniform: tuple[str, ...] = ()  # node labels of which all its machines have one value
+    recovery_timeout: float | None = RECOVERY_SECONDS  # None waits without end
+    preempts: bool = True  # false where its priority class has the preemptionPolicy Never
 
     @property
     def key(self) -> str:
@@ -132,6 +159,30 @@ class QueueStatus(Value, frozen=True):
     inqueue: int = 0
     running: int = 0
     changed_at: float | None = None  # when it was first seen, or `problem` last came or went
+    # With a half-life: the moving average of `allocated` as it was at `averaged_at`, when that last changed.
+    average: FrozenMap[float] = EMPTY
+    averaged_at: float | None = None
+
+    def average_at(self, now: float, half_life: float) -> dict[str, float]:
+        """The moving average now, since `allocated` has stayed as it is."""
+        if self.averaged_at is None:
+            return {}
+        left = 0.5 ** (max(0.0, now - self.averaged_at) / half_life)
+        left = round(left, 6)  # so that it does fade
+        names = {**self.average, **self.allocated}
+        return {name: self.average.get(name, 0) * left + self.allocated[name] * (1 - left) for name in names}
+
+
+class PreemptionPolicy(Value, frozen=True):
+    """What a queue's groups may take."""
+
+    reclaim: bool = False  # from queues above their share, while it stays within its own
+    within_queue: bool = False  # from groups of lower priority
+    min_runtime: float = 0.0  # that a victim must have had
+
+    @property
+    def is_on(self) -> bool:
+        return self.reclaim or self.within_queue
 
 
 class Queue(Value, frozen=True):
@@ -155,6 +206,12 @@ class Queue(Value, frozen=True):
     uid: str = ""
     version: str = ""
     other_conditions: str = "[]"  # as for a PodGroup
+    preemption: PreemptionPolicy = PreemptionPolicy()
+    reclaimable: bool = True  # Volcano's field
+    namespaces: tuple[str, ...] = ()  # who may use it; none for everyone
+    max_cost: float | None = None  # for each hour
+    model_capability: FrozenMap[int] = EMPTY  # accelerators, by model
+    half_life: float | None = None  # of past use, which then counts in the order
 
     @property
     def ref(self) -> Ref:

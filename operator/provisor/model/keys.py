@@ -15,6 +15,14 @@ EXCLUDE_FROM_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancer
 ON_DEMAND, SPOT, RESERVED_CAPACITY = "on-demand", "spot", "reserved"
 RESERVATION_LABELS = "karpenter.k8s.aws/capacity-reservation-"  # how those of a reserved node begin
 UNREGISTERED = "karpenter.sh/unregistered"  # taint that user data written for Karpenter registers with
+# The labels that name a node's accelerator model.
+ACCELERATOR_MODELS = (
+    "karpenter.k8s.aws/instance-gpu-name",
+    "karpenter.k8s.aws/instance-accelerator-name",
+    "cloud.google.com/gke-accelerator",
+    "nvidia.com/gpu.product",
+    "amd.com/gpu.product-name",
+)
 
 # Deprecated label -> the label whose value it repeats. Our nodes carry both.
 ALIASES = {
@@ -42,5 +50,6 @@ DETACHED = f"{GROUP}/{TEMPLATE_HASH}"  # pod annotation: that label's value, whi
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 OUR_DELETION_COST = f"{GROUP}/pod-deletion-cost"  # pod annotation: while the two are equal, we wrote it
 DO_NOT_DISRUPT = (f"{GROUP}/do-not-disrupt", "karpenter.sh/do-not-disrupt")
+VOLCANO = "volcano"  # the name of its scheduler
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 GROUP_LABELS = (f"{GROUP}/pod-group", "scheduling.x-k8s.io/pod-group")

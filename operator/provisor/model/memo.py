@@ -5,7 +5,7 @@ They hold values, never hashes of them, so a snapshot replays the same in any pr
 
 from math import inf
 
-from provisor.model.plan import Gang, Problem, Unplaced
+from provisor.model.plan import Gang, Problem, Uniform, Unplaced
 from provisor.model.pods import Pod
 from provisor.model.reasons import Reason
 from provisor.model.values import EMPTY, FrozenMap, Value
@@ -67,7 +67,7 @@ class Feasible(Value, frozen=True):
     """Which pods of some gangs the solver leaves out on one emptied cluster."""
 
     cluster: Problem
-    unplaced: tuple[tuple[tuple[tuple[Pod, ...], Gang], tuple[Unplaced, ...]], ...]
+    unplaced: tuple[tuple[tuple[tuple[Pod, ...], Gang, tuple[Uniform, ...]], tuple[Unplaced, ...]], ...]
 
 
 class Memo(Value, frozen=True):
@@ -76,4 +76,5 @@ class Memo(Value, frozen=True):
     feasible: tuple[Feasible, ...] = ()
     reclaim: ReclaimMemo = ReclaimMemo()
     yielding: Yielding = EMPTY
+    in_the_way: frozenset[str] = frozenset()  # idle Machines that hold a limit against a gang
     moved: FrozenMap[float] = EMPTY  # by uid: when a pod was first seen as the successor of an evicted one

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from itertools import islice, product
 from math import inf
 
 from provisor.model import keys
@@ -89,6 +90,12 @@ class Launchable:
         labels = node_labels(self._provisioner.name, self._provisioner.template.labels, kind, offering)
         labels[keys.HOSTNAME] = "<unlaunched>"
         return labels
+
+    @cached_property
+    def label_choices(self) -> list[dict[str, str]]:
+        """The values that the solver can choose for the other labels, in some of their combinations."""
+        combinations = islice(product(*self._open.values()), _MOST_KEY_SETS)
+        return [dict(zip(self._open, values, strict=True)) for values in combinations]
 
     def _passes(self, rules: Iterable[Requirement], labels: Mapping[str, str]) -> bool:
         return all(

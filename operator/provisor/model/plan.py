@@ -48,6 +48,17 @@ class Gang(Value, frozen=True):
     topology_value: str = ""  # the value, where members that are already placed have fixed it
 
 
+class Uniform(Value, frozen=True):
+    """Pods of `Problem.pods` whose nodes all have one value of a label."""
+
+    gang: str  # the rules of one gang are settled together
+    pods: tuple[str, ...]  # uids
+    key: str
+    value: str = ""  # where members that are already placed have fixed it
+    # If false, a node without the label will do, and the rule lapses where the pods select different values.
+    strict: bool = True
+
+
 class Spare(Value, frozen=True):
     """Room that a Provisioner should have beyond its pods'. It comes after them, and within the limits."""
 
@@ -71,6 +82,7 @@ class Problem(Value, frozen=True):
     spare: tuple[Spare, ...] = ()
     covered: float = 0.0  # the list price of new on-demand machines that savings plans have paid for
     max_spot_choices: int = 0  # if more than `max_choices`: for a spot machine, up to twice its price
+    uniform: tuple[Uniform, ...] = ()
 
 
 class NewMachine(Value, frozen=True):

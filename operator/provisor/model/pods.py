@@ -2,8 +2,10 @@
 
 from collections.abc import Iterable, Mapping
 
+from msgspec.structs import replace
+
 from provisor.model.cluster import Ref
-from provisor.model.labels import Labels, NodeTerm, Selector, Taint, Toleration, untolerated
+from provisor.model.labels import Labels, NodeTerm, Requirement, Selector, Taint, Toleration, untolerated
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
 
@@ -78,6 +80,12 @@ class PodSpec(Value, frozen=True):
             not self.node_terms or any(term.matches(labels, name) for term in self.node_terms)
         )
 
+    def requiring(self, *options: Requirement) -> "PodSpec":
+        """With a node affinity that also asks for one of these."""
+        terms = self.node_terms or (NodeTerm(),)
+        narrower = (NodeTerm((*term.labels, each), term.fields) for term in terms for each in options)
+        return replace(self, node_terms=tuple(narrower))
+
     def admits(self, labels: Mapping[str, str], taints: Iterable[Taint], name: str = "") -> bool:
         return self.selects(labels, name) and untolerated(taints, self.tolerations) is None
 
@@ -128,6 +136,10 @@ class Pod(Value, frozen=True):
     detached: bool = False
     has_deletion_cost: bool = False  # a user has set one, even if it is 0
     our_deletion_cost: int = 0  # the one that provisor has set instead
+    # Kueue places it by topology: the node label that its pod set must stay within, or "*" for none.
+    kueue_topology: str = ""
+    preempts: bool = True  # false where its preemptionPolicy is Never
+    preemptible: bool = True  # false where Volcano's annotation says so
 
     @property
     def key(self) -> str:

@@ -22,6 +22,11 @@ def is_extended(name: str) -> bool:
     return "/" in name and "kubernetes.io/" not in name
 
 
+def is_accelerator(name: str) -> bool:
+    """Whether a device computes, unlike a network interface."""
+    return is_extended(name) and not name.startswith(("vpc.amazonaws.com/", "rdma/"))
+
+
 def show(name: str, amount: int) -> str:
     """An amount as people write it: 1500m, 2, 8Gi."""
     if name == CPU:

@@ -38,3 +38,4 @@ class Settings(Value, frozen=True):
     pay_for_preferences: bool = False
     timeouts: Timeouts = Timeouts()
     savings_plans: tuple[SavingsPlan, ...] = ()
+    detect_volcano: bool = False  # observe while a Volcano scheduler is found, and own otherwise

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from provisor.model.actions import (
     CreateMachine,
     EvictPod,
+    EvictTogether,
     Notify,
     RefreshPods,
     UpdateGroup,
@@ -41,7 +42,7 @@ class Answer(Value, frozen=True):
 
     @property
     def blocked_by_budget(self) -> bool:
-        return self.result is Result.THROTTLED and isinstance(self.write, EvictPod)
+        return self.result is Result.THROTTLED and isinstance(self.write, EvictPod | EvictTogether)
 
     @property
     def is_error(self) -> bool:
@@ -62,6 +63,8 @@ def requests_of(write: Write) -> list[Write]:
         case UpdateNode(node, wanted) if node.deleted != wanted.deleted:
             patched = replace(wanted, deleted=node.deleted)
             return [UpdateNode(old, new) for old, new in ((node, patched), (patched, wanted)) if old != new]
+        case EvictTogether(pods):
+            return [EvictPod(pod, dry_run) for dry_run in (True, False) for pod in pods]
         case _:
             return [write]
 
@@ -77,6 +80,8 @@ def target_of(write: Write) -> Ref:
             return write.before.ref
         case UpdateProvisioner(provisioner):
             return Ref("Provisioner", provisioner.name, uid=provisioner.uid)
+        case EvictTogether(_, group):
+            return group
         case RefreshPods(node):
             return Ref("Node", node)
         case _:

@@ -1,5 +1,6 @@
 """The stage that admits groups, solves for them and for single pods together, and buys the plan."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from provisor.model.groups import GroupVerdict
@@ -8,10 +9,12 @@ from provisor.model.plan import Plan, Problem
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.values import EMPTY, FrozenMap
+from provisor.policy.admission.node_quotas import NodeQuotas
 from provisor.policy.gangs import advance, gather
 from provisor.policy.gangs.demand import Question, admit, readmit
 from provisor.policy.gangs.feasibility import Feasibility
 from provisor.policy.gangs.findings import Findings
+from provisor.policy.gangs.preemption import Room, make_room
 from provisor.policy.provisioning import demand, headroom, solve, trickle
 from provisor.policy.state import Changes, Cluster, Nominations
 from provisor.policy.state.backoffs import Backoffs
@@ -24,6 +27,7 @@ class Bought(NamedTuple):
     verdicts: tuple[GroupVerdict, ...] = ()
     feasible: tuple[Feasible, ...] = ()
     yielding: Yielding | None = None  # None if no solve has looked at it
+    in_the_way: frozenset[str] | None = frozenset()  # likewise
 
 
 def _single_pods(
@@ -50,7 +54,12 @@ def _at_a_limit(plan: Plan) -> list[Pod]:
 
 
 def _carry_out(
-    nominations: Nominations, changes: Changes, problem: Problem | None, plan: Plan, blocked: list[Pod]
+    nominations: Nominations,
+    changes: Changes,
+    problem: Problem | None,
+    plan: Plan,
+    blocked: list[Pod],
+    narrowed: Callable[[Plan], Plan] = lambda same: same,
 ) -> Bought:
     """Buy a plan together with spare room. `blocked` are the pods that wait for a limit."""
     yielding = None
@@ -59,6 +68,7 @@ def _carry_out(
     if headroom.is_due(changes.cluster):
         problem, plan, yielding = headroom.add_to(nominations, changes, problem, plan, blocked)
     if problem:
+        plan = narrowed(plan)
         solve.carry_out(nominations, changes, problem, plan)
     return Bought(problem, plan, yielding=yielding)
 
@@ -68,22 +78,39 @@ def for_pods_and_groups(
 ) -> Bought:
     """Buy for single pods and admitted groups in one plan, and take each group a step further."""
     groups = gather.gather(cluster, nominations, changes, backoffs)
-    question = Question(cluster, nominations.hosts, groups, Feasibility(cluster), backoffs)
+    (pending, displaced), single_waits = _single_pods(cluster, nominations, changes, backoffs)
+    quotas = NodeQuotas(cluster, nominations.hosts, groups.queues, groups.queue_of)
+    question = Question(cluster, nominations.hosts, groups, Feasibility(cluster), backoffs, quotas, pending)
     admitted, problem, plan = admit(question, Findings()), None, Plan()
     waiting = groups.waiting | demand.keep_waiting(nominations, changes, admitted.demand.waits)
-    sources, single_waits = _single_pods(cluster, nominations, changes, backoffs)
-    unsolved = solve.ask_for_turn(cluster, changes, [*sources, admitted.demand])
+    unsolved = solve.ask_for_turn(cluster, changes, [admitted.single, displaced, admitted.demand])
     blocked: dict[Pod, None] = {}
     while unsolved:
-        problem, plan = solve.solve(cluster, nominations, changes, [*sources, admitted.demand])
+        problem, plan = solve.solve(
+            cluster, nominations, changes, [admitted.single, displaced, admitted.demand]
+        )
         blocked |= dict.fromkeys(_at_a_limit(plan))
         # A gang that the plan leaves out gives up its quota, which may let another in.
         admitted, unsolved = readmit(question, admitted, plan)
         waiting |= demand.keep_waiting(nominations, changes, admitted.demand.waits)
+    if admitted.single is not pending:
+        single_waits |= demand.keep_waiting(nominations, changes, admitted.single.waits)
     limited = (cluster.pods.get(uid) for uid, why in waiting.items() if why.code == Code.LIMIT_REACHED)
     bought = _carry_out(
-        nominations, changes, problem, plan, list(blocked | dict.fromkeys(filter(None, limited)))
+        nominations,
+        changes,
+        problem,
+        plan,
+        list(blocked | dict.fromkeys(filter(None, limited))),
+        quotas.narrowed,
     )
-    verdicts, group_waits = advance.advance(cluster, nominations, changes, groups, admitted)
+    solved = cluster.snapshot.window_closed
+    room = make_room(nominations, changes, question, admitted) if solved else Room({}, frozenset())
+    verdicts, group_waits = advance.advance(cluster, nominations, changes, groups, admitted, room.preemptions)
     reasons = FrozenMap(group_waits | waiting | single_waits)
-    return bought._replace(waiting=reasons, verdicts=tuple(verdicts), feasible=question.feasibility.memo())
+    return bought._replace(
+        waiting=reasons,
+        verdicts=tuple(verdicts),
+        feasible=question.feasibility.memo(),
+        in_the_way=room.in_the_way if solved else None,
+    )

@@ -35,11 +35,11 @@ def decide(snapshot: Snapshot) -> Decision:
         for name in cluster.provisioners:
             changes.edit_provisioner_status(name, usage=used[name])
     bought, complete = _buy(stages, nominations, changes)
-    if bought.yielding not in (None, memo.yielding):
-        changes.wake_by(cluster.now)  # Disruption reads it from the next snapshot.
-    memo = replace(
-        memo, feasible=bought.feasible, yielding=memo.yielding if bought.yielding is None else bought.yielding
-    )
+    yielding = memo.yielding if bought.yielding is None else bought.yielding
+    in_the_way = memo.in_the_way if bought.in_the_way is None else bought.in_the_way
+    if (yielding, in_the_way) != (memo.yielding, memo.in_the_way):
+        changes.wake_by(cluster.now)  # Disruption reads them from the next snapshot.
+    memo = replace(memo, feasible=bought.feasible, yielding=yielding, in_the_way=in_the_way)
     if live:
         health.heed_notices(cluster, changes)
         stays = stages.attempt(health.replace_dead_nodes) or {}

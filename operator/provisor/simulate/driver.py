@@ -199,7 +199,7 @@ class Driver:
                 pods = *self._frozen.get("pods", {}).values(), *self._objects.pods_on(name)
                 return [("pods", pod.uid) for pod in pods if pod.node == name]
             case _:
-                return [("pods", request.pod.uid)]
+                return [("pods", request.pod.uid)] if isinstance(request, actions.PodWrite) else []
 
     def _serve(self, request: Write, version: str | None) -> Result:
         """The API server's part. `version` is what the write's previous request gave, if there was one."""
@@ -257,10 +257,10 @@ class Driver:
                     objects.store_pod(steered)
             case actions.NominatePod(_, node) if not pod.node and pod.nominated != node:
                 objects.edit_pod(pod.uid, nominated=node)
-            case actions.EvictPod() if pod.deleted is None:
-                if not objects.evict(pod.uid):
+            case actions.EvictPod(_, dry_run) if pod.deleted is None:
+                if not objects.evict(pod.uid, dry_run=dry_run):
                     return Result.THROTTLED
-                self._tally.evicted.append(pod)
+                self._tally.evicted += [] if dry_run else [pod]
             case actions.DeletePod(_, grace):
                 if pod.deleted is None and not pod.tied_to_node:
                     self._tally.forced.append(pod)

@@ -126,8 +126,8 @@ class Objects:
         if (pod := self.pods.get(uid)) and ((node := self.nodes.get(pod.node)) is None or node.ready):
             self.remove_pod(uid)
 
-    def evict(self, uid: str) -> bool:
-        """The Eviction API. Returns whether this call began the pod's deletion."""
+    def evict(self, uid: str, *, dry_run: bool = False) -> bool:
+        """The Eviction API. Returns whether this call began the pod's deletion, or would have."""
         pod = self.pods.get(uid)
         if pod is None or pod.deleted is not None:
             return False
@@ -135,7 +135,8 @@ class Objects:
         permits = all(budget.allowed or (budget.healthy and not pod.ready) for budget in covering)
         if pod.phase == "Running" and (len(covering) > 1 or not permits):
             return False
-        self.delete_pod(uid)
+        if not dry_run:
+            self.delete_pod(uid)
         return True
 
     def budgets(self) -> tuple[PodBudget, ...]:

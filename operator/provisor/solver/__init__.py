@@ -19,13 +19,14 @@ from provisor.solver.shared_volumes import solve_together
 from provisor.solver.spare import solve_with_spare
 from provisor.solver.spot_caps import solve_within_spot_caps
 from provisor.solver.spreading import spread
+from provisor.solver.uniform import solve_uniform
 
 __all__ = ["bill_bound", "funnel", "lower_bound", "pod_fits", "solve", "warm"]
 
 
 def solve(problem: Problem) -> Plan:
     solve_whole = partial(solve_together, solve=_solve)
-    for around in (solve_within_spot_caps, solve_with_savings_plans):
+    for around in (solve_within_spot_caps, solve_with_savings_plans, solve_uniform):
         solve_whole = partial(around, solve=solve_whole)
     return solve_with_spare(problem, solve_whole)
 

@@ -4,17 +4,25 @@ Their schemas prune any status field that they do not know, so our record of a g
 """
 
 import json
+from collections.abc import Mapping
 from typing import Any
 
-from provisor.api.podgroups import Body, Topology, read_status, write_record
-from provisor.api.schema import read_metadata, validate
+from provisor.api.podgroups import Body, Topology, UniformKeys, read_status, write_record
+from provisor.api.schema import DurationOrNever, Schema, read_metadata, validate
 from provisor.model import keys
-from provisor.model.groups import GroupStatus, PodGroup
+from provisor.model.groups import RECOVERY_SECONDS, GroupStatus, PodGroup
 
 RECORD = f"{keys.GROUP}/status"
 QUEUE = f"{keys.GROUP}/queue"
 TOPOLOGY_KEY = f"{keys.GROUP}/topology-key"
 TOPOLOGY_MODE = f"{keys.GROUP}/topology-mode"
+UNIFORM = f"{keys.GROUP}/uniform"  # also a parameter of a ProvisioningRequest
+RECOVERY_TIMEOUT = f"{keys.GROUP}/recovery-timeout"
+
+
+class _Ours(Schema):
+    uniform: UniformKeys
+    recovery_timeout: DurationOrNever = RECOVERY_SECONDS
 
 
 def read_record(body: Body) -> GroupStatus:
@@ -40,3 +48,20 @@ def read_topology(body: Body) -> Topology | None:
         return None
     fields = {"key": annotations[TOPOLOGY_KEY], "mode": annotations.get(TOPOLOGY_MODE)}
     return validate(Topology, fields, field=f"annotation {keys.GROUP}/topology")
+
+
+def read_uniform(given: Mapping[str, str], field: str) -> list[str]:
+    """The node labels that an annotation or a parameter lists, separated by commas."""
+    names = [name.strip() for name in given.get(UNIFORM, "").split(",") if name.strip()]
+    return validate(_Ours, {"uniform": names}, field=f"{field} {keys.GROUP}").uniform
+
+
+def read_spec(body: Body) -> dict[str, Any]:
+    """The fields of our own PodGroup that another project's states in annotations."""
+    annotations = read_metadata(body).annotations
+    given: dict[str, Any] = {"uniform": [], "recoveryTimeout": annotations.get(RECOVERY_TIMEOUT)}
+    return {
+        "topology": read_topology(body),
+        "uniform": read_uniform(annotations, "annotation"),
+        "recovery_timeout": validate(_Ours, given, field=f"annotation {keys.GROUP}").recovery_timeout,
+    }

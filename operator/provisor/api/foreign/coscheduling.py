@@ -15,8 +15,6 @@ def read_pod_group(body: Body) -> PodGroup:
         # scheduleTimeoutSeconds bounds a wait inside the scheduler, far shorter than a machine's start.
         spec = validate(PodGroupSpec, body.get("spec") or {}, lenient=True)
         queue = read_metadata(body).annotations.get(annotations.QUEUE, spec.queue)
-        return with_spec(
-            group, spec.model_copy(update={"queue": queue, "topology": annotations.read_topology(body)})
-        )
+        return with_spec(group, spec.model_copy(update={"queue": queue, **annotations.read_spec(body)}))
 
     return or_problem(group, complete)

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 from pydantic import Field
 
 from provisor.api import podgroups
+from provisor.api.foreign import annotations
 from provisor.api.podgroups import Body
-from provisor.api.schema import Schema, validate, with_condition
+from provisor.api.schema import Schema, read_metadata, validate, with_condition
 from provisor.model import keys
 from provisor.model.errors import InvalidInput
 from provisor.model.groups import GroupPhase, GroupStatus, PodGroup, PodSet, Source
@@ -55,6 +56,7 @@ def read_request(body: Body) -> PodGroup | None:
     if buys is None:
         return None
     group = replace(podgroups.identified(body, Source.REQUEST, _read_status(body.get("status"))), buys=buys)
+    group = replace(group, from_kueue=read_metadata(body).labels.get("kueue.x-k8s.io/managed") == "true")
     return podgroups.or_problem(group, lambda: _with_spec(group, validate(_Spec, spec, lenient=True)))
 
 
@@ -76,6 +78,7 @@ def _with_spec(group: PodGroup, spec: _Spec) -> PodGroup:
         min_member=count,
         pod_sets=tuple(PodSet(each.pod_template_ref.name, each.count) for each in spec.pod_sets),
         valid_for=None if seconds is None else float(seconds),
+        uniform=tuple(dict.fromkeys(annotations.read_uniform(spec.parameters or {}, "parameter"))),
     )
 
 

@@ -44,6 +44,7 @@ class _QueueSpec(Schema):
     guarantee: _Guarantee | None = None
     weight: Int32 = 1
     priority: Int32 = 0
+    reclaimable: bool = True
     affinity: dict[str, Any] | None = None
 
 
@@ -56,8 +57,10 @@ def read_pod_group(body: Body) -> PodGroup:
 
 def _with_spec(group: PodGroup, body: Body) -> PodGroup:
     spec = validate(_GroupSpec, body.get("spec") or {}, lenient=True)
-    topology, ignored = annotations.read_topology(body), []
-    if spec.network_topology and not topology:
+    stated, ignored = annotations.read_spec(body), []
+    if spec.min_member < sum((spec.min_task_member or {}).values()):
+        stated["min_task_member"] = None  # So does Volcano, whose controller fills it in for every task.
+    if spec.network_topology and not stated["topology"]:
         advice = f"name the node label of that tier in the annotation {annotations.TOPOLOGY_KEY}"
         if spec.network_topology.mode == "hard":
             raise InvalidInput(
@@ -66,9 +69,7 @@ def _with_spec(group: PodGroup, body: Body) -> PodGroup:
         ignored.append(f"spec.networkTopology is not modelled; {advice}")
     if spec.sub_group_policy:
         ignored.append("spec.subGroupPolicy is not modelled; only minMember and minTaskMember count")
-    return replace(
-        podgroups.with_spec(group, spec.model_copy(update={"topology": topology})), ignored=tuple(ignored)
-    )
+    return replace(podgroups.with_spec(group, spec.model_copy(update=stated)), ignored=tuple(ignored))
 
 
 def write_pod_group(group: PodGroup) -> dict[str, Any]:
@@ -105,6 +106,7 @@ def read_queue(body: Body) -> Queue:
         ),
         weight=max(1, spec.weight),
         priority=spec.priority,
+        reclaimable=spec.reclaimable,
         closed=queue.status.state in ("Closing", "Closed"),
         ignored=tuple(ignored),
     )

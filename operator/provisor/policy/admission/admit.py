@@ -15,6 +15,7 @@ from provisor.model.resources import NOTHING, PODS, Resources
 from provisor.model.values import Value
 from provisor.policy.admission.eligible import Eligible, EligibleCapacity
 from provisor.policy.admission.fair_order import WaitingGroup, in_fair_order
+from provisor.policy.admission.kept_room import KeptRoom
 from provisor.policy.admission.overcommit import Factors, Gate
 from provisor.policy.admission.queues import QueueUsage, Refusal, amounts
 from provisor.policy.state import Cluster
@@ -43,13 +44,21 @@ class AdmissionRound:
     """Charges the queues and the overcommit gate as it admits. It changes nothing outside itself."""
 
     def __init__(
-        self, cluster: Cluster, capacity: EligibleCapacity, root: QueueUsage, could_fit: Callable[[str], bool]
+        self,
+        cluster: Cluster,
+        capacity: EligibleCapacity,
+        root: QueueUsage,
+        kept: KeptRoom,
+        could_fit: Callable[[str], bool],
     ) -> None:
         """`could_fit` says whether a group would fit on an empty cluster. It is seldom asked."""
         self._cluster, self._capacity, self._root, self._could_fit = cluster, capacity, root, could_fit
         self._factors = Factors(cluster.settings.overcommit, cluster.settings.overcommit_by_resource)
         self._reserved: dict[Eligible, Counter[str]] = defaultdict(Counter)
         self._gates: dict[Eligible, Gate] = {}
+        self._kept = kept
+        self._giving_way: list[WaitingGroup] = []
+        self._gave_way: dict[str, Admission] = {}
         self._blocked: list[_Blocked] = []
         self._heads: set[tuple[QueueUsage, str, str, str]] = set()
         # A backlog is mostly copies of a few groups, and a refusal holds until something is charged.
@@ -94,7 +103,8 @@ class AdmissionRound:
             (group.usage, group.namespace) for group in waiting if not group.admitted
         ).items():
             usage.count_waiting(namespace, count)
-        return {group.key: self._admit_one(group) for group in self._in_order(waiting)}
+        self._giving_way = [group for group in waiting if group.gives_way]
+        return {group.key: self._admit_one(group) for group in self._in_order(waiting)} | self._gave_way
 
     def _in_order(self, waiting: Sequence[WaitingGroup]) -> Iterator[WaitingGroup]:
         starved = {
@@ -117,9 +127,15 @@ class AdmissionRound:
 
     def _admit_one(self, group: WaitingGroup) -> Admission:
         usage = group.usage
+        if group.key in self._gave_way:
+            return self._gave_way[group.key]
+        if group.lapsed and group.no_room:
+            return Admission(True, group.no_room, self._note_no_room(group, group.no_room))
         if group.admitted:
             usage.charge(group.namespace, group.promised, -1)
-        if refusal := self._refusal(group):
+        if (refusal := self._refusal(group)) and not (group.complete and self._take_reservations(group)):
+            if group.gives_way:
+                self._giving_way.remove(group)
             if group.admitted:
                 self._refusals.clear()
             return Admission(False, refusal.reason, self._note_blocked(group, refusal))
@@ -131,16 +147,53 @@ class AdmissionRound:
             usage.count_waiting(group.namespace, -1)
             usage.count_starting(group.size)
             self.reserve(group.eligible, group.promised)
-        if group.complete and (reason := self._yields(group, starting=True)):
+        if group.complete and (
+            reason := self._yields(group, starting=True) or self._kept.objection(group.eligible, group.size)
+        ):
             return Admission(True, reason, group.blocked_since)
         if group.no_room:
-            return Admission(
-                True, group.no_room, self._note_blocked(group, Refusal(group.no_room, self._scarce(group)))
-            )
+            return Admission(True, group.no_room, self._note_no_room(group, group.no_room))
+        if group.complete:
+            self._kept.count(group.eligible, group.size)
         return Admission(True, None, group.blocked_since)
+
+    def _note_no_room(self, group: WaitingGroup, no_room: Reason) -> float | None:
+        return self._note_blocked(group, Refusal(no_room, self._scarce(group)))
+
+    def _take_reservations(self, group: WaitingGroup) -> bool:
+        """Admit a refused group in place of groups that have no pods, if that is enough."""
+        if not self._giving_way:
+            return False
+        for other in self._giving_way:
+            self._count_reservation(other, -1)
+        if self._refusal(group):
+            for other in self._giving_way:
+                self._count_reservation(other, 1)
+            return False
+        for other in sorted(self._giving_way, key=lambda each: each.rank):
+            self._count_reservation(other, 1)
+            if self._refusal(group):
+                self._count_reservation(other, -1)
+                self._giving_way.remove(other)
+                message = f"its pods have not come, so its reservation went to the group {group.key}"
+                self._gave_way[other.key] = Admission(False, Reason(Code.YIELDING, message))
+        return True
+
+    def _count_reservation(self, group: WaitingGroup, sign: int) -> None:
+        self._refusals.clear()
+        group.usage.charge(group.namespace, group.promised, sign)
+        group.usage.count_starting(group.size, sign)
+        self.reserve(group.eligible, group.promised * sign)
 
     def _refusal(self, group: WaitingGroup) -> Refusal | None:
         usage, size = group.usage, group.size
+        if group.protected and (beyond := usage.beyond_share(size)):
+            message = (
+                f"do-not-disrupt or a PodDisruptionBudget protects its pods, so it may not borrow "
+                f"{', '.join(sorted(beyond))} beyond the share of queue {usage.queue.name}; "
+                "remove the protection, or raise the share"
+            )
+            return Refusal(Reason(Code.NOT_PREEMPTIBLE, message), (), usage.queue.name)
         if group.admitted:
             # Its pods may ask for more than it was admitted with, or the cap may have been lowered since.
             grown = any(name != PODS for name in size.beyond(group.promised))
@@ -160,6 +213,8 @@ class AdmissionRound:
     def _overcommitted(self, group: WaitingGroup) -> Refusal | None:
         if not group.promised or not (short := (gate := self._gate(group.eligible)).short(group.promised)):
             return None
+        if _may_reclaim(group, group.size):
+            return None  # Its pods may be created only once it is admitted, and nobody is evicted before.
         message = (
             f"resource in cluster is overused: with {amounts(short, group.promised)} more, what is used and "
             f"promised would pass the overcommit budget of {amounts(short, gate.budget)}"
@@ -200,7 +255,11 @@ class AdmissionRound:
             outranks = blocked.starved and first.priority >= group.priority
             if starting:
                 outranks = not blocked.refusal.queue and (outranks or first.priority > group.priority)
-            if outranks and _competes(group, blocked, starting) and self._is_attainable(blocked):
+            if outranks and self._competes(group, blocked, starting) and self._is_attainable(blocked):
+                if first.usage is not group.usage and _may_reclaim(
+                    group, NOTHING if starting else group.size
+                ):
+                    continue
                 if starting and not self._gets_in_by_waiting(blocked):
                     continue
                 why = "has waited long" if blocked.starved else "has a higher priority"
@@ -234,17 +293,28 @@ class AdmissionRound:
             for name, amount in group.promised.items()
         )
 
-
-def _competes(group: WaitingGroup, blocked: _Blocked, starting: bool) -> bool:
-    refusal = blocked.refusal
-    if refusal.queue:
-        inside = any(each.queue.name == refusal.queue for each in group.usage.path)
-        return (
-            inside
-            and refusal.namespace in ("", group.namespace)
-            and any(group.size[name] for name in refusal.short)
+    def _competes(self, group: WaitingGroup, blocked: _Blocked, starting: bool) -> bool:
+        refusal, wanted = blocked.refusal, blocked.group.eligible
+        if refusal.queue:
+            inside = any(each.queue.name == refusal.queue for each in group.usage.path)
+            return (
+                inside
+                and refusal.namespace in ("", group.namespace)
+                and any(group.size[name] for name in refusal.short)
+            )
+        asked = group.size if starting else group.promised
+        if group.eligible.isdisjoint(wanted) or not any(asked[name] for name in refusal.short):
+            return False
+        # Where its pods will go is a guess until they exist. If they come here, they yield then.
+        return group.complete or any(
+            amount > self._capacity.total(group.eligible - wanted).get(name, 0)
+            for name, amount in asked.items()
         )
-    asked = group.size if starting else group.promised
-    return any(asked[name] for name in refusal.short) and not group.eligible.isdisjoint(
-        blocked.group.eligible
+
+
+def _may_reclaim(group: WaitingGroup, more: Resources) -> bool:
+    """Whether a group's queue reclaims, and stays within its share in what the group asks for."""
+    usage = group.usage
+    return usage.queue.preemption.reclaim and all(
+        usage.used[name] + more[name] <= usage.due(name) for name in group.size
     )

@@ -40,6 +40,7 @@ class EligibleCapacity:
         self._by_spec: dict[PodSpec, Eligible] = {}
         self._guesses: dict[Resources, Eligible] = {}
         self._totals: dict[Eligible, dict[str, float]] = {}
+        self._used: dict[tuple[Eligible, bool], Resources] = {}
         self._usage: dict[tuple[int, bool], Resources] = {}
 
     @cached_property
@@ -114,12 +115,15 @@ class EligibleCapacity:
 
     def used(self, eligible: Eligible, *, by_groups: bool = True) -> Resources:
         """The requests of the pods on those nodes; without `by_groups`, only of those in no group."""
+        if (known := self._used.get((eligible, by_groups))) is not None:
+            return known
         for index in eligible:
             if (index, by_groups) not in self._usage:
                 pods = (pod for node in self._parts[index].nodes for pod in self._cluster.pods_on(node.name))
                 alike = Counter(pod.spec.requests for pod in pods if by_groups or not pod.group)
                 self._usage[index, by_groups] = Resources.total(each * count for each, count in alike.items())
-        return Resources.total(self._usage[index, by_groups] for index in eligible)
+        self._used[eligible, by_groups] = Resources.total(self._usage[index, by_groups] for index in eligible)
+        return self._used[eligible, by_groups]
 
 
 def _allocatable(parts: Iterable[_Part]) -> Resources:

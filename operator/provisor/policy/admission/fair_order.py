@@ -30,6 +30,9 @@ class WaitingGroup:
     complete: bool = False  # it has the pods to start with
     blocked_since: float | None = None
     no_room: Reason | None = None  # the solver has just failed to place it
+    lapsed: bool = False  # it has found no room for so long that it is charged nothing
+    gives_way: bool = False  # it is admitted, and its pods are overdue
+    protected: bool = False  # it could not be evicted, so it may not borrow what others may reclaim
 
     @property
     def rank(self) -> Rank:

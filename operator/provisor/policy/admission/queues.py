@@ -7,6 +7,7 @@ from functools import cached_property
 from math import inf
 
 from provisor.model.groups import DEFAULT_QUEUE, Queue, Source
+from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import PODS, Resources, show
 from provisor.model.values import Value
@@ -44,6 +45,7 @@ class QueueUsage:
         self.waiting: Counter[str] = Counter()  # groups that ask for admission, by namespace
         self.starting = 0
         self.starting_size: Counter[str] = Counter()
+        self.past: dict[str, float] = {}  # its average use, if it has a half-life
         self._due: dict[str, float] = {}
         if parent:
             parent.children.append(self)
@@ -95,8 +97,11 @@ class QueueUsage:
         return Resources.total(each.deserved for each in self.children), weights
 
     def share(self) -> list[float]:
-        """Its use over its due in each resource, the dominant one first."""
-        shares = (amount / max(1, self.due(name)) for name, amount in self.used.items())
+        """Its use over its due in each resource, the dominant one first. Past use is added to it."""
+        used: Mapping[str, float] = self.used
+        if self.past:
+            used = {name: self.used[name] + self.past.get(name, 0) for name in {**used, **self.past}}
+        shares = (amount / max(1, self.due(name)) for name, amount in used.items())
         return sorted(filter(None, shares), reverse=True)
 
     def is_borrowing(self, without: Resources) -> bool:
@@ -106,6 +111,10 @@ class QueueUsage:
             for name, amount in each.used.items()
         )
 
+    def beyond_share(self, size: Resources) -> list[str]:
+        """The resources in which this much more would take it above its due."""
+        return [name for name, more in size.items() if more > 0 and self.used[name] + more > self.due(name)]
+
     def charge(self, namespace: str, size: Mapping[str, int], sign: int = 1) -> None:
         for each in self.path:
             used, own = each.used, each.by_namespace[namespace]
@@ -113,10 +122,10 @@ class QueueUsage:
                 used[name] += sign * amount
                 own[name] += sign * amount
 
-    def count_starting(self, size: Resources) -> None:
+    def count_starting(self, size: Resources, sign: int = 1) -> None:
         for each in self.path:
-            each.starting += 1
-            each.starting_size.update(size)
+            each.starting += sign
+            each.starting_size.update(size if sign == 1 else size * sign)
 
     def count_waiting(self, namespace: str, change: int) -> None:
         for each in self.path:
@@ -210,21 +219,54 @@ class Hierarchy:
         self.lineage[name] = line
         return ""
 
-    def obstacle(self, name: str) -> Reason | None:
+    def obstacle(self, name: str, namespace: str) -> Reason | None:
         if name not in self.queues:
             return Reason(Code.QUEUE_MISSING, f"queue {name} does not exist; create it, or change spec.queue")
         if name in self.problems:
             return Reason(Code.INVALID_QUEUE, f"queue {name} is invalid: {self.problems[name]}")
+        for each in self.lineage[name]:
+            if (allowed := self.queues[each].namespaces) and namespace not in allowed:
+                return Reason(
+                    Code.NAMESPACE_NOT_ALLOWED,
+                    f"queue {each} is not open to the namespace {namespace}; "
+                    "add that to its spec.namespaces, or change spec.queue",
+                )
         return None
+
+    @cached_property
+    def of_namespace(self) -> dict[str, str]:
+        """The queue that a namespace's pods outside any group are charged to: the deepest that lists it."""
+        deepest_last = sorted(sorted(self.lineage, reverse=True), key=lambda name: len(self.lineage[name]))
+        return {namespace: name for name in deepest_last for namespace in self.queues[name].namespaces}
+
+    def charged_for(self, pod: Pod) -> str:
+        """That queue for one pod, if it has one."""
+        loose = not (pod.group or pod.provisioning_request or pod.tied_to_node)
+        return self.of_namespace.get(pod.namespace, "") if loose else ""
+
+    @cached_property
+    def reclaiming(self) -> frozenset[str]:
+        return frozenset(name for name in self.lineage if self.queues[name].preemption.reclaim)
+
+    def may_lose_share(self, name: str) -> bool:
+        """Whether another queue may take back what this one borrows."""
+        return len(self.reclaiming) > (name in self.reclaiming) and self.queues[name].reclaimable
+
+    def half_life(self, name: str) -> float | None:
+        return next(filter(None, (self.queues[each].half_life for each in self.lineage.get(name, ()))), None)
 
     def closed(self, name: str) -> Reason | None:
         shut = next((each for each in self.lineage[name] if self.queues[each].closed), None)
         return Reason(Code.QUEUE_CLOSED, f"queue {shut} is closed") if shut else None
 
-    def usages(self, total: Callable[[], Totals]) -> tuple[QueueUsage, dict[str, QueueUsage]]:
+    def usages(
+        self, total: Callable[[], Totals], now: float = 0.0
+    ) -> tuple[QueueUsage, dict[str, QueueUsage]]:
         """An empty usage for each usable queue, under one root."""
         root = QueueUsage(Queue(""), None, total)
         usages = {"": root}
         for name in sorted(self.lineage, key=lambda name: (len(self.lineage[name]), name)):
             usages[name] = QueueUsage(self.queues[name], usages[self.queues[name].parent], total)
+            if half_life := self.half_life(name):
+                usages[name].past = self.queues[name].status.average_at(now, half_life)
         return root, usages

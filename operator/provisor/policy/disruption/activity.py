@@ -25,7 +25,7 @@ def track(cluster: Cluster, changes: Changes) -> FrozenMap[Activity]:
         pods = [
             pod
             for pod in cluster.pods_on(status.node)
-            if (pod.deleted is None or pod.group) and not pod.tied_to_node
+            if (pod.deleted is None or pod.group or pod.provisioning_request) and not pod.tied_to_node
         ]
         uids, before = frozenset([pod.uid for pod in pods]), known.get(name)
         recorded = max(status.pods_changed_at or 0.0, status.ready_at or machine.created)

@@ -124,9 +124,10 @@ class Candidate:
 
     @property
     def gives_way(self) -> bool:
-        """Whether it holds only spare room, and pods are waiting for what it takes of a limit."""
-        yielding = self.provisioner.name in self.cluster.snapshot.memo.yielding
-        return yielding and not self.pods and spare.was_bought(self.machine)
+        """Whether it is idle or holds only spare room, and pods wait for what it takes of a limit."""
+        memo = self.cluster.snapshot.memo
+        spares = self.provisioner.name in memo.yielding and spare.was_bought(self.machine)
+        return (spares or self.machine.name in memo.in_the_way) and not self.pods
 
     @property
     def resumes_at(self) -> float:

@@ -22,7 +22,8 @@ def _rest(snapshot: Snapshot) -> Snapshot:
     """A snapshot without the clock, the cloud's listing, and what the callers take from the drafts."""
     return replace(
         snapshot, now=0, pods=(), nodes=(), machines=(), provisioners=(), cloud=CloudView(), refreshed=EMPTY,
-        memo=Memo(yielding=snapshot.memo.yielding), window_closed=False, replicas=EMPTY, workloads=EMPTY,
+        memo=Memo(yielding=snapshot.memo.yielding, in_the_way=snapshot.memo.in_the_way),
+        window_closed=False, replicas=EMPTY, workloads=EMPTY,
     )  # fmt: skip
 
 

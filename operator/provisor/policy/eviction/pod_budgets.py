@@ -15,6 +15,12 @@ class PodBudgets:
             if budget.selector:
                 self._by_namespace[budget.namespace].add(budget.selector, budget)
 
+    def selects(self, pod: Pod) -> bool:
+        """Whether some budget will cover a pod once it runs."""
+        return pod.namespace in self._by_namespace and bool(
+            self._by_namespace[pod.namespace].matching(pod.labels)
+        )
+
     def covering(self, pod: Pod) -> list[PodBudget]:
         """The budgets that evicting a pod would draw on."""
         if pod.namespace not in self._by_namespace or pod.phase == "Pending":

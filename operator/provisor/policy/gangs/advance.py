@@ -1,14 +1,24 @@
 """Take every group one step further, once the plan is bought, and say so in its status."""
 
+from collections.abc import Mapping
+
 from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.actions import SteerPod
 from provisor.model.backoff import Growth
-from provisor.model.groups import GroupPhase, GroupStatus, GroupVerdict, PodGroup, Source
+from provisor.model.groups import (
+    JOB_ADVICE,
+    GroupPhase,
+    GroupStatus,
+    GroupVerdict,
+    PodGroup,
+    Preemption,
+    Source,
+)
 from provisor.model.reasons import Code, Reason
 from provisor.policy.admission.admit import Admission
-from provisor.policy.gangs import provisioning_requests, ungate
+from provisor.policy.gangs import provisioning_requests, stopping, ungate, uniform
 from provisor.policy.gangs.demand import Admitted
 from provisor.policy.gangs.gather import Groups
 from provisor.policy.gangs.group import GroupState
@@ -20,34 +30,50 @@ from provisor.policy.machines.outcomes import LONGEST_PURCHASE_WAIT
 from provisor.policy.state import Changes, Cluster, Nominations
 
 _NEW_SECONDS = 2.0
+_MOST_NAMED = 5
 _OVER = Admission(True)
 _COMPLETED = Reason(Code.COMPLETED, "its pods have ended")
 _RUNNING = Reason(Code.RUNNING, "its minimum has been bound")
 _BELOW_MINIMUM = Reason(
-    Code.BELOW_MINIMUM, "it has fewer pods bound than its minimum, and their replacements wait"
+    Code.BELOW_MINIMUM, "it has fewer pods bound than its minimum, and waits for their replacements"
+)
+_AWAITS_ENDS = Reason(
+    Code.NO_ROOM, "it waits for the room of pods that are ending, before anything is bought"
 )
 _PLACED = Reason(Code.ADMITTED, "it is admitted, and its minimum is placed")
 _RELEASED = Reason(Code.RELEASED, "its pods have been let go, and wait for the scheduler")
 
 
 def advance(
-    cluster: Cluster, nominations: Nominations, changes: Changes, groups: Groups, admitted: Admitted
+    cluster: Cluster,
+    nominations: Nominations,
+    changes: Changes,
+    groups: Groups,
+    admitted: Admitted,
+    preemptions: Mapping[str, Preemption],
 ) -> tuple[list[GroupVerdict], dict[str, Reason]]:
     """Returns each group's verdict, and by uid why its pods that have no room wait."""
     machines, findings = GangMachines(nominations, changes), admitted.findings
-    steps, verdicts, waiting = _Steps(nominations, changes, machines, admitted), list(groups.missing), {}
+    steps, verdicts, waiting = (
+        _Steps(nominations, changes, machines, groups, admitted),
+        list(groups.missing),
+        {},
+    )
     for when in admitted.starves_at:
         changes.wait_until(when)
     for when in findings.vacating.values():
         changes.solve_by(when)
     for state in groups.states.values():
-        status = steps.next_status(state)
+        status = steps.next_status(state, preemptions.get(state.key))
         is_admitted = status.phase is not GroupPhase.PENDING
         verdicts.append(record(changes, state.group, status, is_admitted, write=not state.observed))
         if state.waiting:
             waiting.update(steps.tend_pods(state, status.reason or ADMITTED))
     for key, request in groups.requests.items():
-        obstacles = findings.never_fits.get(key), findings.no_room.get(key)
+        obstacles = (
+            findings.never_fits.get(key),
+            findings.no_room.get(key) or (_AWAITS_ENDS if key in findings.vacating else None),
+        )
         verdicts.append(provisioning_requests.advance(nominations, changes, machines, request, *obstacles))
     verdicts += [
         _report_shadowed(changes, group, groups.known[group.key].source) for group in groups.shadowed
@@ -56,14 +82,14 @@ def advance(
         for key in sorted(machines.by_group.keys() - groups.known.keys()):
             machines.give_back(key, "it was deleted")
     if cluster.snapshot.queues:
-        update_queues(cluster, changes, groups.queues, groups.states.values())
+        update_queues(cluster, changes, groups)
     return verdicts, waiting
 
 
 def _report_shadowed(changes: Changes, group: PodGroup, other: Source) -> GroupVerdict:
     message = f"its pods belong to the {other} PodGroup of the same name; delete one of the two"
     status = GroupStatus(GroupPhase.PENDING, Reason(Code.INVALID_SPEC, message), group.status.changed_at)
-    observed = group.source is Source.VOLCANO and changes.cluster.settings.observe_volcano
+    observed = group.source is Source.VOLCANO and changes.cluster.observes_volcano
     return record(changes, group, status, False, write=not observed)
 
 
@@ -71,19 +97,38 @@ class _Steps:
     """What is done for a PodGroup in each phase. Each step returns the status to store."""
 
     def __init__(
-        self, nominations: Nominations, changes: Changes, machines: GangMachines, admitted: Admitted
+        self,
+        nominations: Nominations,
+        changes: Changes,
+        machines: GangMachines,
+        groups: Groups,
+        admitted: Admitted,
     ) -> None:
         self._cluster, self._nominations, self._changes = changes.cluster, nominations, changes
         self._machines, self._admitted = machines, admitted
+        self._queues, self._overdue = groups.queues, stopping.overdue(changes, groups.states.values())
         self._solved_for = {pod.uid for pod in admitted.demand.pods}
 
-    def next_status(self, state: GroupState) -> GroupStatus:
+    def next_status(self, state: GroupState, preemption: Preemption | None) -> GroupStatus:
         admission = self._admitted.admissions.get(state.key, _OVER)
         # A dry run stores nothing, so a group gets no further than its admission.
         afresh = self._cluster.snapshot.dry_run and state.phase is GroupPhase.INQUEUE
         phase = GroupPhase.PENDING if afresh else state.phase
-        status = _STEPS[phase, admission.admitted](self, state, admission)
-        counts = len(state.bound), state.succeeded, state.failed
+        before = state.group.status
+        if preemption:
+            status = self._claim(state, preemption)
+        elif self._overdue.get(state.key) == "" and not self._cluster.snapshot.dry_run:
+            status = self._stop(state)
+        else:
+            status = _STEPS[phase, admission.admitted](self, state, admission)
+        below = status.stopped_at is None and stopping.is_below_minimum(state)
+        if (
+            below_since := (before.below_since or self._cluster.now) if below else None
+        ) != status.below_since:
+            status = replace(status, below_since=below_since)
+        # While it runs, a pod that has succeeded and been cleaned up must not come to look lost.
+        still_runs = before.phase is status.phase is GroupPhase.RUNNING
+        counts = len(state.bound), max(state.succeeded, before.succeeded * still_runs), state.failed
         if counts != (status.running, status.succeeded, status.failed):
             status = replace(status, running=counts[0], succeeded=counts[1], failed=counts[2])
         return status
@@ -100,13 +145,38 @@ class _Steps:
             # A gated pod is never found unschedulable, so nothing else would ask for a solve.
             fresh = (
                 state.group.status.reason is None
-                or state.was(Code.ADMITTED, Code.WAITING_FOR_PODS, Code.YIELDING)
+                or state.was(Code.ADMITTED, Code.WAITING_FOR_PODS, Code.YIELDING, Code.PREEMPTING)
                 or any(cluster.now < pod.created + _NEW_SECONDS for pod in unplaced)
             )
             changes.solve_by(cluster.now + (SOON_SECONDS if fresh else RETRY_SECONDS))
         return {
             pod.uid: held_back.get(pod.uid, reason) for pod in unnominated if pod.uid not in self._solved_for
         }
+
+    def _claim(self, state: GroupState, preemption: Preemption) -> GroupStatus:
+        before = state.group.status
+        return GroupStatus(
+            GroupPhase.INQUEUE, _preempting(preemption), before.changed_at, planned_at=self._cluster.now,
+            requeued_at=before.requeued_at, attempts=before.attempts, preemption=preemption,
+        )  # fmt: skip
+
+    def _stop(self, state: GroupState) -> GroupStatus:
+        """The decision that sees this stored evicts its pods."""
+        now, waited = self._cluster.now, state.group.recovery_timeout
+        message = (
+            f"it has been below its minimum for {waited:.0f} s, so its pods are evicted and it starts over"
+        )
+        return GroupStatus(
+            GroupPhase.PENDING, Reason(Code.RECOVERY_TIMEOUT, message), requeued_at=now, stopped_at=now
+        )
+
+    def _warn_of_preemption(self, state: GroupState) -> None:
+        queue = self._queues.queues[state.group.queue]
+        exposed = queue.preemption.within_queue or self._queues.may_lose_share(queue.name)
+        if exposed and not state.observed and any(pod.runs_to_completion for pod in state.waiting):
+            self._changes.notify(
+                state.group.ref, Reason(Code.PREEMPTIBLE, f"it may be preempted, and {JOB_ADVICE}")
+            )
 
     def complete(self, state: GroupState, _: Admission) -> GroupStatus:
         self._machines.give_back(state.key, _COMPLETED.message)
@@ -117,7 +187,9 @@ class _Steps:
             ungate.ungate(self._cluster, self._nominations, self._changes, state)
         refusals = (self._admitted.held_back.get(pod.uid) for pod in state.waiting)
         held = admission.obstacle or next(filter(None, refusals), None)
-        reason = _BELOW_MINIMUM if state.shortfall and state.waiting else _RUNNING
+        reason = _BELOW_MINIMUM if state.lost or (state.shortfall and state.waiting) else _RUNNING
+        if kept := self._overdue.get(state.key):
+            reason = Reason(Code.BELOW_MINIMUM, f"it is past its recovery timeout, and stays because {kept}")
         # Vacating is known only to a decision that solves, so the status would swing.
         if held and held.code != Code.VACATING:
             reason = Reason(held.code, f"it runs, and further pods must wait: {held}")
@@ -128,9 +200,12 @@ class _Steps:
         before = self._back_in_line(state, (obstacle or ADMITTED).message)
         # The start of an attempt that timed out is kept, to tell which Machines were bought for it.
         planned_at = before.planned_at if obstacle and obstacle.code == Code.START_TIMEOUT else None
+        if state.stopped_at is not None:
+            stopping.evict_rest(self._changes, state, state.stopped_at)
         return GroupStatus(
             GroupPhase.PENDING, obstacle, before.changed_at, admission.blocked_since, planned_at,
             requeued_at=before.requeued_at, retry_at=before.retry_at, attempts=before.attempts,
+            stopped_at=state.stopped_at,
         )  # fmt: skip
 
     def enqueue(self, state: GroupState, admission: Admission) -> GroupStatus:
@@ -161,6 +236,8 @@ class _Steps:
             self._changes.solve_by(cluster.now + RETRY_SECONDS)
         if state.released and not state.observed:
             return self._release(state, replace(status, reason=admission.obstacle or _RELEASED))
+        if state.preemption and (unready := self._preempt(state, status, state.preemption, no_room)):
+            return unready
         # A pod with no gate cannot have its nomination published, so the plan's word must do.
         nominations.confirm_on_open_nodes(pod for pod in state.min_pods if not is_gated(pod))
         ready = bool(state.min_pods) and nominations.are_confirmed(state.min_pods)
@@ -169,7 +246,10 @@ class _Steps:
         nominations.withhold(state.waiting)
         if ready and ungate.are_published(cluster, nominations, state):
             self._machines.keep(state.key)
-            return replace(status, reason=_RELEASED, released_at=cluster.now, domain=state.domain)
+            self._warn_of_preemption(state)
+            return replace(
+                status, reason=_RELEASED, released_at=cluster.now, domain=state.domain, preemption=None
+            )
         status = replace(status, reason=admission.obstacle or self._waits_for(state), domain=state.domain)
         if reason := self._enforce_deadline(state, status):
             return self._requeue(state, status, reason)
@@ -182,6 +262,30 @@ class _Steps:
         self._machines.keep(state.key)
         return status
 
+    def _preempt(
+        self, state: GroupState, status: GroupStatus, preemption: Preemption, no_room: bool
+    ) -> GroupStatus | None:
+        """The status of a group while its victims go. None once it can start like any other."""
+        cluster = self._cluster
+        reason = stopping.carry_out(self._nominations, self._changes, state, preemption)
+        freeing = stopping.victims_remain(cluster, preemption) or any(
+            name in cluster.machines and not cluster.has_ended(cluster.machines[name])
+            for name in preemption.machines
+        )
+        if not freeing and no_room and cluster.snapshot.window_closed:
+            reason = Reason(
+                Code.PREEMPTION_ABANDONED, "the room that was freed for it is gone, and it is backing off"
+            )
+        placed = all(pod in self._nominations for pod in state.min_pods)
+        if not reason and (not freeing or (placed and not stopping.victims_remain(cluster, preemption))):
+            return None
+        status = replace(status, reason=_preempting(preemption))
+        if reason := reason or self._enforce_deadline(state, status):
+            return self._requeue(state, status, reason)
+        self._nominations.withhold(state.waiting)
+        self._machines.keep(state.key)
+        return status
+
     def _with_clocks(self, state: GroupState, admission: Admission) -> GroupStatus:
         """The stored status with its clocks set. Once room is kept, starving ends and the deadline runs."""
         before = state.group.status
@@ -190,7 +294,13 @@ class _Steps:
             bought = (machine.created for machine in self._machines.reserved_for(state.key))
             planned_at = min(bought, default=self._cluster.now)
         blocked_since = admission.blocked_since if planned_at is None else None
-        return replace(before, phase=GroupPhase.INQUEUE, planned_at=planned_at, blocked_since=blocked_since)
+        return replace(
+            before,
+            phase=GroupPhase.INQUEUE,
+            planned_at=planned_at,
+            blocked_since=blocked_since,
+            preemption=state.preemption,
+        )
 
     def _release(self, state: GroupState, status: GroupStatus) -> GroupStatus:
         cluster = self._cluster
@@ -211,8 +321,12 @@ class _Steps:
         return self._machines.waits_for(state.key) if under_way else ADMITTED
 
     def _must_start_over(self, state: GroupState, no_room: bool) -> bool:
-        """Whether a group's pods are all gone, or the rest cannot be had in the domain that it is tied to."""
-        tied = state.nominated and state.domain and state.group.topology_required and not state.bound
+        """Whether a group's pods are all gone, or the rest cannot be had like the nodes that it has."""
+        rules = uniform.rules(self._cluster, state.group, state.min_pods, state.placed_on)
+        fixed = (state.domain and state.group.topology_required) or (
+            no_room and any(each.value for each in rules)
+        )
+        tied = state.nominated and fixed and not state.bound
         solved = self._cluster.snapshot.window_closed and state.key not in self._machines.leaving
         return not state.waiting or bool(tied and solved and no_room)
 
@@ -261,6 +375,14 @@ _STEPS = {
     (GroupPhase.RUNNING, True): _Steps.run,
     (GroupPhase.COMPLETED, True): _Steps.complete,
 }
+
+
+def _preempting(preemption: Preemption) -> Reason:
+    names = [
+        victim.group if victim.whole else f"spare pods of {victim.group}" for victim in preemption.victims
+    ]
+    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+    return Reason(Code.PREEMPTING, f"it takes the room of {', '.join(names[:_MOST_NAMED])}{more}")
 
 
 def _lacking_pods(state: GroupState) -> Reason:

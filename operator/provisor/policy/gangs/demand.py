@@ -1,30 +1,39 @@
 """Put the groups through admission, and gather the pods that may then be solved for."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.groups import GroupPhase
-from provisor.model.plan import Gang, Plan
+from provisor.model.plan import Gang, Plan, Uniform
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import NOTHING, Resources
 from provisor.policy.admission.admit import Admission, AdmissionRound
 from provisor.policy.admission.eligible import Eligible
 from provisor.policy.admission.fair_order import WaitingGroup
+from provisor.policy.admission.kept_room import KeptRoom, Owed
+from provisor.policy.admission.node_quotas import NodeQuotas
 from provisor.policy.admission.queues import QueueUsage
+from provisor.policy.eviction.pod_budgets import PodBudgets
 from provisor.policy.gangs import findings as learning
+from provisor.policy.gangs import uniform
 from provisor.policy.gangs.feasibility import Feasibility
 from provisor.policy.gangs.findings import Findings
 from provisor.policy.gangs.gather import Groups
 from provisor.policy.gangs.group import GroupState
 from provisor.policy.gangs.members import is_gated, requests_of
-from provisor.policy.provisioning.demand import Demand, Wait, backoff_wait, why_waits
+from provisor.policy.gangs.single_pods import admit_singly
+from provisor.policy.gangs.stopping import victims_remain
+from provisor.policy.provisioning.demand import Demand, Wait, backoff_wait, displaced, why_waits
 from provisor.policy.state import Cluster
 from provisor.policy.state.backoffs import Backoffs
 
+_PODS_SECONDS = 60.0  # for an admitted group's pods to come, before it gives way to one that has them
 _OUR_GATE = (keys.GANG_GATE,)
 _VACATING = Reason(Code.VACATING, "it waits for the room of its group's pods that are still ending")
 
@@ -37,14 +46,17 @@ class Question(NamedTuple):
     groups: Groups
     feasibility: Feasibility
     backoffs: Backoffs
+    quotas: NodeQuotas
+    pending: Demand  # the pods outside any group
 
 
 class Admitted(NamedTuple):
     demand: Demand
+    single: Demand  # of the pods outside any group
     admissions: dict[str, Admission]  # for every group that is not over
     held_back: dict[str, Reason]  # by uid: pods of admitted groups that must wait all the same
     findings: Findings
-    starves_at: list[float]  # when each blocked group will have waited long enough to go first
+    starves_at: list[float]  # when a blocked group will go first, or a reservation lapse
 
 
 def admit(question: Question, findings: Findings) -> Admitted:
@@ -55,43 +67,66 @@ def admit(question: Question, findings: Findings) -> Admitted:
 def readmit(question: Question, before: Admitted, plan: Plan) -> tuple[Admitted, bool]:
     """Admit again in the light of a plan. Also returns whether the plan must be made again."""
     cluster, groups, known = question.cluster, question.groups, before.findings
-    if (vacating := learning.vacating(cluster, groups, known.vacating, plan)) != known.vacating:
+    vacating = learning.vacating(cluster, groups, known.vacating, plan)
+    if (
+        vacating := learning.awaiting_ends(cluster, question.nominated, groups, vacating, plan)
+    ) != known.vacating:
         return admit(question, replace(known, vacating=vacating)), True
+    if over := question.quotas.over(plan, before.demand.gangs):
+        return admit(question, learning.beyond_quota(groups, known, before.demand.gangs, over)), True
+    if before.single.waits:
+        # What the solver has no place for must not keep the quota from the pods behind it.
+        charged = (
+            each for each in plan.unplaced if groups.queues.charged_for(each.pod) and not each.pod.node
+        )
+        placed_like = {each.pod.spec for each in plan.placements}
+        if left := {each.pod.spec: each.reason for each in charged if each.pod.spec not in placed_like}:
+            return admit(question, replace(known, unplaced={**known.unplaced, **left})), True
     if not (failed := learning.left_out(groups, before.demand.gangs, plan)):
         return before, False
     after = admit(question, learning.learn(cluster, groups, question.feasibility, known, failed, plan))
     placed = {pod.uid for pod in before.demand.pods}.difference(*(gang.pods for gang in failed))
-    return after, placed != {pod.uid for pod in after.demand.pods}
+    return after, placed != {pod.uid for pod in after.demand.pods} or after.single.pods != before.single.pods
 
 
 class _Admitter:
     """The running totals of one call of `admit`."""
 
     def __init__(self, question: Question, findings: Findings) -> None:
-        self._cluster, self._nominated, self._groups, self._feasibility, self._backoffs = question
+        self._cluster, self._nominated, self._groups, self._feasibility = question[:4]
+        self._backoffs, self._quotas, self._pending = question.backoffs, question.quotas, question.pending
         self._findings = findings
         capacity, states, feasibility = question.groups.capacity, question.groups.states, question.feasibility
-        root, self._usages = question.groups.queues.usages(lambda: capacity.total(capacity.everything))
+        root, self._usages = question.groups.usages(question.cluster.now)
+        self._kept = KeptRoom(capacity, [owed for state in states.values() if (owed := self._owed(state))])
 
         def could_fit(key: str) -> bool:
             return not (pods := states[key].min_pods) or not feasibility.never_fits(states[key].group, pods)
 
-        self._round = AdmissionRound(question.cluster, capacity, root, could_fit)
+        self._round = AdmissionRound(question.cluster, capacity, root, self._kept, could_fit)
         self._pods = list(question.groups.unbooked)
         self._gangs: list[Gang] = []
+        self._uniform: list[Uniform] = []
+        self._lapses_at: list[float] = []
         self._waits: dict[Pod, Wait] = {}
         self._held_back: dict[str, Reason] = {}
 
     def run(self) -> Admitted:
-        states = self._groups.states
+        states, cluster = self._groups.states, self._cluster
+        for uid in self._nominated if self._groups.queues.of_namespace else ():
+            if (pod := cluster.pods.get(uid)) and not pod.node:
+                self._usages[self._groups.queues.charged_for(pod)].charge(pod.namespace, pod.spec.requests)
         for key, request in self._groups.requests.items():
             if (
                 key not in self._findings.no_room
+                and key not in self._findings.vacating
                 and (pods := request.to_buy_for(self._nominated))
                 and not self._backs_off(pods)
             ):
                 self._pods += pods
                 self._gangs.append(request.gang(pods))
+                placed = [(pod, host) for pod in request.stand_ins if (host := self._nominated.get(pod.uid))]
+                self._uniform += uniform.rules(cluster, request.group, pods, placed)
         entered = {key: self._enter(state, place) for place, (key, state) in enumerate(states.items())}
         waiting = [group for group in entered.values() if isinstance(group, WaitingGroup)]
         # Those under way come first, since they already hold part of what they need.
@@ -104,8 +139,45 @@ class _Admitter:
         if any(admission.blocked_since == self._cluster.now for admission in admissions.values()):
             blocked.append(self._cluster.now)
         starves_at = [since + self._cluster.timeouts.starvation for since in blocked]
-        demand = Demand(tuple(self._pods), tuple(self._gangs), self._waits)
-        return Admitted(demand, admissions, self._held_back, self._findings, starves_at)
+        more_at = self._add_displaced()
+        owed = {each.key for each in self._kept.owed}
+        gangs = tuple(sorted(self._gangs, key=lambda gang: gang.name not in owed))
+        demand = Demand(tuple(self._pods), gangs, self._waits, more_at, tuple(self._uniform))
+        single = admit_singly(
+            self._groups, self._usages, self._kept, self._quotas, self._findings, self._pending
+        )
+        return Admitted(
+            demand, single, admissions, self._held_back, self._findings, starves_at + self._lapses_at
+        )
+
+    def _owed(self, state: GroupState) -> Owed | None:
+        if state.missing and not state.taken:
+            amount, why = state.missing, "has lost a member"
+        elif state.preemption and (amount := requests_of(self._unnominated(state.min_pods))):
+            why = "has had it freed"
+        else:
+            return None
+        return Owed(state.key, state.priority, self._eligible(state, NOTHING), amount, why)
+
+    def _add_displaced(self) -> float:
+        """Buy for the members of running gangs whose Machine is going, before their successors exist."""
+        states = self._groups.states
+
+        def runs(pod: Pod) -> bool:
+            state = states.get(f"{pod.namespace}/{pod.group}")
+            return state is not None and state.phase is GroupPhase.RUNNING and not state.obstacle
+
+        found, by_group = displaced(self._cluster, self._nominated, self._backoffs, runs), defaultdict(list)
+        for pod in found.pods:
+            by_group[f"{pod.namespace}/{pod.group}"].append(pod)
+        for key, pods in by_group.items():
+            state = states[key]
+            staying = [(pod, pod.node) for pod in state.bound if pod not in pods]
+            # A gang that loses all it has starts afresh, wherever there is stock.
+            if staying:
+                self._pods += map(state.within_domain, pods)
+                self._uniform += uniform.rules(self._cluster, state.group, pods, staying)
+        return found.more_at
 
     def _enter(self, state: GroupState, place: int) -> WaitingGroup | Admission | None:
         """Charge what a group holds. Returns what it asks for, or its admission if that is settled."""
@@ -120,19 +192,42 @@ class _Admitter:
         size = state.size(promised)
         if state.is_under_way:
             self._charge(state, usage, promised, size)
+            if self._kept.owed and state.nominated and not state.missing:
+                self._kept.count(self._eligible(state, NOTHING), requests_of(state.nominated))
             return Admission(True, self._no_room(state))
         eligible = self._eligible(state, promised)
         if reason := self._round.never_fits(usage, size, eligible) or self._never_fits(state):
             # With no minResources there is nothing to refuse, and nothing that it would keep from others.
-            return Admission(not group.min_resources, reason)
-        if admitted:
+            return Admission(not group.min_resources and not usage.never_fits(size), reason)
+        no_room, timeouts = self._no_room(state), self._cluster.timeouts
+        lapsed = admitted and no_room is not None and self._has_waited(state, timeouts.admission)
+        podless = admitted and not (state.waiting or state.bound or state.observed)
+        if admitted and not lapsed:
             self._charge(state, usage, promised, promised)
         return WaitingGroup(
             key=state.key, namespace=group.namespace, usage=usage, priority=state.priority, since=state.since,
             place=place, promised=promised, size=size, eligible=eligible, admitted=admitted,
             complete=bool(state.min_pods), blocked_since=group.status.blocked_since,
-            no_room=self._no_room(state),
+            no_room=no_room, lapsed=lapsed,
+            gives_way=podless and self._has_waited(state, min(timeouts.admission, _PODS_SECONDS)),
+            protected=self._groups.queues.may_lose_share(group.queue) and self._is_protected(state),
         )  # fmt: skip
+
+    def _has_waited(self, state: GroupState, seconds: float) -> bool:
+        """Whether a group has been admitted for this long. If not, the result says when it will have."""
+        until = (state.group.status.changed_at or 0.0) + seconds
+        if self._cluster.now < until:
+            self._lapses_at.append(until)
+        return self._cluster.now >= until
+
+    @cached_property
+    def _budgets(self) -> PodBudgets:
+        return PodBudgets(self._cluster.snapshot.budgets)
+
+    def _is_protected(self, state: GroupState) -> bool:
+        return not state.observed and any(
+            pod.do_not_disrupt or not pod.preemptible or self._budgets.selects(pod) for pod in state.waiting
+        )
 
     def _charge(self, state: GroupState, usage: QueueUsage, promised: Resources, charged: Resources) -> None:
         usage.charge(state.group.namespace, charged)
@@ -185,6 +280,8 @@ class _Admitter:
             return  # Nothing is bought on the strength of an admission that may never be stored.
         if not state.min_pods and state.phase is not GroupPhase.RUNNING:
             return
+        if state.preemption and victims_remain(self._cluster, state.preemption):
+            return
         if state.key in self._findings.vacating:
             self._held_back |= {pod.uid: _VACATING for pod in self._unnominated(state.waiting)}
             return
@@ -198,24 +295,31 @@ class _Admitter:
             # The domain must be chosen with them in mind, and until it is they cannot be placed singly.
             gang, extras = gang if state.key in self._findings.cut_to_minimum else gang + extras, []
         lost = state.shortfall - len(state.nominated) if state.phase is GroupPhase.RUNNING else 0
-        if min(lost, len(extras)) > 1:
+        if lost > 0 and extras:
             # Only all of them make it whole again. Pods above the minimum follow once they have room.
             gang, extras = extras[:lost], []
         if gang:
             self._gangs.append(state.gang(gang))
-        self._pods += [*gang, *map(state.within_domain, extras)]
+        singly = (pod for extra in extras for pod in self._quotas.steer([state.within_domain(extra)]))
+        pods = [*self._quotas.steer(gang), *singly]
+        self._pods += pods
+        self._uniform += uniform.rules(self._cluster, state.group, pods, state.placed_on)
 
     def _extras(self, state: GroupState) -> list[Pod]:
         """The replacements and pods above the minimum that the queue allows, charged one by one."""
         group, coming = state.group, state.coming()
         usage, counted = self._usages[group.queue], {pod.uid for pod in coming}
-        unspent, extras = state.promised().beyond(requests_of(coming)), []
+        unspent, extras = state.promised().beyond(requests_of(coming)), list[Pod]()
         for pod in state.waiting:
             if pod.uid in counted or not (pod.gates == _OUR_GATE or self._may_buy_for(pod)):
                 continue
             more = pod.spec.requests.beyond(unspent)
-            if refusal := usage.over_cap(more) or usage.over_user_limit(group.namespace, more):
-                self._held_back[pod.uid] = refusal.reason
+            refusal = usage.over_cap(more) or usage.over_user_limit(group.namespace, more)
+            reason = refusal.reason if refusal else self._findings.over_quota.get(pod.uid)
+            if self._kept.owed and not (reason or (state.missing and len(extras) < state.lost)):
+                reason = self._kept.objection(self._eligible(state, NOTHING), pod.spec.requests)
+            if reason:
+                self._held_back[pod.uid] = reason
             else:
                 usage.charge(group.namespace, more)
                 unspent = unspent.beyond(pod.spec.requests) if unspent else NOTHING

@@ -10,17 +10,18 @@ from provisor.model import keys
 from provisor.model.cluster import Node
 from provisor.model.groups import PodGroup
 from provisor.model.memo import Feasible
-from provisor.model.plan import Gang, Host, Pool, Problem, Unplaced
+from provisor.model.plan import Gang, Host, Pool, Problem, Uniform, Unplaced
 from provisor.model.pods import Pod
 from provisor.model.provisioners import ProvisionerStatus
 from provisor.model.reasons import Code, Reason
 from provisor.model.spot import SpotCaps
 from provisor.model.values import EMPTY
+from provisor.policy.gangs import uniform
 from provisor.policy.provisioning.ordering import has_topology_rules
 from provisor.policy.state import Cluster, hosts, offerings
 
 _MOST_REMEMBERED = 128
-_Answers = dict[tuple[tuple[Pod, ...], Gang], tuple[Unplaced, ...]]
+_Answers = dict[tuple[tuple[Pod, ...], Gang, tuple[Uniform, ...]], tuple[Unplaced, ...]]
 
 
 def cause_among(unplaced: Sequence[Unplaced], gang: str) -> str:
@@ -70,11 +71,14 @@ class Feasibility:
             for n, pod in enumerate(pods)
         )
         gang = Gang("", tuple(pod.uid for pod in plain), group.topology_key, group.topology_required)
-        causes = []
+        rules = tuple(replace(each, gang="") for each in uniform.rules(self._cluster, group, plain))
+        causes, key = [], (plain, gang, rules)
         for problem, answers in self._emptied:
-            if (plain, gang) not in answers:
-                answers[plain, gang] = solver.solve(replace(problem, pods=plain, gangs=(gang,))).unplaced
-            if not (unplaced := answers[plain, gang]):
+            if key not in answers:
+                answers[key] = solver.solve(
+                    replace(problem, pods=plain, gangs=(gang,), uniform=rules)
+                ).unplaced
+            if not (unplaced := answers[key]):
                 return None
             causes.append(
                 cause_among([replace(each, pod=pods[int(each.pod.uid)]) for each in unplaced], gang.name)

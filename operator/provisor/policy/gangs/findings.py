@@ -1,12 +1,18 @@
 """What a plan teaches about the gangs that it was asked to place."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
+from msgspec import field
+from msgspec.structs import replace
+
+from provisor import solver
 from provisor.model.groups import GroupPhase
 from provisor.model.plan import Gang, Plan
+from provisor.model.pods import PodSpec
 from provisor.model.reasons import Code, Reason
 from provisor.model.values import EMPTY, FrozenMap, Value
+from provisor.policy.gangs import uniform
 from provisor.policy.gangs.feasibility import Feasibility, cause_among
 from provisor.policy.gangs.gather import Groups
 from provisor.policy.state import Cluster, hosts, offerings
@@ -20,7 +26,10 @@ class Findings(Value, frozen=True):
     no_room: FrozenMap[Reason] = EMPTY
     never_fits: FrozenMap[Reason] = EMPTY
     cut_to_minimum: frozenset[str] = frozenset()
-    vacating: FrozenMap[float] = EMPTY  # until when it waits for its own pods to end
+    vacating: FrozenMap[float] = EMPTY  # until when it waits for pods to end
+    over_quota: FrozenMap[Reason] = EMPTY  # by uid: pods placed singly, beyond a cap on a model or on cost
+    # Why the solver has left out pods that are in no group. Their like then use up no quota.
+    unplaced: Mapping[PodSpec, Reason] = field(default_factory=dict)
 
 
 def vacating(cluster: Cluster, groups: Groups, known: FrozenMap[float], plan: Plan) -> FrozenMap[float]:
@@ -39,6 +48,33 @@ def vacating(cluster: Cluster, groups: Groups, known: FrozenMap[float], plan: Pl
             end = min([max(deletions), *(pod.created for pod in buyers[key])]) + cluster.timeouts.nomination
             if cluster.now < end:
                 found[key] = end
+    return FrozenMap(found)
+
+
+def awaiting_ends(
+    cluster: Cluster, nominated: Mapping[str, str], groups: Groups, known: FrozenMap[float], plan: Plan
+) -> FrozenMap[float]:
+    """The requests that cost less once the jobs that are ending have gone, as after Kueue has preempted."""
+    new, found = {machine.name for machine in plan.machines}, dict(known)
+    bought = {placed.pod.uid for placed in plan.placements if placed.node in new}
+    for key, request in groups.requests.items():
+        until, pods = request.group.created + cluster.timeouts.nomination, request.to_buy_for(nominated)
+        if cluster.now >= until or key in known or not any(pod.uid in bought for pod in pods):
+            continue
+        ending = {
+            pod.uid
+            for pod in cluster.snapshot.pods
+            if pod.deleted is not None and pod.node and not pod.finished
+            if pod.runs_to_completion or pod.group or pod.provisioning_request
+        }
+        if not ending:
+            break
+        rules = tuple(uniform.rules(cluster, request.group, pods))
+        now = replace(hosts.problem(cluster, nominated, pods, (request.gang(pods),)), uniform=rules)
+        freed = (replace(host, pods=tuple(p for p in host.pods if p.uid not in ending)) for host in now.hosts)
+        later = solver.solve(replace(now, hosts=tuple(freed)))
+        if not later.unplaced and len(later.machines) < len(solver.solve(now).machines):
+            found[key] = until
     return FrozenMap(found)
 
 
@@ -76,4 +112,22 @@ def learn(
             reason := feasibility.never_fits(groups.known[key], pods)
         ):
             never_fits[key] = reason
-    return Findings(FrozenMap(no_room), FrozenMap(never_fits), frozenset(cut), before.vacating)
+    return replace(
+        before, no_room=FrozenMap(no_room), never_fits=FrozenMap(never_fits), cut_to_minimum=frozenset(cut)
+    )
+
+
+def beyond_quota(
+    groups: Groups, before: Findings, gangs: Sequence[Gang], over: dict[str, Reason]
+) -> Findings:
+    """Add the pods that a plan places beyond a cap on a model or on cost."""
+    no_room, cut = dict(before.no_room), set(before.cut_to_minimum)
+    for gang in gangs:
+        if (reason := over.get(gang.pods[0])) and (pods := groups.states[gang.name].min_pods):
+            over = {uid: why for uid, why in over.items() if uid not in gang.pods}
+            if {pod.uid for pod in pods}.issuperset(gang.pods):
+                no_room[gang.name] = Reason(Code.NO_ROOM, f"for now {reason}")
+            else:
+                cut.add(gang.name)
+    singly = FrozenMap({**before.over_quota, **over})
+    return replace(before, no_room=FrozenMap(no_room), cut_to_minimum=frozenset(cut), over_quota=singly)

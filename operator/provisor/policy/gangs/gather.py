@@ -1,19 +1,20 @@
 """Match groups with their pods, and restore the nominations that earlier decisions gave them."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from provisor.model.actions import NominatePod
-from provisor.model.groups import GroupVerdict, PodGroup, Source, request_key
+from provisor.model.groups import GroupVerdict, PodGroup, Preemption, Source, request_key
 from provisor.model.machines import Phase
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
+from provisor.model.resources import Resources
 from provisor.policy.admission.eligible import EligibleCapacity
-from provisor.policy.admission.queues import Hierarchy
+from provisor.policy.admission.queues import Hierarchy, QueueUsage
 from provisor.policy.gangs import provisioning_requests
-from provisor.policy.gangs.group import ADMITTED_PHASES, GroupState
-from provisor.policy.gangs.members import is_gated
+from provisor.policy.gangs.group import ADMITTED_PHASES, GroupState, Taken
+from provisor.policy.gangs.members import is_gated, requests_of
 from provisor.policy.gangs.provisioning_requests import RequestState
 from provisor.policy.provisioning import demand
 from provisor.policy.state import Changes, Cluster, Nominations, hosts
@@ -35,6 +36,19 @@ class Groups(NamedTuple):
     waiting: dict[str, Reason]  # by uid
     queues: Hierarchy
     capacity: EligibleCapacity
+    loose: dict[tuple[str, str], Resources]  # by queue and namespace: the bound pods outside any group
+
+    def queue_of(self, pod: Pod) -> str:
+        """The queue that a pod is charged to, if any."""
+        state = self.states.get(f"{pod.namespace}/{pod.group}") if pod.group else None
+        return state.group.queue if state else self.queues.charged_for(pod)
+
+    def usages(self, now: float) -> tuple[QueueUsage, dict[str, QueueUsage]]:
+        """The root and each queue by name, charged so far only with the bound pods outside any group."""
+        root, usages = self.queues.usages(lambda: self.capacity.total(self.capacity.everything), now)
+        for (queue, namespace), size in self.loose.items():
+            usages[queue].charge(namespace, size)
+        return root, usages
 
 
 def in_use(cluster: Cluster) -> bool:
@@ -69,21 +83,57 @@ def gather(cluster: Cluster, nominations: Nominations, changes: Changes, backoff
         found = provisioning_requests.unbooked(cluster, nominations, requests.get(key), pods, backoffs)
         unbooked += found.pods
         waiting |= demand.keep_waiting(nominations, changes, found.waits)
-    capacity = EligibleCapacity(cluster, {pod.spec for pods in members.values() for pod in pods})
+    specs = {pod.spec for pods in (cluster.unbound, *members.values()) for pod in pods}
+    capacity, taken = EligibleCapacity(cluster, specs), _victims(known.values())
     queues, states, missing = Hierarchy(cluster.snapshot.queues), {}, []
     for key, group in known.items():
         if key not in requests:
-            state = states[key] = GroupState(cluster, queues, group, members.pop(key, ()))
+            state = states[key] = GroupState(cluster, queues, group, members.pop(key, ()), taken.get(key))
             if state.retry_at is not None:
                 changes.wake_by(state.retry_at)
             if state.waiting:
                 _restore_nominations(cluster, nominations, changes, state)
+            if state.preemption:
+                _hold_freed_room(cluster, nominations, state, state.preemption)
             state.read_nominations(cluster, nominations)
     for key, pods in members.items():
         if pods := [pod for pod in pods if pod.waiting]:
             missing.append(verdict := _hold_without_group(nominations, changes, key, pods))
             waiting |= {pod.uid: verdict.reason for pod in pods}
-    return Groups(known, states, requests, shadowed, missing, tuple(unbooked), waiting, queues, capacity)
+    loose = _loose_pods(cluster, queues)
+    return Groups(
+        known, states, requests, shadowed, missing, tuple(unbooked), waiting, queues, capacity, loose
+    )
+
+
+def _victims(groups: Iterable[PodGroup]) -> dict[str, Taken]:
+    return {
+        victim.group: Taken(group.key, preemption.since, victim)
+        for group in groups
+        if (preemption := group.status.preemption) and group.deleted is None
+        for victim in preemption.victims
+    }
+
+
+def _loose_pods(cluster: Cluster, queues: Hierarchy) -> dict[tuple[str, str], Resources]:
+    found = defaultdict(list)
+    for pod in cluster.snapshot.pods if queues.of_namespace else ():
+        if pod.node and not pod.finished and (queue := queues.charged_for(pod)):
+            found[queue, pod.namespace].append(pod)
+    return {key: requests_of(pods) for key, pods in found.items()}
+
+
+def _hold_freed_room(
+    cluster: Cluster, nominations: Nominations, state: GroupState, preemption: Preemption
+) -> None:
+    """Keep the victims' nodes for a group's pods, from before they are free."""
+    victims = {uid for victim in preemption.victims for uid in victim.pods}
+    for pod in state.waiting:
+        if pod not in nominations and (node := preemption.nodes.get(pod.uid)):
+            nominations.hold_if_fits(pod, node)
+            going = (each.uid in victims or each.deleted is not None for each in cluster.pods_on(node))
+            if pod not in nominations and any(going) and hosts.usable_node(cluster, node):
+                nominations.hold([pod], node)
 
 
 def _restore_nominations(

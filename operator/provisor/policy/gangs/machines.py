@@ -24,7 +24,12 @@ class GangMachines:
                 self.leaving.add(machine.group)
 
     def reserved_for(self, key: str) -> list[Machine]:
-        return [machine for machine in self.by_group.get(key, ()) if machine.status.phase != Phase.READY]
+        """Those that have never been opened. One that is reserved again is so for another."""
+        return [
+            machine
+            for machine in self.by_group.get(key, ())
+            if machine.status.phase != Phase.READY and machine.status.ready_at is None
+        ]
 
     def waits_for(self, key: str) -> Reason:
         reasons = (machine.status.reason for machine in self.reserved_for(key))

@@ -60,9 +60,30 @@ class Members:
     def shortfall(self) -> int:
         return max(0, self.minimum - len(self.placed))
 
+    @property
+    def lost(self) -> int:
+        """How many members it lacks while others are bound. One that has succeeded is not missed."""
+        if not self.bound or not (short := max(self.shortfall, self.roles_lacking().total())):
+            return 0
+        # Finished pods may have been cleaned up since they were counted.
+        done = max(self.succeeded, self.group.status.succeeded) - (len(self.placed) - len(self.bound))
+        return max(0, short - done)
+
     def roles_lacking(self) -> Counter[str]:
         roles = self.group.min_roles
         return Counter(roles) - Counter(pod.role for pod in self.placed) if roles else Counter()
+
+    def surplus(self) -> list[Pod]:
+        """The bound pods that it can do without, the latest first."""
+        spare, found = Counter(pod.role for pod in self.placed), list[Pod]()
+        spare.subtract(self.group.min_roles)
+        latest = sorted(self.bound, key=lambda pod: (pod.bound_at or 0, pod.created, len(pod.name), pod.name))
+        # The first pod stays in any case. It may be the one that drives the others.
+        for pod in reversed(latest[1:]):
+            if len(found) < len(self.placed) - self.minimum and spare[pod.role] > 0:
+                spare[pod.role] -= 1
+                found.append(pod)
+        return found
 
     def find_minimum(self, progress: Callable[[Pod], int]) -> list[Pod]:
         """The waiting pods that make up the minimum, those furthest along first. Empty until all exist."""

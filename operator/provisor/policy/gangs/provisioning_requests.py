@@ -6,6 +6,7 @@ pod that comes takes over the nomination of one stand-in.
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from math import inf
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -16,14 +17,17 @@ from provisor.model.plan import Gang
 from provisor.model.pods import Pod, PodSpec
 from provisor.model.reasons import Code, Reason
 from provisor.model.values import FrozenMap
+from provisor.policy.gangs import uniform
 from provisor.policy.gangs.feasibility import cause_among
 from provisor.policy.gangs.machines import GangMachines
 from provisor.policy.gangs.status import RETRY_SECONDS, SOON_SECONDS, record
-from provisor.policy.provisioning import demand
+from provisor.policy.provisioning import demand, steering
 from provisor.policy.state import Changes, Cluster, Nominations, hosts
 from provisor.policy.state.backoffs import Backoffs
 
 BOOKING_SECONDS = 600.0
+_KUEUE_SECONDS = 10.0  # for its pods to come, before it is taken to be waiting for our taint to go
+_TAINT_SECONDS = 30.0  # for nodes that exist to be reserved, before the request does without
 
 
 class RequestState(NamedTuple):
@@ -31,6 +35,7 @@ class RequestState(NamedTuple):
     pod_sets: list[list[Pod]]  # stand-ins
     stand_ins: list[Pod]
     no_room: Reason | None = None  # for a request that only checks capacity
+    has_pods: bool = False
 
     @property
     def is_unmet(self) -> bool:
@@ -43,10 +48,23 @@ class RequestState(NamedTuple):
         wanted = self.stand_ins if self.is_unmet and self.group.buys else []
         return [pod for pod in wanted if pod.uid not in nominated]
 
-    def booked(self, index: int) -> list[str]:
-        """The open nodes on which one pod set has room, each once for every pod."""
-        booked = self.group.status.booked
-        return list(Counter(booked[index]).elements()) if index < len(booked) else []
+    @property
+    def is_placed_by_kueue(self) -> bool:
+        """Kueue's topology-aware scheduling chooses nodes before the pods exist, and none with our taint."""
+        return any(each.pod and each.pod.kueue_topology for each in self.group.pod_sets)
+
+    @property
+    def opens_at(self) -> float:
+        """When its nodes are opened without its pods. A Job need not say that Kueue places it."""
+        if self.is_unmet or self.has_pods or not (self.group.from_kueue or self.is_placed_by_kueue):
+            return inf
+        return 0 if self.is_placed_by_kueue else (self.group.status.changed_at or 0) + _KUEUE_SECONDS
+
+    def booked(self, cluster: Cluster, index: int) -> list[str]:
+        """The nodes on which one pod set has room that no Machine records, each once for every pod."""
+        booked, opened = self.group.status.booked, cluster.now >= self.opens_at
+        nodes = Counter(booked[index]).elements() if index < len(booked) else ()
+        return [node for node in nodes if opened or hosts.is_open(cluster, node)]
 
 
 def restore(
@@ -54,10 +72,14 @@ def restore(
 ) -> RequestState:
     """Hold the room that a request has, less what its pods have taken over."""
     pod_sets = [[cluster.pods[pod.uid] for pod in pods] for pods in group.stand_ins()]
-    request = RequestState(group, pod_sets, [pod for pods in pod_sets for pod in pods])
+    request = RequestState(
+        group, pod_sets, [pod for pods in pod_sets for pod in pods], has_pods=bool(consumers)
+    )
     if not request.stand_ins:
         return request
     if not request.is_unmet:
+        if cluster.now >= request.opens_at and group.status.booked:
+            nominations.release(request.stand_ins)  # from their Machines; the booking holds the room instead
         _hand_over(cluster, nominations, request, consumers)
         return request
     for index, pods in enumerate(pod_sets):
@@ -65,7 +87,7 @@ def restore(
         for pod in pods:
             if pod in nominations:
                 nominations.confirm(pod)
-        for pod, node in zip(free, request.booked(index), strict=False):
+        for pod, node in zip(free, request.booked(cluster, index), strict=False):
             nominations.hold_if_fits(pod, node)
     checks = not group.buys and cluster.snapshot.window_closed
     return request._replace(no_room=_check_capacity(cluster, nominations, request)) if checks else request
@@ -78,7 +100,8 @@ def _check_capacity(cluster: Cluster, nominations: Nominations, request: Request
     }
     pods = request.stand_ins
     problem = hosts.problem(cluster, nominations.hosts, pods, (request.gang(pods),), closed)
-    plan = solver.solve(replace(problem, pools=()))
+    rules = tuple(uniform.rules(cluster, request.group, pods))
+    plan = solver.solve(replace(problem, pools=(), uniform=rules))
     for placement in plan.placements:
         nominations.hold([placement.pod], placement.node)
     if not plan.unplaced:
@@ -103,7 +126,7 @@ def _hand_over(
                 if machine := cluster.machine_of(nominations.hosts[uid]):
                     nominations.transfer(uid, consumer, machine)
         for pod, node in zip(
-            (pod for pod in pods if pod not in nominations), request.booked(index), strict=False
+            (pod for pod in pods if pod not in nominations), request.booked(cluster, index), strict=False
         ):
             nominations.hold([pod], node)
         # Room is given up first on the nodes where the pods have really landed.
@@ -164,7 +187,8 @@ def advance(
         (status.changed_at or now) + BOOKING_SECONDS
     ):
         status = GroupStatus(GroupPhase.COMPLETED, Reason(Code.BOOKING_EXPIRED, "its room is no longer kept"))
-    nominations.withhold(request.stand_ins)
+    if request.opens_at == inf or changes.wait_until(request.opens_at):
+        nominations.withhold(request.stand_ins)
     if request.is_unmet:
         machines.keep(group.key)
     elif not request.stand_ins:
@@ -191,9 +215,16 @@ def _progress(
 ) -> GroupStatus:
     cluster, group = changes.cluster, request.group
     nominations.confirm_on_open_nodes(request.stand_ins)
-    booked = tuple(_on_open_nodes(cluster, nominations, pods) for pods in request.pod_sets)
+    ready = bool(request.stand_ins) and nominations.are_confirmed(request.stand_ins)
+    booked = tuple(_by_node(cluster, nominations, pods, everywhere=ready) for pods in request.pod_sets)
     booked = booked if any(booked) else ()
-    if request.stand_ins and nominations.are_confirmed(request.stand_ins):
+    if ready:
+        since = group.status.planned_at or cluster.now
+        if _reserve_open_nodes(nominations, changes, request, since + _TAINT_SECONDS):
+            reason = Reason(Code.STARTING, "its nodes are being reserved for it")
+            return GroupStatus(
+                GroupPhase.INQUEUE, reason, group.status.changed_at, planned_at=since, booked=booked
+            )
         reason = Reason(Code.PROVISIONED, "there is room for all its pods, and it is kept for ten minutes")
         return GroupStatus(GroupPhase.RUNNING, reason, cluster.now, booked=booked)
     if missing := next((pod_set.template for pod_set in group.pod_sets if pod_set.pod is None), None):
@@ -215,6 +246,27 @@ def _progress(
     )
 
 
-def _on_open_nodes(cluster: Cluster, nominations: Nominations, pods: Sequence[Pod]) -> FrozenMap[int]:
+def _by_node(
+    cluster: Cluster, nominations: Nominations, pods: Sequence[Pod], *, everywhere: bool
+) -> FrozenMap[int]:
     names = (nominations.hosts.get(pod.uid) for pod in pods)
-    return FrozenMap(Counter(host for host in names if host and hosts.is_open(cluster, host)))
+    return FrozenMap(Counter(host for host in names if host and (everywhere or hosts.is_open(cluster, host))))
+
+
+def _reserve_open_nodes(
+    nominations: Nominations, changes: Changes, request: RequestState, until: float
+) -> bool:
+    """Reserve our open nodes again, or the scheduler would spread one job over another's. True until done."""
+    cluster, planned = changes.cluster, defaultdict(list)
+    if request.is_placed_by_kueue or not (request.group.buys and cluster.settings.steering):
+        return False
+    for pod in request.stand_ins:
+        if hosts.is_open(cluster, host := nominations.hosts[pod.uid]) and (
+            machine := cluster.machine_of(host)
+        ):
+            planned[machine.name, host].append(pod)
+    if not planned or not changes.wait_until(until):
+        return False
+    for (name, host), pods in planned.items():
+        steering.reserve_again(nominations, changes, name, host, pods)
+    return True

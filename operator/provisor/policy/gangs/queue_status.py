@@ -1,7 +1,6 @@
 """Show on each Queue what waits and runs in it, or what is wrong with it."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 
 from msgspec.structs import replace
 
@@ -9,17 +8,19 @@ from provisor.model.actions import UpdateQueue
 from provisor.model.groups import GroupPhase, QueueStatus, Source
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import Resources
-from provisor.policy.admission.queues import Hierarchy
-from provisor.policy.gangs.group import GroupState
+from provisor.model.values import FrozenMap
+from provisor.policy.gangs.gather import Groups
 from provisor.policy.state import Changes, Cluster
 
 
-def update_queues(
-    cluster: Cluster, changes: Changes, queues: Hierarchy, groups: Iterable[GroupState]
-) -> None:
+def update_queues(cluster: Cluster, changes: Changes, groups: Groups) -> None:
+    queues = groups.queues
     phases: Counter[tuple[str, GroupPhase]] = Counter()
     allocated = defaultdict(list)
-    for state in groups:
+    for (queue_name, _), size in groups.loose.items():
+        for name in queues.lineage[queue_name]:
+            allocated[name].append(size)
+    for state in groups.states.values():
         for name in queues.lineage.get(state.group.queue) or [state.group.queue]:
             phases[name, state.phase] += 1
             if state.allocated:
@@ -31,18 +32,33 @@ def update_queues(
         problem = queues.problems.get(name, "")
         if problem and problem != before.problem:
             changes.notify(queue.ref, Reason(Code.INVALID_QUEUE, problem), warning=True)
-        if not ours and cluster.settings.observe_volcano:
+        if not ours and cluster.observes_volcano:
             continue
-        counts = (
-            phases[name, phase] for phase in (GroupPhase.PENDING, GroupPhase.INQUEUE, GroupPhase.RUNNING)
+        # Volcano's Queue has no place for a problem, and its controller must be alone in writing the state.
+        status = QueueStatus(
+            state=before.state,
+            allocated=Resources.total(allocated[name]),
+            pending=phases[name, GroupPhase.PENDING],
+            inqueue=phases[name, GroupPhase.INQUEUE],
+            running=phases[name, GroupPhase.RUNNING],
         )
-        # Volcano's Queue has no place for a problem, and whether it is closed is its user's to say.
-        status = QueueStatus("", before.state or "Open", Resources.total(allocated[name]), *counts)
         if ours:
             same = before.changed_at is not None and bool(problem) == bool(before.problem)
             since = before.changed_at if same else float(int(cluster.now))
             status = replace(status, problem=problem, state="Closed" if problem else "Open", changed_at=since)
+            if half_life := queues.half_life(name):
+                status = _averaged(before, status, cluster.now, half_life)
         if status != before:
             changes.act(UpdateQueue(queue, replace(queue, status=status)))
             for note in queue.ignored:
                 changes.notify(queue.ref, Reason(Code.IGNORED, note), warning=True)
+
+
+def _averaged(before: QueueStatus, status: QueueStatus, now: float, half_life: float) -> QueueStatus:
+    """The average is stored only when the use changes, since it can be worked out in between."""
+    if before.averaged_at is not None and status.allocated == before.allocated:
+        return replace(status, average=before.average, averaged_at=before.averaged_at)
+    average = {name: round(amount, 3) for name, amount in before.average_at(now, half_life).items()}
+    return replace(
+        status, average=FrozenMap({n: each for n, each in average.items() if each}), averaged_at=now
+    )

@@ -13,6 +13,7 @@ ADMITTED = Reason(Code.ADMITTED, "it is admitted, and room for its pods is being
 _WARNINGS = frozenset({
     Code.INVALID_SPEC, Code.QUEUE_MISSING, Code.INVALID_QUEUE, Code.NEVER_FITS,
     Code.STEERING_OFF, Code.NO_SCHEDULER, Code.START_TIMEOUT, Code.PODS_TIMEOUT,
+    Code.NAMESPACE_NOT_ALLOWED, Code.PREEMPTED, Code.PREEMPTION_ABANDONED, Code.RECOVERY_TIMEOUT,
 })  # fmt: skip
 
 

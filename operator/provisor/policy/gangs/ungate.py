@@ -4,6 +4,7 @@ from provisor.model import keys
 from provisor.model.actions import NominatePod, SteerPod
 from provisor.model.pods import Pod
 from provisor.model.values import EMPTY, FrozenMap
+from provisor.policy.gangs import uniform
 from provisor.policy.gangs.group import GroupState
 from provisor.policy.gangs.members import is_gated
 from provisor.policy.provisioning.ordering import has_topology_rules
@@ -55,5 +56,6 @@ def ungate(cluster: Cluster, nominations: Nominations, changes: Changes, state: 
             machine = None if hosts.is_open(cluster, host) else cluster.machine_of(host)
             # Where the order of binding matters, steering adds the toleration when the pod's turn comes.
             let_in = machine.name if machine and not has_topology_rules(pod) else ""
-            added = EMPTY if selector.keys() & pod.spec.node_selector.keys() else selector
-            changes.act(SteerPod(pod, let_in, ungate=True, node_selector=added))
+            wanted = uniform.selector(cluster, state.group, pod, host) | selector
+            added = {key: value for key, value in wanted.items() if key not in pod.spec.node_selector}
+            changes.act(SteerPod(pod, let_in, ungate=True, node_selector=FrozenMap(added)))

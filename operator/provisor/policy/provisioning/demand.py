@@ -1,12 +1,12 @@
 """The pods that may be bought for, source by source, and why the others wait."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from math import inf
 from types import MappingProxyType
 from typing import NamedTuple
 
 from provisor.model.outcomes import Tried
-from provisor.model.plan import Gang
+from provisor.model.plan import Gang, Uniform
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.policy.machines.drain import needs_room_at
@@ -31,6 +31,7 @@ class Demand(NamedTuple):
     gangs: tuple[Gang, ...] = ()
     waits: Mapping[Pod, Wait] = MappingProxyType({})
     more_at: float = inf  # when time alone adds to `pods`
+    uniform: tuple[Uniform, ...] = ()
 
 
 def of_pods(cluster: Cluster, pods: Iterable[Pod], backoffs: Backoffs) -> Demand:
@@ -56,24 +57,30 @@ def pending_pods(cluster: Cluster, nominations: Nominations, backoffs: Backoffs)
 
 def displaced_pods(cluster: Cluster, nominations: Nominations, backoffs: Backoffs) -> Demand:
     """Pods of Machines that are going. Their successors' room is bought while they are evicted."""
-    displaced, times = [], [inf]
+    return displaced(cluster, nominations.hosts, backoffs, lambda pod: not pod.group)
+
+
+def displaced(
+    cluster: Cluster, nominated: Mapping[str, str], backoffs: Backoffs, wanted: Callable[[Pod], bool]
+) -> Demand:
+    found, times = [], [inf]
     for machine in cluster.snapshot.machines:
         if machine.deleted is None or (node := cluster.node_of(machine)) is None:
             continue
         pods = [
             pod
             for pod in cluster.pods_on(node.name)
-            if comes_back(pod) and not pod.group and pod not in nominations
+            if comes_back(pod) and wanted(pod) and pod.uid not in nominated
         ]
         pinned = needs_room_at(cluster, machine, pods) if pods else {}
         for pod in pods:
             held = (backoffs.holding(tried, [pod]) for tried in (Tried.PURCHASE, Tried.REPLACEMENT))
             when = max([pinned.get(pod.uid, 0), *(backoff.until for backoff in held if backoff)])
             if cluster.now >= when:
-                displaced.append(pod)
+                found.append(pod)
             else:
                 times.append(when)
-    return Demand(tuple(displaced), more_at=min(times))
+    return Demand(tuple(found), more_at=min(times))
 
 
 def why_waits(cluster: Cluster, pod: Pod, backoffs: Backoffs) -> Wait | None:

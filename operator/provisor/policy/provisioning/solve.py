@@ -20,6 +20,8 @@ def solve(
     pods = [pod for demand in sources for pod in demand.pods]
     gangs = tuple(gang for demand in sources for gang in demand.gangs)
     problem = hosts.problem(cluster, nominations.hosts, pods, gangs)
+    if uniform := tuple(rule for demand in sources for rule in demand.uniform):
+        problem = replace(problem, uniform=uniform)
     plan = solver.solve(problem)
     # What is avoided is offered to the pods that are left, and to no others.
     left = _only(problem, {each.pod.uid for each in plan.unplaced}) if plan.unplaced else None

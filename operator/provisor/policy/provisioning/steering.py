@@ -5,9 +5,11 @@ from collections import defaultdict
 from provisor.model import keys
 from provisor.model.actions import SteerPod
 from provisor.model.cluster import Node
+from provisor.model.labels import Taint
 from provisor.model.machines import Machine, Phase
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
+from provisor.model.resources import NOTHING, Resources
 from provisor.policy.machines import outcomes, registration, setbacks
 from provisor.policy.provisioning.ordering import has_topology_rules, out_of_turn
 from provisor.policy.state import Changes, Cluster, Nominations, phases, taints
@@ -18,6 +20,7 @@ _SAME_PLAN_SECONDS = 10.0
 def steer(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
     """Take every Reserved Machine one step toward Ready."""
     living = [machine for machine in cluster.machines.values() if machine.deleted is None]
+    _open_strays(cluster, nominations, changes)
     reserved = [machine for machine in living if machine.status.phase == Phase.RESERVED]
     if not reserved:
         return
@@ -45,6 +48,35 @@ def steer(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
             # Spare room that opens too soon draws in a pod out of turn or zone, and that strands another.
             neighbours_wait = any(abs(machine.created - created) <= _SAME_PLAN_SECONDS for created in ordered)
             _lift_reservation(changes, machine, node, pods, neighbours_wait)
+
+
+def reserve_again(nominations: Nominations, changes: Changes, name: str, node: str, pods: list[Pod]) -> None:
+    """Take a step toward keeping a Ready Machine for these pods: its Node's taint first, then its phase."""
+    cluster = changes.cluster
+    if not taints.has_taint(cluster.stored_nodes[node], keys.RESERVED):
+        changes.put_node(taints.tainted(cluster.nodes[node], Taint(keys.RESERVED, name)))
+        return
+    if cluster.machines[name].status.phase == Phase.READY:
+        changes.edit_machine(name, pods=(), requests=NOTHING)
+        changes.edit_status(name, phase=Phase.RESERVED, reserved_at=cluster.now, released_at=None)
+    requests = Resources.total(pod.spec.requests for pod in pods)
+    nominations.assign(cluster.machines[name], [(0, pod) for pod in pods], requests)
+
+
+def _open_strays(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
+    """Lift the taint of a node that was being reserved again, for a request that has gone since."""
+    for node in cluster.snapshot.nodes:
+        if (
+            node.taints
+            and taints.has_taint(node, keys.RESERVED)
+            and (machine := cluster.machine_of(node.name))
+        ):
+            stored = cluster.stored(machine).status.phase
+            if (
+                stored == machine.status.phase == Phase.READY
+                and machine.name not in nominations.kept_reserved
+            ):
+                changes.put_node(taints.untainted(cluster.nodes[node.name], keys.RESERVED))
 
 
 def _unbound_in_order(

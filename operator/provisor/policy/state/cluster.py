@@ -16,7 +16,16 @@ from provisor.model.snapshot import Snapshot
 from provisor.model.values import digest_of_values
 
 _CRON_RUN = re.compile(r"(/Job/.+)-[0-9]{8,}$")  # the runs of a CronJob differ only in this suffix
+_VOLCANO_SCHEDULER = "volcano-scheduler"
 DRAIN_AHEAD_SECONDS = 600.0  # before an offering ends, from when it is not bought and its nodes are drained
+
+
+def _shows_volcano_scheduler(pod: Pod) -> bool:
+    """Whether a pod is that scheduler, or has met it. A managed cluster may run it out of sight."""
+    if pod.scheduler == keys.VOLCANO:
+        return not pod.finished and (bool(pod.node) or (pod.unschedulable and not pod.gates))
+    named = pod.labels.get("app") == _VOLCANO_SCHEDULER or pod.name.startswith(f"{_VOLCANO_SCHEDULER}-")
+    return named and not pod.finished
 
 
 class Cluster:
@@ -180,6 +189,23 @@ class Cluster:
         """The cloud's own, and those of `ending` that are due."""
         due = (each for each in self.ending if self.now >= (each.deadline or 0) - DRAIN_AHEAD_SECONDS)
         return (*self.snapshot.cloud.notices, *due)
+
+    @cached_property
+    def observes_volcano(self) -> bool:
+        """Whether Volcano's groups and queues are left to its scheduler."""
+        if self.settings.observe_volcano or not self.settings.detect_volcano:
+            return self.settings.observe_volcano
+        return any(map(_shows_volcano_scheduler, self.snapshot.pods))
+
+    @cached_property
+    def model_keys(self) -> tuple[str, ...]:
+        """The labels by which some node or instance type names its accelerator model."""
+        found = {key for catalog in self.snapshot.catalogs.values() for key in catalog.label_keys}
+        labelled = [each.template.labels for each in self.snapshot.provisioners]
+        labelled += [node.labels for node in self.snapshot.nodes]
+        return tuple(
+            key for key in keys.ACCELERATOR_MODELS if key in found or any(key in each for each in labelled)
+        )
 
     def cannot_read(self, kind: str, name: str = "") -> bool:
         """Whether this object, or with no name any of its kind, exists and is missing from the snapshot."""

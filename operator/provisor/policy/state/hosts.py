@@ -180,6 +180,15 @@ def expected_node(cluster: Cluster, machine: Machine) -> Node | None:
     )
 
 
+def labels_of(cluster: Cluster, host: str, *, as_sold: bool = False) -> Mapping[str, str]:
+    """A host's labels, with those that we have yet to add. `as_sold` leaves out what it gained later."""
+    node, machine = cluster.nodes.get(host), cluster.machine_of(host)
+    if machine is None or (node and not as_sold and machine.status.phase not in STARTING):
+        return node.labels if node else EMPTY
+    expected = expected_node(cluster, machine)
+    return {**(expected.labels if expected else {}), **(node.labels if node and not as_sold else {})}
+
+
 def absent_daemons(cluster: Cluster, node: Node) -> list[Daemon]:
     """The daemons that belong on a started node and have no pod there yet."""
     pods = cluster.pods_on(node.name)

@@ -1,11 +1,14 @@
 """How much of each Provisioner's limits is used, and what is left to buy with."""
 
 from collections import defaultdict
+from collections.abc import Collection
+
+from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.instances import Instance, InstanceState
 from provisor.model.machines import Machine
-from provisor.model.plan import Pool
+from provisor.model.plan import Pool, Problem
 from provisor.model.resources import MICROS, NOTHING, UNLIMITED, Limits, Resources, Usage, micros
 from provisor.policy.state import offerings, spot
 from provisor.policy.state.cluster import Cluster
@@ -33,6 +36,18 @@ def pools(
     return found, cap if cap == UNLIMITED else cap.less(sum(used.values(), Usage()))
 
 
+def room_without(cluster: Cluster, problem: Problem, gone: Collection[str]) -> Problem:
+    """The problem with what would be left of the limits, had these Machines gone."""
+    if not gone or cluster.cannot_read("Machine"):
+        return problem
+    used, cap = _usage(cluster, gone), cluster.settings.limits
+    found = (
+        replace(pool, room=pool.provisioner.limits.less(used[pool.provisioner.name]))
+        for pool in problem.pools
+    )
+    return replace(problem, pools=tuple(found), room=cap.less(sum(used.values(), Usage())))
+
+
 def capacity_of(cluster: Cluster, machine: Machine) -> Resources:
     """What a Machine counts against limits; before the launch, the most that the cloud may pick."""
     if machine.status.launched and machine.status.capacity:
@@ -46,9 +61,13 @@ def capacity_of(cluster: Cluster, machine: Machine) -> Resources:
 
 def usage(cluster: Cluster, without: Machine | None = None) -> dict[str, Usage]:
     """What each Provisioner has bought. A Machine counts until it is gone, and so does an orphan."""
+    return _usage(cluster, [without.name] if without else ())
+
+
+def _usage(cluster: Cluster, gone: Collection[str]) -> dict[str, Usage]:
     parts: dict[str, list[tuple[Resources, float]]] = defaultdict(list)
     for machine in cluster.machines.values():
-        if (without is None or machine.name != without.name) and not cluster.has_ended(machine):
+        if machine.name not in gone and not cluster.has_ended(machine):
             parts[machine.provisioner].append((capacity_of(cluster, machine), machine.price))
     for instance in orphans(cluster):
         kind = offerings.listed_type(cluster, instance.provisioner, instance.instance_type)

@@ -32,6 +32,7 @@ def verify(problem: Problem, plan: Plan) -> list[str]:
     faults += limit_faults(problem, plan, by_name)
     faults += _split_claims(problem, plan)
     faults += _gang_faults(problem, plan, by_name)
+    faults += _uniform_faults(problem, plan, by_name)
     return list(dict.fromkeys(faults))
 
 
@@ -92,3 +93,17 @@ def _gang_faults(problem: Problem, plan: Plan, sites: dict[str, Site]) -> Iterat
             yield f"gang {gang.name}: not within one value of {gang.topology_key}"
         elif values != {stated}:
             yield f"gang {gang.name}: its domain is {values.pop()}, but the plan says {stated}"
+
+
+def _uniform_faults(problem: Problem, plan: Plan, sites: dict[str, Site]) -> Iterator[str]:
+    placed = {placement.pod.uid: placement for placement in plan.placements}
+    for rule in problem.uniform:
+        own = [placed[uid] for uid in rule.pods if uid in placed]
+        values = {shape.labels.get(rule.key) for each in own for shape in sites[each.node].shapes}
+        several = len({value for value in (*values, rule.value) if value}) > 1 and (
+            len(own) > 1 or rule.value
+        )
+        # A pod that selects nodes itself may have made a rule lapse.
+        selective = any(each.pod.spec.node_selector or each.pod.spec.node_terms for each in own)
+        if (several and (rule.strict or not selective)) or (rule.strict and None in values and len(own) > 1):
+            yield f"gang {rule.gang}: its nodes do not have one value of {rule.key}"
