@@ -38,11 +38,15 @@ class Explanation(Value, frozen=True):
 def explain_pod(snapshot: Snapshot, namespace: str, name: str) -> Explanation:
     pods = {each.key: each for each in snapshot.pods}
     if (pod := pods.get(f"{namespace}/{name}")) is None:
-        return _absent(snapshot, "Pod", namespace, name, pods)
+        return absent(snapshot, "Pod", namespace, name, pods)
     if settled := _needs_no_machine(pod):
         return Explanation(settled)
-    cluster, decision = _decide(snapshot)
-    facts = [f"requests {_asked(pod.spec.requests)}"]
+    return about_pod(*dry_run(snapshot), pod)
+
+
+def about_pod(cluster: Cluster, decision: Decision, pod: Pod) -> Explanation:
+    """For one that needs a node."""
+    facts = [f"requests {asked_for(pod.spec.requests)}"]
     if unplaced := next((each for each in decision.plan.unplaced if each.pod.uid == pod.uid), None):
         return _refusal(cluster, decision, pod, unplaced.reason, facts)
     if host := decision.held.get(pod.uid):
@@ -52,20 +56,24 @@ def explain_pod(snapshot: Snapshot, namespace: str, name: str) -> Explanation:
         return Explanation(Reason(Code.NOMINATED, f"room is kept for it on Node {host}"), tuple(facts))
     if placement := next((each for each in decision.plan.placements if each.pod.uid == pod.uid), None):
         return Explanation(_placed(cluster, decision, placement.node), tuple(facts))
-    verdicts = (each.reason for each in decision.groups if each.group == f"{namespace}/{pod.group}")
+    verdicts = (each.reason for each in decision.groups if each.group == f"{pod.namespace}/{pod.group}")
     unasked = Reason(Code.NOT_DEMAND, "it is not among the pods that machines are bought for")
     return Explanation(decision.waiting.get(pod.uid) or next(verdicts, unasked), tuple(facts))
 
 
 def explain_group(snapshot: Snapshot, namespace: str, name: str) -> Explanation:
+    return about_group(*dry_run(snapshot), namespace, name)
+
+
+def about_group(cluster: Cluster, decision: Decision, namespace: str, name: str) -> Explanation:
+    snapshot = cluster.snapshot
     groups = {each.key: each for each in reversed(snapshot.groups)}
     key = f"{namespace}/{name}"
-    cluster, decision = _decide(snapshot)
     verdict = next((each for each in decision.groups if each.group == key), None)
     group = groups.get(key)
     if group is None:
         return (
-            Explanation(verdict.reason) if verdict else _absent(snapshot, "PodGroup", namespace, name, groups)
+            Explanation(verdict.reason) if verdict else absent(snapshot, "PodGroup", namespace, name, groups)
         )
     members = [each for each in snapshot.pods if (each.namespace, each.group) == (namespace, name)]
     facts = _group_facts(cluster, group, members)
@@ -82,7 +90,7 @@ def explain_group(snapshot: Snapshot, namespace: str, name: str) -> Explanation:
     if not suspects:
         return Explanation(reason, tuple(facts))
     culprit = suspects[0]
-    facts.append(f"pod {culprit.name} requests {_asked(culprit.spec.requests)}")
+    facts.append(f"pod {culprit.name} requests {asked_for(culprit.spec.requests)}")
     return _refusal(cluster, decision, culprit, reason, facts)
 
 
@@ -94,7 +102,7 @@ def explain_node(snapshot: Snapshot, name: str) -> Explanation:
     facts = [_state(machine)] if machine else []
     if node:
         pods = cluster.pods_on(node.name)
-        asked = _asked(Resources.total(pod.spec.requests for pod in pods))
+        asked = asked_for(Resources.total(pod.spec.requests for pod in pods))
         facts += [f"allocatable: {node.allocatable}", f"pods: {len(pods)}, requesting {asked}"]
     if machine and (node is None or machine.deleted is not None):
         return Explanation(
@@ -102,7 +110,7 @@ def explain_node(snapshot: Snapshot, name: str) -> Explanation:
         )
     if reason := why_stays(snapshot, node.name) if node else None:
         return Explanation(reason, tuple(facts))
-    return _absent(snapshot, "Node", "", name, {**cluster.nodes, **cluster.machines})
+    return absent(snapshot, "Node", "", name, {**cluster.nodes, **cluster.machines})
 
 
 def why_stays(snapshot: Snapshot, node: str) -> Reason | None:
@@ -127,12 +135,12 @@ def why_stays(snapshot: Snapshot, node: str) -> Reason | None:
     return reason
 
 
-def _decide(snapshot: Snapshot) -> tuple[Cluster, Decision]:
+def dry_run(snapshot: Snapshot) -> tuple[Cluster, Decision]:
     snapshot = replace(snapshot, dry_run=True, window_closed=True)
     return Cluster(snapshot), decide(snapshot)
 
 
-def _absent(snapshot: Snapshot, kind: str, namespace: str, name: str, known: Collection[str]) -> Explanation:
+def absent(snapshot: Snapshot, kind: str, namespace: str, name: str, known: Collection[str]) -> Explanation:
     for each in snapshot.unreadable:
         if (each.ref.kind, each.ref.namespace, each.ref.name) == (kind, namespace, name):
             return Explanation(Reason(Code.UNREADABLE, each.message))
@@ -159,7 +167,7 @@ def _needs_no_machine(pod: Pod) -> Reason | None:
     return None
 
 
-def _asked(requests: Resources) -> Resources:
+def asked_for(requests: Resources) -> Resources:
     return Resources.of({**requests, "pods": 0})
 
 

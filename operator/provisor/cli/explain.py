@@ -1,7 +1,7 @@
-"""`provisor explain`: why a pod or group waits, or a node stays."""
+"""`provisor explain`: why a pod, job, group or queue waits, or a node stays."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from msgspec.structs import replace
@@ -11,17 +11,20 @@ from provisor.model.errors import InvalidInput
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Snapshot
 
+if TYPE_CHECKING:
+    from provisor.kube import Client
+
 _KINDS = {
     **dict.fromkeys(("pod", "pods", "po"), "pod"),
     **dict.fromkeys(("podgroup", "podgroups", "pg", "ppg"), "podgroup"),
     **dict.fromkeys(("node", "nodes", "no", "machine", "machines", "pvm"), "node"),
+    **dict.fromkeys(("queue", "queues", "pq", "q"), "queue"),
 }
+_FORMS = "pod/NAME, job/NAME, deployment/NAME, podgroup/NAME, queue/NAME, node/NAME or machine/NAME"
 
 
 def explain(
-    subject: Annotated[
-        str, typer.Argument(metavar="KIND/NAME", help="pod/NAME, podgroup/NAME, node/NAME or machine/NAME.")
-    ],
+    subject: Annotated[str, typer.Argument(metavar="KIND/NAME", help=f"{_FORMS}.")],
     files: Annotated[
         list[Path] | None,
         typer.Argument(metavar="[FILE...]", help="Manifests, as for `plan`. With none, the live cluster."),
@@ -42,11 +45,11 @@ def explain(
     cluster_name: providers.ClusterName = "",
     region: providers.Region = "",
 ) -> None:
-    """Say why a pod or group waits, or a node stays.
+    """Say why a pod, job, group or queue waits, or a node stays.
 
     On a live cluster, what no flag sets is taken from the running operator.
     """
-    kind, name = _subject(subject)
+    kind, workloads, name = _subject(subject)
     settings = options.settings(
         overcommit=overcommit_factor,
         pay_for_preferences=pay_for_preferences,
@@ -60,47 +63,54 @@ def explain(
 
         loaded = load(files, catalog, settings)
         options.notify(loaded.notices)
-        snapshot, usual = loaded.snapshot, "default"
+        options.notify(loaded.warnings, "warning")
+        snapshot, subjects, namespace = loaded.snapshot, loaded.subjects, namespace or "default"
     else:
+        from provisor.controller.read_subjects import read_subjects
+        from provisor.kube import Client
+
+        client = Client.connect(kubeconfig)
+        namespace = namespace or client.namespace
+        subjects = tuple(read_subjects(client, workloads, namespace, name))
         cloud = {
             "catalog": catalog,
             "options": provider_option,
             "cluster_name": cluster_name,
             "region": region,
         }
-        snapshot, usual = _read_live(kubeconfig, provider, cloud, settings)
+        snapshot = _read_live(client, provider, cloud, settings)
 
     from provisor.analysis.explain import explain_group, explain_node, explain_pod
+    from provisor.analysis.explain_queue import explain_queue
+    from provisor.analysis.explain_workloads import explain_workload
     from provisor.report.explanation import describe
 
     options.warm_solver()
-    if kind == "node":
-        explanation = explain_node(snapshot, name)
+    if workloads:
+        explanation = explain_workload(snapshot, subjects, workloads, namespace, name)
+    elif kind in ("node", "queue"):
+        explanation = (explain_node if kind == "node" else explain_queue)(snapshot, name)
     else:
-        explanation = (explain_pod if kind == "pod" else explain_group)(snapshot, namespace or usual, name)
+        explanation = (explain_pod if kind == "pod" else explain_group)(snapshot, namespace, name)
     options.write(describe(subject, explanation))
 
 
-def _subject(text: str) -> tuple[str, str]:
+def _subject(text: str) -> tuple[str, list[tuple[str, str]], str]:
+    """One of `_KINDS` or else the kinds of workload that may be meant, and the name."""
+    from provisor.api.files.subjects import kinds_named
+
     written, _, name = text.partition("/")
-    kind = _KINDS.get(written.lower().partition(".")[0])
-    if not kind or not name or "/" in name:
-        raise InvalidInput(
-            cause=f"cannot explain {text!r}",
-            fix="write pod/NAME, podgroup/NAME, node/NAME or machine/NAME, with -n for the namespace",
-        )
-    return kind, name
+    kind, workloads = _KINDS.get(written.lower().partition(".")[0], ""), kinds_named(written)
+    if not (kind or workloads) or name in ("", ".", "..") or "/" in name:
+        raise InvalidInput(cause=f"cannot explain {text!r}", fix=f"write {_FORMS}, with -n for the namespace")
+    return kind, workloads, name
 
 
-def _read_live(
-    kubeconfig: Path | None, provider: str, cloud: dict[str, Any], asked: Settings
-) -> tuple[Snapshot, str]:
-    """The cluster as its operator sees it, and the kubeconfig's namespace."""
+def _read_live(client: "Client", provider: str, cloud: dict[str, Any], asked: Settings) -> Snapshot:
+    """The cluster as its operator sees it."""
     from provisor.controller.lease_settings import published
     from provisor.controller.read_cluster import read_snapshot
-    from provisor.kube import Client
 
-    client = Client.connect(kubeconfig)
     settings = asked
     if leader := published(client):
         flagged = [
@@ -115,4 +125,4 @@ def _read_live(
     else:
         options.notify(["no operator's settings could be read from a Lease, so only the flags count"])
     opened = providers.open_provider(provider or "fake", client, read_only=True, **cloud)
-    return read_snapshot(client, opened, settings), client.namespace
+    return read_snapshot(client, opened, settings)

@@ -43,6 +43,11 @@ def plan(
         )
         loaded = load(files, catalog, settings)
         options.notify(loaded.notices)
+        if loaded.errors and not loaded.snapshot.pods:
+            # A job that is wrong holds up no other, and here there is no other.
+            options.notify(loaded.warnings[1:], "warning")
+            raise loaded.errors[0]
+        options.notify(loaded.warnings, "warning")
         options.warm_solver()
         text = _repack(loaded, output) if repack else _plan(loaded, output)
     finally:

@@ -24,6 +24,8 @@ def as_page(report: PlanReport) -> str:
 
 def _parts(report: PlanReport) -> Iterator[Html]:
     yield _headline(report)
+    if report.loaded.warnings:
+        yield section("Not in this plan", *map(note, report.loaded.warnings))
     if report.bought:
         yield columns(
             section("Cost per hour by Provisioner", _cost_by(report, lambda each: each.machine.provisioner)),

@@ -194,6 +194,7 @@ def as_json(report: PlanReport) -> str:
             ],
             "risks": [{"code": r.code, "subject": r.subject, "message": r.message} for r in report.risks],
             "notices": list(report.loaded.notices),
+            **({"warnings": list(report.loaded.warnings)} if report.loaded.warnings else {}),
             "costPerHour": report.cost,
             "lowerBoundPerHour": report.bound,
             **_bill_json(report.bill),
@@ -288,7 +289,11 @@ def _summary(report: PlanReport) -> Iterator[str]:
         f"{counted(len(report.held), 'pod')} with room held already": report.held,
         f"{counted(len(report.unplaced), 'pod')} unplaced": report.unplaced,
     }
-    yield (", ".join(text for text, present in parts.items() if present) or "No pod is pending") + "."
+    outcome = ", ".join(text for text, present in parts.items() if present)
+    if outcome or not report.loaded.warnings:
+        yield f"{outcome or 'No pod is pending'}."
+    if report.loaded.warnings:
+        yield "The pods of some objects are not in this plan; see the warnings."
     if report.bought:
         cost, bound = report.sums
         yield f"Cost {cost} per hour. Lower bound {bound}: {report.gap}."

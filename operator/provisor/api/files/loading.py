@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
@@ -11,13 +12,15 @@ from msgspec.structs import replace
 from provisor.api import catalogs, karpenter
 from provisor.api import store as kinds
 from provisor.api.default_catalog import default_catalog
-from provisor.api.files import spelling, workloads
+from provisor.api.files import skipped, spelling, workloads
 from provisor.api.files.documents import expand, read_documents
+from provisor.api.files.jobs import kinds as job_kinds
+from provisor.api.files.jobs.expansion import Jobs
 from provisor.api.pods import read_template
 from provisor.api.provisioners import read_valid_provisioner
 from provisor.api.store import Entry, Kind, Store, describe, name_of
 from provisor.api.units import quoted
-from provisor.api.wire import Document
+from provisor.api.wire import Body, Document
 from provisor.model import keys
 from provisor.model.catalog import Catalog
 from provisor.model.cluster import Node
@@ -27,6 +30,7 @@ from provisor.model.offerings import choice_of
 from provisor.model.provisioners import Provisioner
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Snapshot
+from provisor.model.subjects import SUSPENDED, Subject
 from provisor.model.values import FrozenMap, Value
 
 MOST_NODES = 20_000
@@ -41,6 +45,9 @@ class Loaded(Value, frozen=True):
     snapshot: Snapshot
     catalog: Catalog
     notices: tuple[str, ...]  # what was assumed or left out
+    warnings: tuple[str, ...] = ()  # objects that would create pods, and are not in the snapshot
+    errors: tuple[InvalidInput, ...] = ()  # those of them that are wrong
+    subjects: tuple[Subject, ...] = ()  # the workloads and jobs
 
 
 def load_catalog(path: Path | str) -> Catalog:
@@ -82,10 +89,14 @@ def load(
     else:
         offered = default_catalog()
         notices.append("no Catalog was given, so the machines and prices are made up; see --catalog")
-    store, suspended = _fill(found)
-    if suspended:
+    store, read, jobs = _fill(found), _workloads(found), _jobs(found)
+    workloads.expand(store, (each for each in read if not jobs.made(each.namespace, each.meta)))
+    jobs.expand(store)
+    subjects = (*(each.subject() for each in read), *jobs.subjects())
+    if suspended := [f"{each.ref.namespace}/{each.ref.name}" for each in subjects if each.idle == SUSPENDED]:
         notices.append(f"suspended Jobs stand for no pods: {_some(suspended)}")
-    notices += _unknown_fields(found)
+    notices += _first(jobs.notes, "more notes on jobs")
+    notices += _unknown_fields(found, jobs)
     notices += _add_provisioners(store, found)
     snapshot = store.snapshot(settings=settings, dry_run=True)
     notices += _omissions(store, found, snapshot)
@@ -95,7 +106,15 @@ def load(
         catalogs=FrozenMap({each.name: offered for each in snapshot.provisioners}),
         workloads=workloads.deployments_of(snapshot.pods, found[kinds.DEPLOYMENT]),
     )
-    return Loaded(snapshot, offered, tuple(notices))
+    errors = tuple(each.error for each in jobs.all if each.error)
+    warnings = _first([f"left out {each}" for each in errors], "more jobs are wrong, and left out")
+    warnings += (text for kind in _skipped(found) for text in skipped.warnings(kind, found[kind]))
+    return Loaded(snapshot, offered, tuple(notices), tuple(warnings), errors, subjects)
+
+
+def _first(lines: Sequence[str], rest: str) -> list[str]:
+    more = len(lines) - _MOST_NOTED
+    return [*lines[:_MOST_NOTED], *([f"{more:,} {rest}"] if more > 0 else [])]
 
 
 def _check_kinds(found: dict[Kind, list[Document]]) -> None:
@@ -132,7 +151,7 @@ def _slip(document: Document) -> InvalidInput | None:
     return None
 
 
-def _unknown_fields(found: dict[Kind, list[Document]]) -> Iterator[str]:
+def _unknown_fields(found: dict[Kind, list[Document]], jobs: Jobs) -> Iterator[str]:
     """Each field once, since replicas repeat it."""
     notices: dict[str, str] = {}
     for document in (each for kind in spelling.SPECS for each in found[kind]):
@@ -142,6 +161,9 @@ def _unknown_fields(found: dict[Kind, list[Document]]) -> Iterator[str]:
                     notices[error.field] = f"ignored {_placed(error, document)}"
         except InvalidInput as error:
             raise _placed(error, document) from None
+    for job in jobs.all:
+        for unknown in () if job.meta.uid else job.unknown:
+            notices.setdefault(unknown.field, f"ignored {job.placed(unknown)}")
     yield from islice(notices.values(), _MOST_NOTED)
     if len(notices) > _MOST_NOTED:
         yield f"ignored {len(notices) - _MOST_NOTED:,} more unknown fields"
@@ -174,8 +196,7 @@ def _some(names: Iterable[str]) -> str:
     return ", ".join(listed[:3]) + (f" and {len(listed) - 3:,} more" if len(listed) > 3 else "")
 
 
-def _fill(found: dict[Kind, list[Document]]) -> tuple[Store, list[str]]:
-    """With the names of the suspended Jobs."""
+def _fill(found: dict[Kind, list[Document]]) -> Store:
     store = Store(files=True)
     # Pods come last, because the defaults that they get may be anywhere in the input.
     for kind in sorted(kinds.KINDS, key=lambda kind: kind == kinds.POD):
@@ -184,6 +205,10 @@ def _fill(found: dict[Kind, list[Document]]) -> tuple[Store, list[str]]:
                 store.put(_read(store, kind, document, number))
             except InvalidInput as error:
                 raise _placed(error, document) from None
+    return store
+
+
+def _workloads(found: dict[Kind, list[Document]]) -> list[workloads.Workload]:
     read = []
     for kind in sorted(workloads.KINDS):
         for number, document in enumerate(found[kind]):
@@ -195,8 +220,29 @@ def _fill(found: dict[Kind, list[Document]]) -> tuple[Store, list[str]]:
                 )
             except InvalidInput as error:
                 raise _placed(error, document) from None
-    workloads.expand(store, read)
-    return store, [f"{each.namespace}/{each.name}" for each in read if each.spec.suspend]
+    return read
+
+
+def _jobs(found: dict[Kind, list[Document]]) -> Jobs:
+    runtimes = {
+        (kind, entry.namespace if kind != job_kinds.CLUSTER_RUNTIME else "", entry.name): document
+        for kind in job_kinds.RUNTIMES
+        for document in found[kind]
+        if (entry := name_of(kind, document.raw))
+    }
+
+    def find(kind: Kind, namespace: str, name: str) -> Body | None:
+        document = runtimes.get((kind, namespace, name)) or runtimes.get((kind, "", name))
+        return document.body if document else None
+
+    read = []
+    for kind in job_kinds.KINDS:
+        for number, document in enumerate(found[kind]):
+            named = document
+            with suppress(InvalidInput):  # reading the job reports what is wrong with its metadata
+                named = replace(document, raw=workloads.with_generated_name(document.raw, number))
+            read.append(job_kinds.ReadJob(named, find))
+    return Jobs(read)
 
 
 def _read(store: Store, kind: Kind, document: Document, number: int) -> Entry:
@@ -237,13 +283,17 @@ def _add_provisioners(store: Store, found: dict[Kind, list[Document]]) -> Iterat
         yield "no Provisioner was given, so one that allows everything is assumed"
 
 
+def _skipped(found: dict[Kind, list[Document]]) -> list[Kind]:
+    read = {*_KNOWN, *job_kinds.KINDS, *(job_kinds.RUNTIMES if found[job_kinds.TRAIN_JOB] else ())}
+    return sorted(kind for kind, each in found.items() if each and kind not in read and kind[1] != "List")
+
+
 def _omissions(store: Store, found: dict[Kind, list[Document]], snapshot: Snapshot) -> Iterator[str]:
-    skipped = Counter[str]()
-    for kind, documents in found.items():
-        if kind not in _KNOWN and kind[1] != "List" and documents:
-            skipped[kind[1]] += len(documents)
-    if skipped:
-        yield f"skipped {', '.join(f'{count} {kind}' for kind, count in sorted(skipped.items()))}"
+    counts = Counter[str]()
+    for kind in _skipped(found):
+        counts[kind[1]] += len(found[kind])
+    if counts:
+        yield f"skipped {', '.join(f'{count} {kind}' for kind, count in sorted(counts.items()))}"
     if assumed := store.assumed:
         yield f"not in the input, and taken to change nothing: {', '.join(assumed)}"
     for unreadable in snapshot.unreadable[:_MOST_NOTED]:

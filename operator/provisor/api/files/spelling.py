@@ -122,6 +122,11 @@ def unknown_fields(document: Document) -> list[InvalidInput]:
     return []
 
 
+def unknown_pod_fields(spec: object, path: str) -> list[InvalidInput]:
+    """Likewise, for the spec of a pod template in any other kind."""
+    return list(_walk(spec, _POD_SPEC, path))
+
+
 @cache
 def _strict_decoder(kind: tuple[str, str]) -> Callable[[Any], object]:
     """It passes a correct object many times faster than a walk does."""

@@ -21,6 +21,7 @@ from provisor.model.errors import InvalidInput
 from provisor.model.labels import Selector
 from provisor.model.outcomes import workload_of
 from provisor.model.pods import Owner, Pod
+from provisor.model.subjects import DELETED, FINISHED, SUSPENDED, Subject
 from provisor.model.values import FrozenMap
 
 KINDS = {("apps", "Deployment"), ("apps", "ReplicaSet"), ("apps", "StatefulSet"), ("batch", "Job")}
@@ -99,14 +100,30 @@ class Workload:
         spec = self.spec
         if self.kind != "Job":
             return spec.replicas
-        ends = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
-        if spec.suspend or any(
-            each.type in ends and each.status == "True" for each in self.status.conditions
-        ):
+        if spec.suspend or self._has_ended():
             return 0
         if spec.completions is None:
             return 0 if self.status.succeeded else spec.parallelism
         return max(0, min(spec.parallelism, spec.completions - self.status.succeeded))
+
+    def _has_ended(self) -> bool:
+        ends = ("Complete", "Failed", "SuccessCriteriaMet", "FailureTarget")
+        return any(each.type in ends and each.status == "True" for each in self.status.conditions)
+
+    def subject(self) -> Subject:
+        states = (
+            (DELETED, self.meta.deleted is not None),
+            (FINISHED, self._has_ended()),
+            (SUSPENDED, self.spec.suspend),
+        )
+        owner = self.meta.controller
+        return Subject(
+            Ref(self.kind, self.name, self.namespace, self.meta.uid, self.document.api_version),
+            self.wanted,
+            idle=next((reason for reason, holds in states if holds), None),
+            owner=Owner(owner.kind, owner.name) if owner else None,
+            adopts=self.selector,
+        )
 
     def claim_templates(self) -> dict[str, Claim]:
         templates = body_of(self.document.raw)["spec"].get("volumeClaimTemplates") or []
