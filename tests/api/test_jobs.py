@@ -287,9 +287,10 @@ def test_a_job_names_its_queue_which_is_assumed_only_if_the_input_has_none(loade
 
 def test_a_volcano_jobs_priority_and_topology_reach_its_gang_and_pods(read):
     urgent = manifest("PriorityClass", "urgent", "scheduling.k8s.io/v1", value=7)
-    meta = {"annotations": {"provisor.dev/topology-key": keys.ZONE}}
+    meta = {"annotations": {"provisor.dev/topology-key": keys.ZONE, "provisor.dev/uniform": "rack"}}
     snapshot = read(urgent, volcano_job(meta=meta, priorityClassName="urgent"))
     assert [(each.priority, each.topology_key) for each in snapshot.groups] == [(7, keys.ZONE)]
+    assert snapshot.groups[0].uniform == ("rack",)
     assert {each.spec.priority for each in snapshot.pods} == {7}
 
 
@@ -497,3 +498,8 @@ def test_no_value_in_any_field_of_a_job_stops_the_rest(loaded, build):
     assert "good" in {each.name for each in result.snapshot.pods}
     assert len(result.errors) > len(broken) / 3
     assert all(each.obj and each.field and each.cause and each.fix for each in result.errors)
+
+
+def test_a_task_with_no_replicas_is_noted(loaded):
+    notices = loaded(volcano_job(tasks=[task("a", 1), task("b", None)])).notices
+    assert "Job/default/j: spec.tasks[1] has no replicas, and so no pods" in notices

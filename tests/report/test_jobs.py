@@ -179,3 +179,13 @@ def test_a_queue_that_is_wrong_or_missing_says_so(explain):
     assert explain("queue/lm", queue("ml"), volcano_job(queue="lm"))[0] == "queue/lm: QueueMissing"
     with pytest.raises(ValueError, match="did you mean research"):
         explain("queue/reserch", queue("research"))
+
+
+def test_a_queue_that_binds_a_namespace_counts_its_other_pods(explain):
+    caps = {"capability": {"cpu": "2", "costPerHour": "9"}, "modelCapability": {"a100": 8}}
+    bound = queue("ml", namespaces=["default"], preemption={"reclaim": True}, **caps)
+    lines = explain("queue/ml", bound, node(cpu="2"), pod("old", "2", nodeName="node"), pod("new"))
+    assert lines[2:4] == ["  capability: 9 per hour", "  modelCapability: a100 8"]
+    assert {"  namespaces: default", "  bound pods hold: cpu 2"} <= set(lines)
+    assert "  it reclaims its share from queues that borrow" in lines
+    assert lines[-2].startswith("  pods of no group that wait: 1, such as default/new (QueueFull)")

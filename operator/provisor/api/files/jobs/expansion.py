@@ -171,11 +171,9 @@ class _Gang:
     def _group(self, name: str) -> PodGroup:
         """It is read as Volcano's, which most of these controllers write, with the job's annotations."""
         gang, notes = self.gang, self.read.meta.annotations
-        minimums = {role.name: role.minimum for role in gang.roles}
         spec = {
             "minMember": gang.min_member,
-            # Volcano passes over the minimums of the roles when that of the whole is below their sum.
-            "minTaskMember": minimums if sum(minimums.values()) <= gang.min_member else None,
+            "minTaskMember": {role.name: role.minimum for role in gang.roles},
             "minResources": gang.min_resources,
             "queue": notes.get(annotations.QUEUE) or gang.queue,
             "priorityClassName": gang.priority_class,

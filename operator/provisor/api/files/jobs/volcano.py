@@ -36,6 +36,9 @@ def read_job(job: Manifest) -> Job:
         for name in ("partitionPolicy", "topologyPolicy")
         if task[name].value not in (None, "", "none")
     ]
+    notes += (
+        f"{task.path} has no replicas, and so no pods" for task in tasks.values() if not task["replicas"]
+    )
     return Job([gang], [own], phase in ("Aborting", "Aborted"), phase in _ENDED, created, notes)
 
 
