@@ -1,11 +1,11 @@
 # active: buy and remove machines. shadow: decide and report, with no right to write anything but a Lease.
 mode: active
 
-# Tags every instance. For ec2, it is the name of the EKS cluster.
+# Tags every instance. For ec2, it is the name of the EKS cluster; for clusterapi, of the Cluster.
 clusterName: ""
 
 provider:
-  # fake (simulated nodes, for test clusters), ec2, or a plug-in that your image holds.
+  # fake (simulated nodes, for test clusters), ec2, clusterapi, or a plug-in that your image holds.
   name: fake
   ec2:
     region: ""
@@ -13,6 +13,17 @@ provider:
     interruptionQueue: ""
     # true never calls the Pricing API, which has no VPC endpoint in most regions. Give `prices` then.
     isolatedVPC: false
+  clusterapi:
+    # The namespace of the Cluster and its MachineDeployments, in the management cluster.
+    namespace: default
+    # If that is another cluster: a Secret in the release's namespace, and its key that holds a kubeconfig.
+    kubeconfigSecret: ""
+    kubeconfigKey: value
+    # The resources that rights are granted on, such as [azuremachines]. Their templates are added.
+    # Write RESOURCE.GROUP for one outside the usual group.
+    infrastructure: []
+    bootstrap: [kubeadmconfigs]
+    controlPlane: [kubeadmcontrolplanes]
   # Each entry becomes --provider-option KEY=VALUE.
   options: {}
 

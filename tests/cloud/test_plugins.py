@@ -49,7 +49,7 @@ def test_a_plugin_that_cannot_be_used_is_refused(install, name, plugin, message)
 @pytest.mark.parametrize(
     ("name", "option", "message"),
     [
-        ("gce", "a=b", "use one of ec2, fake"),
+        ("gce", "a=b", "use one of .*ec2, fake"),
         ("fake", "boot=1", "no option 'boot'; use one of boot-seconds"),
         ("fake", "boot-seconds", "write it as key=value"),
         ("fake", "boot-seconds=soon", "not a number of seconds"),

@@ -87,6 +87,7 @@ class Release:
         files = {}
         if "secret" in volume:
             files = self._client.get(SECRET, volume["secret"]["secretName"], NAMESPACE)["data"]
+            files = {each["path"]: files[each["key"]] for each in volume["secret"].get("items", ())} or files
         elif "configMap" in volume:
             files = self._client.get(kinds.CONFIG_MAP, volume["configMap"]["name"], NAMESPACE)["binaryData"]
         for name, content in files.items():

@@ -13,6 +13,11 @@ prices.csv: {{ b64enc . }}
 {{- end }}
 {{- end -}}
 
+{{/* The Secret with the kubeconfig of Cluster API's management cluster, if that is another cluster. */}}
+{{- define "provisor.managementSecret" -}}
+{{- if eq .Values.provider.name "clusterapi" }}{{ .Values.provider.clusterapi.kubeconfigSecret }}{{ end -}}
+{{- end -}}
+
 {{/* The operator's command line. */}}
 {{- define "provisor.arguments" -}}
 {{- $v := .Values -}}
@@ -33,6 +38,11 @@ prices.csv: {{ b64enc . }}
   {{- $_ := set $flags "region" (required "provider.ec2.region must be set when provider.name is ec2" $ec2.region) -}}
   {{- with $ec2.interruptionQueue }}{{ $_ := set $options "interruption-queue" . }}{{ end -}}
   {{- if $ec2.isolatedVPC }}{{ $_ := set $options "isolated" "true" }}{{ end -}}
+{{- end -}}
+{{- if eq $v.provider.name "clusterapi" -}}
+  {{- $_ := required "clusterName must be the name of the Cluster when provider.name is clusterapi" $v.clusterName -}}
+  {{- $_ := set $options "namespace" $v.provider.clusterapi.namespace -}}
+  {{- if include "provisor.managementSecret" . }}{{ $_ := set $options "kubeconfig" "/etc/provisor/management/kubeconfig" }}{{ end -}}
 {{- end -}}
 {{- if $v.prices }}{{ $_ := set $options "prices" "/etc/provisor/files/prices.csv" }}{{ end -}}
 {{- range $flag, $cap := dict "max-machines" $v.limits.machines "max-cost-per-hour" $v.limits.hourlyCost -}}

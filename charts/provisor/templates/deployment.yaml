@@ -2,6 +2,7 @@
 {{- $files := include "provisor.files" . | trim -}}
 {{- $webhook := eq (include "provisor.gateMethod" .) "webhook" -}}
 {{- $ownSecret := .Values.gangGate.webhook.existingSecret -}}
+{{- $management := include "provisor.managementSecret" . -}}
 {{- if $files }}
 apiVersion: v1
 kind: ConfigMap
@@ -76,6 +77,9 @@ spec:
             {{- if $webhook }}
             - {name: webhook, mountPath: /etc/provisor/webhook, readOnly: true}
             {{- end }}
+            {{- if $management }}
+            - {name: management, mountPath: /etc/provisor/management, readOnly: true}
+            {{- end }}
       volumes:
         - {name: tmp, emptyDir: {sizeLimit: 256Mi}}
         {{- if $files }}
@@ -84,4 +88,11 @@ spec:
         {{- if $webhook }}
         - name: webhook
           secret: {secretName: {{ $ownSecret | default (printf "%s-webhook" $name) | quote }}, defaultMode: 288}
+        {{- end }}
+        {{- if $management }}
+        - name: management
+          secret:
+            secretName: {{ $management | quote }}
+            items: [{key: {{ .Values.provider.clusterapi.kubeconfigKey | quote }}, path: kubeconfig}]
+            defaultMode: 288
         {{- end }}

@@ -18,7 +18,10 @@ Kubeconfig = Annotated[
 ProviderName = Annotated[
     str,
     typer.Option(
-        "--provider", metavar="NAME", help="fake, ec2, or an installed plug-in.", rich_help_panel=_PANEL
+        "--provider",
+        metavar="NAME",
+        help="fake, ec2, clusterapi, or an installed plug-in.",
+        rich_help_panel=_PANEL,
     ),
 ]
 ProviderOptions = Annotated[
@@ -31,7 +34,12 @@ ProviderOptions = Annotated[
     ),
 ]
 ClusterName = Annotated[
-    str, typer.Option(metavar="NAME", help="Tags every instance as this cluster's.", rich_help_panel=_PANEL)
+    str,
+    typer.Option(
+        metavar="NAME",
+        help="Tags every instance as this cluster's. For Cluster API, the Cluster's name.",
+        rich_help_panel=_PANEL,
+    ),
 ]
 Region = Annotated[str, typer.Option(metavar="NAME", help="The cloud's region.", rich_help_panel=_PANEL)]
 

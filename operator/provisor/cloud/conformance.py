@@ -1,20 +1,35 @@
 """The tests that every provider must pass.
 
 Subclass `ProviderSuite` in a pytest module, under a name that starts with `Test`, and define a
-fixture `rig` that returns a `Rig` around an empty stand-in for the cloud.
+fixture `rig` that returns a `Rig` around an empty stand-in for the cloud. A rig whose cloud cannot
+do all that EC2 does also has an attribute `traits`, a `Traits` that says so.
 """
 
+import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from typing import Protocol
 
 from provisor.cloud.provider import CloudError, Provider
 from provisor.model import keys
 from provisor.model.catalog import Choice, Offering
-from provisor.model.instances import FailureKind, InstanceState, LaunchRequest, LaunchResult
+from provisor.model.instances import FailureKind, Instance, InstanceState, LaunchRequest, LaunchResult
 from provisor.model.labels import Taint
 from provisor.model.provisioners import Provisioner
 from provisor.model.values import FrozenMap
+
+_PATIENCE_SECONDS = 30.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """Where a provider promises less. Each changes what is tested, and skips nothing."""
+
+    no_notices: bool = False  # `notices` is always empty, and the rig needs no `interrupt`
+    no_atomic_launch: bool = False  # a launch may start fewer than its `min_count`
+    late_provider_id: bool = False  # it may be empty at first; `running` is called while it is waited for
+    shortage_as_timeout: bool = False  # beyond the stock, a launch gives instances that never run
 
 
 class Rig(Protocol):
@@ -81,6 +96,34 @@ def _listed(provider: Provider) -> set[str]:
     return {each.id for each in provider.instances() if each.state != InstanceState.TERMINATED}
 
 
+def _traits(rig: Rig) -> Traits:
+    return getattr(rig, "traits", Traits())
+
+
+def _with_provider_ids(rig: Rig) -> dict[str, Instance]:
+    """A listing, once every instance that runs has its provider id."""
+    provider, deadline = rig.start(), time.monotonic() + _PATIENCE_SECONDS
+    while True:
+        running, listed = rig.running(), {each.id: each for each in provider.instances()}
+        unnamed = [each.id for each in listed.values() if each.id in running and not each.provider_id]
+        if not unnamed or not _traits(rig).late_provider_id:
+            return listed
+        assert time.monotonic() < deadline, f"{unnamed} never got a provider id"
+        time.sleep(0.1)
+
+
+def _check_silent_shortage(rig: Rig, request: LaunchRequest, result: LaunchResult, stock: int) -> None:
+    """Those that never run are listed all the same. Once they are given up, no later stock starts them."""
+    provider, running = rig.start(), rig.running()
+    assert result.definite and len(result.instances) == request.count and _listed(provider) == _ids(result)
+    assert len(running) == stock and running < _ids(result)
+    assert _ids(provider.launch(request)) == _ids(result)
+    assert provider.terminate(sorted(_ids(result) - running)) == {}
+    rig.limit_stock(10)
+    rig.start().launch(request)
+    assert rig.running() == running == _listed(rig.start())
+
+
 class ProviderSuite:
     def test_the_catalog_is_priced_and_stays_the_same_object(self, rig: Rig) -> None:
         provider = rig.start()
@@ -96,14 +139,18 @@ class ProviderSuite:
         provider, request = rig.start(), launch_request(rig, 3)
         result = provider.launch(request)
         assert result.definite and len(result.instances) == 3 and _ids(result) == rig.running()
-        assert len({each.provider_id for each in result.instances}) == 3
         places = {(each.instance_type, each.zone, each.capacity_type) for each in request.choices}
-        listed = {each.id: each for each in rig.start().instances()}
+        listed = _with_provider_ids(rig)
+        assert len({listed[each].provider_id for each in _ids(result)}) == 3
         for started in result.instances:
+            provider_id = listed[started.id].provider_id
+            assert started.provider_id == provider_id or (
+                _traits(rig).late_provider_id and not started.provider_id
+            )
             for each in (started, listed[started.id]):
                 assert (each.launch_id, each.provisioner) == (request.id, request.provisioner)
                 assert (each.instance_type, each.zone, each.capacity_type) in places
-                assert (each.provider_id, each.image) == (started.provider_id, started.image)
+                assert each.image == started.image
                 assert each.state == InstanceState.RUNNING
 
     def test_a_repeated_launch_starts_nothing_more(self, rig: Rig) -> None:
@@ -136,6 +183,9 @@ class ProviderSuite:
         provider, request = rig.start(), launch_request(rig, 5)
         rig.limit_stock(2)
         result, best = provider.launch(request), request.choices[0]
+        if _traits(rig).shortage_as_timeout:
+            _check_silent_shortage(rig, request, result, 2)
+            return
         assert result.definite and _ids(result) == rig.running() and len(result.instances) == 2
         assert any(
             failure.kind == FailureKind.CAPACITY
@@ -148,8 +198,16 @@ class ProviderSuite:
 
     def test_a_launch_below_its_minimum_starts_nothing(self, rig: Rig) -> None:
         rig.limit_stock(2)
-        result = rig.start().launch(launch_request(rig, 4, min_count=4))
-        assert result.definite and result.failures and not result.instances and not rig.running()
+        provider, request = rig.start(), launch_request(rig, 4, min_count=4)
+        result = provider.launch(request)
+        if _traits(rig).shortage_as_timeout:
+            _check_silent_shortage(rig, request, result, 2)
+        elif _traits(rig).no_atomic_launch:
+            # provisor gives them back, so it must be told of each.
+            assert result.definite and result.failures and _ids(result) == rig.running()
+            assert provider.terminate(sorted(_ids(result))) == {} and not rig.running()
+        else:
+            assert result.definite and result.failures and not result.instances and not rig.running()
 
     def test_an_instance_that_shows_late_is_not_launched_twice(self, rig: Rig) -> None:
         request = launch_request(rig, 2)
@@ -205,6 +263,10 @@ class ProviderSuite:
 
     def test_a_notice_outlives_a_restart_until_it_is_acknowledged(self, rig: Rig) -> None:
         (instance,) = rig.start().launch(launch_request(rig, 1)).instances
+        if _traits(rig).no_notices:
+            assert rig.start().notices() == []
+            rig.start().acknowledge([])
+            return
         rig.interrupt(instance.id)
         assert [notice.instance_id for notice in rig.start().notices()] == [instance.id]
         provider = rig.start()

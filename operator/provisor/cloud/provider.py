@@ -35,6 +35,7 @@ class Pace(Value, frozen=True):
     visibility: float = 300.0  # how long a listing may lag behind a launch or a termination
     # If listings say which instances are `shutting_down`: how long that is waited for at most.
     shutdown: float = 0.0
+    check: float = 60.0  # of a Provisioner that is Ready; never more often than `catalog`
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from provisor.model.reasons import Code, Reason
 READY = Reason(Code.READY, "it can launch machines")
 IN_STOCK = Reason(Code.IN_STOCK, "no offering is hidden")
 _UNCHECKED = Reason(Code.CHECKING, "the provider has not answered for it yet")
-_AGAIN_SECONDS, _AGAIN_AFTER_PROBLEM_SECONDS = 60.0, 10.0
+_AGAIN_AFTER_PROBLEM_SECONDS = 10.0
 
 
 @dataclass
@@ -76,7 +76,8 @@ class Readiness:
             problems = [Reason(Code.PROVIDER_ERROR, f"the provider's check failed: {error!r}")]
         before = check.verdict
         check.verdict = Reason(problems[0].code, "; ".join(map(str, problems))) if problems else READY
-        again = _AGAIN_AFTER_PROBLEM_SECONDS if problems else max(_AGAIN_SECONDS, self._provider.pace.catalog)
+        pace = self._provider.pace
+        again = min(pace.check, _AGAIN_AFTER_PROBLEM_SECONDS) if problems else max(pace.check, pace.catalog)
         check.due = self._clock() + again
         if check.verdict != before:
             self._on_change()

@@ -69,7 +69,8 @@ class Uninstaller:
         """A provider of another account, region or cluster would show nothing, and so leak every instance."""
         provider = self._open_provider()
         shown = {each.provider_id for each in provider.instances()}
-        ours = {each.get("status", {}).get("providerID") for each in self._list(kinds.MACHINE)} - {None}
+        ours = {each.get("status", {}).get("providerID") for each in self._list(kinds.MACHINE)}
+        ours -= {None, ""}
         for node in self._client.list(kinds.NODE):
             if _provider_id(node) in ours - shown and _is_ready(node) and not _is_kept(node):
                 raise ProvisorError(
@@ -152,7 +153,7 @@ class Uninstaller:
         nodes = [
             each for each in self._client.list(kinds.NODE) if "deletionTimestamp" not in each["metadata"]
         ]
-        joined = set(map(_provider_id, nodes))
+        joined = set(map(_provider_id, nodes)) - {""}
         live = [each for each in provider.instances() if each.state != InstanceState.TERMINATED]
         kept = {each.provider_id: each.id for each in live if each.provider_id in joined}
         # Marked first: an operator that is installed later must not take them for orphans.

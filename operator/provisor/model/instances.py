@@ -4,6 +4,7 @@ from enum import StrEnum
 
 from provisor.model.catalog import Choice, Scope
 from provisor.model.labels import Labels, Taint
+from provisor.model.reasons import Reason
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.template import Template
 from provisor.model.values import EMPTY, FrozenMap, Value
@@ -37,13 +38,15 @@ class Instance(Value, frozen=True):
     instance_type: str
     zone: str
     capacity_type: str
-    provider_id: str
+    provider_id: str  # empty until the cloud knows it, and then never changed
     launched_at: float
     state: InstanceState = InstanceState.RUNNING
     image: str = ""
     reservation: str = ""
     shutting_down: bool = False  # it is TERMINATED, and its pods may not have stopped yet
     state_reason: str = ""  # why it stopped or ended, in the cloud's words
+    waits_for: Reason | None = None  # why it is no Node yet, where the cloud says
+    paused: bool = False  # the cloud has been told to leave it alone, so its offering is not why it waits
 
     @property
     def place(self) -> tuple[str, str, str]:

@@ -40,6 +40,8 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
         rebound = cluster.machines[machine.name].status.instance_id != status.instance_id
         if rebound or (node is None and status.instance_id and cluster.cannot_read("Node", status.node)):
             continue
+        if registration.learn_provider_id(cluster, changes, machine):
+            continue
         if machine.deleted is not None:
             termination.advance(cluster, changes, machine, node, machine.deleted)
         elif reason := _reason_to_go(cluster, machine, node):

@@ -55,7 +55,7 @@ def _remove_nodes(cluster: Cluster, changes: Changes) -> None:
     ]
     if not unowned:
         return
-    instances = {instance.provider_id: instance for instance in cluster.snapshot.cloud.instances.values()}
+    instances = {e.provider_id: e for e in cluster.snapshot.cloud.instances.values() if e.provider_id}
     for node in unowned:
         instance = instances.get(node.provider_id)
         if instance and instance.state == InstanceState.TERMINATED and not instance.shutting_down:

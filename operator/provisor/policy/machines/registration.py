@@ -18,19 +18,42 @@ from provisor.policy.state import Changes, Cluster, hosts, phases, taints
 _LAST_TRIES_SECONDS = 60.0
 
 
+def learn_provider_id(cluster: Cluster, changes: Changes, machine: Machine) -> bool:
+    """Store a provider id that came after the launch. True if it has a Node, which the next decision sees."""
+    instance = cluster.snapshot.cloud.instances.get(machine.status.instance_id)
+    if machine.status.provider_id or not (instance and instance.provider_id):
+        return False
+    changes.edit_status(machine.name, provider_id=instance.provider_id)
+    return cluster.node_with(instance.provider_id) is not None
+
+
 def register(cluster: Cluster, changes: Changes, machine: Machine, node: Node | None) -> None:
     """Wait for a Machine's Node, and give it our labels, taints, cordon and finalizer."""
     if node is None:
-        if not changes.wait_until(phases.deadline(machine, cluster.timeouts)):
-            message = f"the instance did not join within {cluster.timeouts.registration:.0f} s"
-            _give_up(changes, machine, Reason(Code.REGISTRATION_TIMEOUT, message))
+        _wait_for_node(cluster, changes, machine)
     elif keys.FINALIZER not in node.finalizers:
         changes.put_node(_adopted(cluster, machine, node))
         enforce_write(changes, machine, node, phases.deadline(machine, cluster.timeouts))
     else:
-        machine = changes.advance_phase(machine.name, node=node.name)
+        machine = changes.advance_phase(machine.name, node=node.name, reason=None)
         changes.notify(machine, Reason(Code.REGISTERED, f"joined as Node {node.name}"))
         initialize(cluster, changes, machine, node)
+
+
+def _wait_for_node(cluster: Cluster, changes: Changes, machine: Machine) -> None:
+    instance = cluster.snapshot.cloud.instances.get(machine.status.instance_id)
+    cause = instance.waits_for if instance else None
+    if changes.wait_until(phases.deadline(machine, cluster.timeouts)):
+        if cause and cluster.machines[machine.name].deleted is None:
+            changes.edit_status(machine.name, reason=cause)
+        return
+    message = f"the instance did not join within {cluster.timeouts.registration:.0f} s"
+    reason = Reason(Code.REGISTRATION_TIMEOUT, f"{message}: {cause}" if cause else message)
+    if instance and instance.paused:
+        changes.delete_machine(machine.name, reason, warning=True)
+        changes.solve_now()
+    else:
+        _give_up(changes, machine, reason)
 
 
 def _adopted(cluster: Cluster, machine: Machine, node: Node) -> Node:
