@@ -190,6 +190,7 @@ def test_what_holds_one_up_has_its_own_code_and_is_not_sold(fields, world, code,
     hold, catalog = sale.offers["md"].hold, sale.catalog(provisioner())
     assert hold.code == code and said in hold.message
     assert catalog.remarks == (hold.message,) and not catalog.types[0].offerings[0].available
+    assert not catalog.types[0].image, "its nodes must not drift toward what cannot be launched"
 
 
 @pytest.mark.parametrize(

@@ -83,11 +83,7 @@ class Market:
             else:
                 held += [offer.hold.message] if offer.hold else []
                 notes += _notes(offer)
-        types = tuple(
-            replace(offer.kind, offerings=(replace(offer.offering, available=not offer.hold),))
-            for offer in self.offers.values()
-            if not _unlisted_taint(offer, provisioner)
-        )
+        types = tuple(_on_sale(e) for e in self.offers.values() if not _unlisted_taint(e, provisioner))
         remarks = dict.fromkeys([*held, *self.left_out.values(), *unfit, *notes, *self._slow])
         return Catalog(name_of(self.cluster), types, tuple(remarks))
 
@@ -130,6 +126,13 @@ def unguarded(offer: Offer) -> str:
         f"{offer.title} does not use kubeadm, so other pods may land on a new node before the planned ones; "
         f"have its nodes register with the taint {Taint(keys.RESERVED)}"
     )
+
+
+def _on_sale(offer: Offer) -> InstanceType:
+    """One that is held up has no image, or a template that cannot be launched yet would be drift."""
+    if not offer.hold:
+        return offer.kind
+    return replace(offer.kind, offerings=(replace(offer.offering, available=False),), image="")
 
 
 def _unlisted_taint(offer: Offer, provisioner: Provisioner) -> Taint | None:
