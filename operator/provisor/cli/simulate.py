@@ -23,7 +23,7 @@ def simulate(
         typer.Argument(
             metavar="[TRACE]",
             help="A CSV file of pods: cpu_milli, memory_mib, creation_time, and perhaps deletion_time, "
-            "num_gpu and replicas. Without one, a made-up daily cycle.",
+            "num_gpu, replicas, workload, group, queue and duration. Without one, a made-up daily cycle.",
             show_default=False,
         ),
     ] = None,
@@ -33,7 +33,7 @@ def simulate(
             "--file",
             "-f",
             metavar="FILE",
-            help="Manifests of Provisioners, DaemonSets or a Catalog. Repeatable.",
+            help="Manifests of Provisioners, Queues, DaemonSets or a Catalog. Repeatable.",
         ),
     ] = None,
     catalog: options.CatalogFile = None,
@@ -124,6 +124,7 @@ def _setup(files: list[Path], catalog: Path | None) -> tuple["Setup", list[str]]
 
     from provisor.api.default_catalog import default_catalog
     from provisor.api.files import load, load_catalog
+    from provisor.model.groups import QueueStatus
     from provisor.model.provisioners import Provisioner, ProvisionerStatus
     from provisor.simulate.replay import Setup
 
@@ -136,9 +137,10 @@ def _setup(files: list[Path], catalog: Path | None) -> tuple["Setup", list[str]]
         ), notices
     loaded = load(files, catalog)
     snapshot, notices = loaded.snapshot, list(loaded.notices)
-    if snapshot.pods or snapshot.nodes:
+    if snapshot.pods or snapshot.nodes or snapshot.groups:
         notices.append(
-            "the pods and nodes in the manifests are left out: a replay starts from an empty cluster"
+            "the pods, groups and nodes in the manifests are left out: a replay starts from an empty cluster"
         )
     provisioners = tuple(replace(each, status=ProvisionerStatus()) for each in snapshot.provisioners)
-    return Setup(loaded.catalog, provisioners, snapshot.daemons), notices
+    queues = tuple(replace(each, status=QueueStatus()) for each in snapshot.queues)
+    return Setup(loaded.catalog, provisioners, snapshot.daemons, queues=queues), notices

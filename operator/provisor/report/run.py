@@ -8,6 +8,18 @@ from provisor.simulate.results import Outcome, Run
 
 BASELINE = "The baseline packs first-fit, never moves a pod, and removes only empty nodes."
 _OVER_TIME = ("From hour", "Pods", "provisor/h", "Baseline/h", "Bound/h")
+_QUEUES = (
+    "Queue",
+    "Groups",
+    "Never ran",
+    "Wait p50",
+    "Wait p95",
+    "Share",
+    "GPU-h used",
+    "Idle",
+    "Lost",
+    "Preempted",
+)
 _ROWS = 12
 
 
@@ -20,6 +32,7 @@ def as_text(run: Run) -> str:
         [
             printable(_subject(run)),
             table(["", "provisor", "baseline"], _comparison(run)),
+            *([table(_QUEUES, _by_queue(run)), _gpu_hours(run)] if run.queues else []),
             table(_OVER_TIME, _over_time(run)),
             "\n".join([_verdict(run), BASELINE, _bound_note(run)]),
         ]
@@ -54,6 +67,11 @@ def as_html(run: Run) -> str:
             page.table(["Measure", "provisor", "Baseline"], _comparison(run)),
             page.note(BASELINE),
         ),
+        *(
+            [page.section("Queues", page.table(_QUEUES, _by_queue(run)), page.note(_gpu_hours(run)))]
+            if run.queues
+            else []
+        ),
     )
 
 
@@ -84,6 +102,28 @@ def _comparison(run: Run) -> list[list[str]]:
 
     ours, theirs = column(run.provisor), column(run.baseline)
     return [[name, ours[name], theirs[name]] for name in ours]
+
+
+def _by_queue(run: Run) -> list[list[str]]:
+    return [
+        [
+            each.name,
+            f"{each.groups:,}",
+            f"{each.never_ran:,}",
+            *(f"{seconds:,.0f} s" for seconds in (each.wait_seconds.p50, each.wait_seconds.p95)),
+            f"{each.share:.1%}",
+            *(f"{hours:,.1f}" for hours in (each.gpu_hours_used, each.gpu_hours_idle, each.gpu_hours_lost)),
+            f"{each.preemptions:,}",
+        ]
+        for each in run.queues
+    ]
+
+
+def _gpu_hours(run: Run) -> str:
+    idle = run.gpu_hours_idle / run.gpu_hours_paid if run.gpu_hours_paid else 0.0
+    lost = sum(each.gpu_hours_lost for each in run.queues)
+    paid = f"Of {run.gpu_hours_paid:,.1f} GPU-hours paid for"
+    return f"{paid}, {idle:.1%} were idle, and {lost:,.1f} were lost to preemption."
 
 
 def _over_time(run: Run) -> list[list[str]]:

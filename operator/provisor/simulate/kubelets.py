@@ -1,5 +1,6 @@
 """Turn the fake cloud's instances into Nodes, and keep the bill."""
 
+from collections.abc import Callable
 from functools import partial
 
 from msgspec.structs import replace
@@ -23,6 +24,7 @@ _NOT_READY = Taint("node.kubernetes.io/not-ready")
 class Kubelets:
     def __init__(self, objects: Objects, cloud: FakeCloud) -> None:
         self.live: dict[str, Record] = {}  # the instances that are being paid for
+        self.watchers: list[Callable[[Record, bool], None]] = []  # told when an instance starts, and ends
         self.started = self.interrupted = 0
         self._objects, self._cloud = objects, cloud
         self._seen: dict[str, Record] = {}
@@ -46,6 +48,8 @@ class Kubelets:
             if record.id not in seen:
                 self.started += 1
                 self._faults[record.id] = self._objects.faults
+                for watcher in self.watchers:
+                    watcher(record, True)
             for when in {
                 record.ready_at,
                 record.devices_at,
@@ -70,7 +74,8 @@ class Kubelets:
                 name in self._faults and record.notice == "SpotInterruption" and record.notice_at <= now
             )
             del self.live[name]
-            self._faults.pop(name, None)
+            for watcher in self.watchers if self._faults.pop(name, None) else ():
+                watcher(record, False)
             self._registered.discard(name)
         fresh, node = self._node_of(record), objects.nodes.get(name)
         if fresh and not record.registered and name not in self._registered:

@@ -13,6 +13,7 @@ from provisor import solver
 from provisor.cloud.provider import Pace
 from provisor.model.billing import committed
 from provisor.model.catalog import Catalog
+from provisor.model.groups import DEFAULT_QUEUE, Queue
 from provisor.model.offerings import launched_types
 from provisor.model.plan import Problem
 from provisor.model.pods import Daemon, Pod, PodSpec
@@ -25,6 +26,7 @@ from provisor.policy.disruption.spare_room import Floats
 from provisor.policy.state import Cluster, hosts
 from provisor.simulate.baseline import Baseline
 from provisor.simulate.downtime import Downtime
+from provisor.simulate.jobs import Jobs
 from provisor.simulate.results import Outcome, Period, Run, Waits
 from provisor.simulate.trace import Trace
 from provisor.simulate.world import START, World
@@ -32,6 +34,8 @@ from provisor.simulate.world import START, World
 # Little fails in a replay, so the calls that would find out are rare.
 _PACE = Pace(listing=900.0, notices=math.inf, catalog=math.inf, tidy=900.0, visibility=30.0)
 _NOTICE_SECONDS = 10.0
+_STUCK_SECONDS = 2 * 3600.0  # past the longest back-off: with no gang running for so long, none will
+_MOST_OVERRUNS = 1_000
 
 
 class Setup(Value, frozen=True):
@@ -41,6 +45,7 @@ class Setup(Value, frozen=True):
     settings: Settings = Settings()
     boot_seconds: float = 60.0
     interruption_rate: float = 0.0  # of each spot machine in an hour, beside its offering's. It is not told
+    queues: tuple[Queue, ...] = ()
 
 
 class _Waiting:
@@ -62,6 +67,14 @@ class _Waiting:
             self.missed += 1
         self._world.scale(template, replicas)
 
+    def expect(self, template: Pod, count: int) -> None:
+        """Note the arrival of a gang's pods."""
+        self._arrivals[template.name].extend([self._world.now] * count)
+
+    @property
+    def unplaced(self) -> int:
+        return sum(map(len, self._arrivals.values()))
+
     def _watch(self, before: Pod | None, after: Pod | None) -> None:
         if before and not before.node and not before.tied_to_node and (after is None or after.node):
             self.seconds += self._world.now - before.created
@@ -77,6 +90,7 @@ def replay(
         setup.catalog,
         setup.provisioners,
         setup.daemons,
+        setup.queues or [Queue(name) for name in dict.fromkeys(job.queue for job in trace.jobs)],
         settings=setup.settings,
         boot_seconds=setup.boot_seconds,
         pace=replace(_PACE, notices=_NOTICE_SECONDS) if _interrupts(setup) else _PACE,
@@ -87,6 +101,7 @@ def replay(
     downtime = Downtime(world.objects)
     for moment, template, replicas in _scalings(trace):
         world.clock.at(START + moment, partial(waiting.scale, template, replicas))
+    jobs = Jobs(world, trace.jobs, waiting.expect)
     market, plans = _market(setup), setup.settings.savings_plans
     changes = np.unique([moment for each in trace.stays for moment in (each.start, each.end)])
     edges = _edges(changes, periods)
@@ -102,12 +117,16 @@ def replay(
         costs = (world.bill - billed) / hours, (after - before) / hours, least
         found.append(Period(start, end, pods, *(round(each, 6) for each in costs)))
         progress(float(np.searchsorted(changes, end, side="right")) / len(changes))
+    found += _overrun(world, jobs, edges[-1], committed(plans))
+    queues, gpu_hours, idle_hours = jobs.close()
     outcome = Outcome(
         round(world.bill, 6),
         world.kubelets.started,
         len(world.tally.evicted),
         Waits.of(waiting.first),
-        waiting.missed + sum(stay.start == stay.end for stay in trace.stays),
+        waiting.missed
+        + waiting.unplaced
+        + sum(stay.start == stay.end and not stay.group for stay in trace.stays),
         round(waiting.seconds / 3600, 2),
         round(downtime.seconds, 1),
         world.kubelets.interrupted,
@@ -115,7 +134,7 @@ def replay(
     return Run(
         trace.name,
         len(trace.stays),
-        round(trace.seconds / 3600, 3),
+        round(found[-1].end_seconds / 3600, 3),
         outcome,
         baseline.outcome(),
         round(
@@ -124,9 +143,28 @@ def replay(
         ),
         len(changes) > periods + 1,
         tuple(found),
-        (*trace.notices, *_notices(trace, setup, market)),
-        round(committed(plans) * (edges[-1] - edges[0]) / 3600, 6),
+        (*trace.notices, *_notices(trace, setup, market), *jobs.notices()),
+        round(committed(plans) * (found[-1].end_seconds - edges[0]) / 3600, 6),
+        queues,
+        gpu_hours,
+        idle_hours,
     )
+
+
+def _overrun(world: World, jobs: Jobs, start: float, prepaid: float) -> list[Period]:
+    """Go on past the trace's end, for the gangs that have had to wait. The others have no more to pay."""
+    billed, began = world.bill, world.now
+    for _ in range(_MOST_OVERRUNS):
+        if jobs.live and jobs.ends_at < world.now:
+            world.run(_STUCK_SECONDS, until=lambda: jobs.ends_at >= world.now or not jobs.live)
+        if jobs.ends_at < world.now:
+            break
+        world.run(jobs.ends_at - world.now)
+    if (seconds := world.now - began) <= 0:
+        return []
+    return [
+        Period(start, start + seconds, 0, round((world.bill - billed) * 3600 / seconds, 6), prepaid, prepaid)
+    ]
 
 
 def _interrupts(setup: Setup) -> bool:
@@ -138,6 +176,8 @@ def _scalings(trace: Trace) -> Iterator[tuple[float, Pod, int]]:
     """When each Deployment is scaled, with its template and its new count."""
     steps: dict[tuple[str | int, PodSpec], Counter[float]] = defaultdict(Counter)
     for index, stay in enumerate(trace.stays):
+        if stay.group:
+            continue
         own = steps[f" {index}" if stay.workload == "" else stay.workload, stay.spec]
         own[stay.start] += 1
         own[stay.end] -= 1
@@ -192,6 +232,14 @@ def _asking(market: Problem, specs: list[PodSpec]) -> Problem:
 
 def _notices(trace: Trace, setup: Setup, market: Problem) -> list[str]:
     notices = []
+    if trace.jobs:
+        notices.append(
+            "The baseline and the bound know no gangs or queues, and take every job to start at once."
+        )
+    if not setup.queues and any(job.queue != DEFAULT_QUEUE for job in trace.jobs):
+        notices.append(
+            "No Queue was given, so each that the trace names has an equal share and no cap; see --file."
+        )
     if {setup.settings.limits, *(each.limits for each in setup.provisioners)} != {UNLIMITED}:
         notices.append("The baseline ignores limits, so compare the waiting as well as the bills.")
     if any(each.remaining is not None for kind in setup.catalog.types for each in kind.offerings):

@@ -45,6 +45,18 @@ class Period(Value, frozen=True, rename="camel"):
     lower_bound_per_hour: float
 
 
+class QueueOutcome(Value, frozen=True, rename="camel"):
+    name: str
+    groups: int
+    never_ran: int
+    wait_seconds: Waits  # of each group that ran: all the time that it was wanted and did not run
+    share: float  # of the GPU-hours that all queues used
+    gpu_hours_used: float  # with those that were lost
+    gpu_hours_idle: float  # on the machines that were bought for its groups
+    gpu_hours_lost: float  # that its groups had run for when they were preempted
+    preemptions: int
+
+
 class Run(Value, frozen=True, rename="camel"):
     workload: str
     pods: int
@@ -56,3 +68,6 @@ class Run(Value, frozen=True, rename="camel"):
     periods: tuple[Period, ...]
     notices: tuple[str, ...] = ()
     prepaid: float = 0.0  # the commitments of savings plans, which are part of both bills and of the bound
+    queues: tuple[QueueOutcome, ...] = ()
+    gpu_hours_paid: float = 0.0
+    gpu_hours_idle: float = 0.0

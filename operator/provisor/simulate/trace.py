@@ -2,6 +2,8 @@
 
 import math
 import random
+from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -9,6 +11,7 @@ from msgspec.structs import replace
 
 from provisor.api.files.csv_files import Row, read_table
 from provisor.model.errors import InvalidInput
+from provisor.model.groups import DEFAULT_QUEUE
 from provisor.model.labels import Toleration
 from provisor.model.pods import PodSpec
 from provisor.model.resources import CPU, MEMORY, PODS, Resources
@@ -32,12 +35,26 @@ class Stay(Value, frozen=True):
     start: float
     end: float
     workload: str | int = ""  # stays that share it, and their spec, are replicas of one Deployment
+    group: str = ""  # the Job that it belongs to. Its times are then those that it would have with no wait
+
+
+class Job(Value, frozen=True):
+    """A gang that is wanted from `start` until it has run for `duration` in one go, or until `end`."""
+
+    name: str
+    queue: str
+    parts: tuple[tuple[PodSpec, int], ...]  # each kind of pod, and how many
+    minimum: int
+    start: float
+    duration: float = math.inf
+    end: float = math.inf
 
 
 class Trace(Value, frozen=True):
     name: str
     stays: tuple[Stay, ...]  # by start; the first is at 0
     notices: tuple[str, ...] = ()
+    jobs: tuple[Job, ...] = ()
 
     @property
     def seconds(self) -> float:
@@ -53,6 +70,7 @@ def _spec(cpu_milli: int, memory_mib: float, gpus: int = 0) -> PodSpec:
 def read_trace(path: Path) -> Trace:
     table = read_table(path, required=("cpu_milli", "memory_mib", "creation_time"))
     stays: list[Stay] = []
+    gangs: dict[str, list[tuple[Row, Stay, int]]] = defaultdict(list)
     totals = [row for row in table if _is_total(row)]
     for row in (each for each in table if not _is_total(each)):
         copies = _amount(row, "replicas", 1, whole=True)
@@ -60,7 +78,10 @@ def read_trace(path: Path) -> Trace:
             raise InvalidInput(
                 file=str(path), cause=f"it has over {MOST_PODS:,} pods", fix="replay a part of it"
             )
-        stays += [_stay(row, len(stays))] * int(copies)
+        stay = _stay(row, len(stays))
+        stays += [stay] * int(copies)
+        if stay.group and copies:
+            gangs[stay.group].append((row, stay, int(copies)))
     if not stays:
         raise InvalidInput(file=str(path), cause="it has no pods", fix="add a line for each below the header")
     first = min(each.start for each in stays)
@@ -77,7 +98,26 @@ def read_trace(path: Path) -> Trace:
         if any(row.text(column) for row in table)
     )
     notices += tuple(f"Line {row.line} is taken for a sum of the others, and left out." for row in totals[:3])
-    return Trace(path.name, tuple(sorted(shifted, key=lambda each: each.start)), notices)
+    jobs = tuple(_job(name, rows, first, last) for name, rows in gangs.items())
+    return Trace(path.name, tuple(sorted(shifted, key=lambda each: each.start)), notices, jobs)
+
+
+def _job(name: str, rows: Sequence[tuple[Row, Stay, int]], first: float, last: float) -> Job:
+    """The lines of one group. The first speaks for all, and the others may leave the rest blank."""
+    head, stay, _ = rows[0]
+    for row, _, _ in rows[1:]:
+        for column in ("queue", "min_member", "creation_time", "deletion_time", "duration"):
+            read = Row.text if column == "queue" else Row.number
+            if row.text(column) and read(row, column) != read(head, column):
+                cause = f"it differs from line {head.line}, which is of the same group"
+                raise row.error(column, cause, "make them equal, or give this line another group")
+    count = sum(copies for _, _, copies in rows)
+    minimum = _amount(head, "min_member", count, most=count, whole=True)
+    duration = _amount(head, "duration", math.inf, most=_LATEST)
+    end = _amount(head, "deletion_time", last if duration == math.inf else math.inf, most=_LATEST)
+    parts = tuple((each.spec, copies) for _, each, copies in rows)
+    queue = head.text("queue") or DEFAULT_QUEUE
+    return Job(name, queue, parts, max(1, int(minimum)), stay.start - first, duration, end - first)
 
 
 def _is_total(row: Row) -> bool:
@@ -93,7 +133,14 @@ def _stay(row: Row, number: int) -> Stay:
         )
     gpus = _amount(row, "num_gpu", 0, whole=True)
     spec = _spec(math.ceil(_amount(row, "cpu_milli")), _amount(row, "memory_mib"), int(gpus))
-    return Stay(spec, start, end, row.text("workload") or number)
+    end = min(end, start + _amount(row, "duration", math.inf, most=_LATEST))
+    # A queue admits only groups, so a line that names one is a gang by itself.
+    group = row.text("group") or (f"line {row.line}" if row.text("queue") else "")
+    if group and row.text("workload"):
+        raise row.error(
+            "workload", "a gang's pods are no replicas", "leave it blank, or else group and queue"
+        )
+    return Stay(spec, start, end, row.text("workload") or number, group)
 
 
 def _amount(

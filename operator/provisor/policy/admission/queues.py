@@ -219,13 +219,13 @@ class Hierarchy:
         self.lineage[name] = line
         return ""
 
-    def obstacle(self, name: str, namespace: str) -> Reason | None:
+    def obstacle(self, name: str, namespace: str = "") -> Reason | None:
         if name not in self.queues:
             return Reason(Code.QUEUE_MISSING, f"queue {name} does not exist; create it, or change spec.queue")
         if name in self.problems:
             return Reason(Code.INVALID_QUEUE, f"queue {name} is invalid: {self.problems[name]}")
         for each in self.lineage[name]:
-            if (allowed := self.queues[each].namespaces) and namespace not in allowed:
+            if namespace and (allowed := self.queues[each].namespaces) and namespace not in allowed:
                 return Reason(
                     Code.NAMESPACE_NOT_ALLOWED,
                     f"queue {each} is not open to the namespace {namespace}; "
