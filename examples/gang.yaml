@@ -15,6 +15,9 @@ spec:
   completionMode: Indexed
   completions: 4
   parallelism: 4
+  # Without this rule, pods that are preempted count as failures.
+  podFailurePolicy:
+    rules: [{action: Ignore, onPodConditions: [{type: DisruptionTarget}]}]
   template:
     metadata:
       labels:

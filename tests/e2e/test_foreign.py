@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from provisor.kube import kinds
 from provisor.model import keys
 from tests.e2e import fleet
@@ -140,11 +142,12 @@ def test_as_the_owner_it_admits_their_groups_and_serves_their_requests(cluster):
     cluster.apply(*pods("ask", annotations={CONSUMES: "ask"}))
     assert len(fleet.settle(cluster, cloud, 6)) == len(cloud.records()) == 6
 
-    shown = {"state": "Open", "pending": 1, "inqueue": 0, "running": 1}
+    shown = {"pending": 1, "inqueue": 0, "running": 1}
     wait_for(
         lambda: shown.items() <= status(cluster, kinds.VOLCANO_QUEUE, "research").items(),
         "the queue's counts",
     )
+    assert "state" not in status(cluster, kinds.VOLCANO_QUEUE, "research")
     wait_for(lambda: status(cluster, kinds.VOLCANO_POD_GROUP, "first")["phase"] == "Running", "the phase")
 
     def reasons():
@@ -166,14 +169,20 @@ def test_as_the_owner_it_admits_their_groups_and_serves_their_requests(cluster):
     fleet.assert_no_fault(operator)
 
 
-def test_as_an_observer_it_buys_for_what_volcano_enqueued_and_writes_nothing(cluster):
+@pytest.mark.parametrize("flags", [["--observe-volcano"], []])
+def test_as_an_observer_it_buys_for_what_volcano_enqueued_and_writes_nothing(cluster, flags):
     cluster.apply(*CRDS, fleet.steady())
+    if not flags:
+        scheduler = pod(
+            "volcano-scheduler-0", namespace="volcano", schedulingGates=[{"name": "example.com/idle"}]
+        )
+        cluster.apply({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "volcano"}}, scheduler)
     cluster.apply(
         manifest(kinds.VOLCANO_QUEUE, "default"),
         volcano("job"),
         *pods("job", annotations={keys.GROUP_ANNOTATION: "job"}),
     )
-    operator, cloud = fleet.start(cluster, "--observe-volcano")
+    operator, cloud = fleet.start(cluster, *flags)
     wait_for(lambda: fleet.metric(operator, "groups", reason="NotEnqueued"), "the group to be seen")
     stays(lambda: not cluster.machines(), "nothing to be bought", 1)
     cluster.client.patch(kinds.VOLCANO_POD_GROUP, "job", {"status": {"phase": "Inqueue"}}, "default")

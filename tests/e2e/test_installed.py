@@ -132,7 +132,8 @@ def test_the_demo_holds_admits_and_starts_a_gang_and_ends_with_no_bill(installed
         r"60 pods run on \d+ machines for \$([\d.]+)/h\."
         r" Proven: no plan for these pods costs less than \$([\d.]+)/h"
         r".* PodGroup train: .*nvidia.com/gpu.* Its 4 pods are held, and \$0\.00/h goes to GPUs"
-        r".* admitted and started whole.* 10 pods run on \d+ machines? for \$([\d.]+)/h"
+        r".* admitted and started whole.* evicted whole\. The owner runs on its machines, and 0 were bought"
+        r".* 10 pods run on \d+ machines? for \$([\d.]+)/h"
         r".* No machine is left, and the bill is \$0\.00/h"
     )
     told = re.search(story, shown)

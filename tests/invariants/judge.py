@@ -218,6 +218,8 @@ class Judge:
 
     def at_rest(self):
         world = self.world
+        world.changed()
+        world.run(0)  # A last write that only records something has brought no decision after it.
         self._within_limits()
         stuck = {each.status.node for each in world.machines.values() if each.status.phase == Phase.DRAINING}
         owned = {each.status.instance_id for each in world.machines.values()}

@@ -136,7 +136,7 @@ def _setup(files: list[Path], catalog: Path | None) -> tuple["Setup", list[str]]
             load_catalog(catalog) if catalog else default_catalog(), (Provisioner("default"),)
         ), notices
     loaded = load(files, catalog)
-    snapshot, notices = loaded.snapshot, list(loaded.notices)
+    snapshot, notices = loaded.snapshot, [*loaded.notices, *loaded.warnings]
     if snapshot.pods or snapshot.nodes or snapshot.groups:
         notices.append(
             "the pods, groups and nodes in the manifests are left out: a replay starts from an empty cluster"

@@ -64,3 +64,4 @@ class Decision(Value, frozen=True):
     solve_at: float | None = None  # close a batch window by then, even if no pod arrives
     proposed: tuple[Action, ...] = ()  # of a dry run: the writes that its plan would take, without events
     errors: tuple[StageError, ...] = ()  # stages that raised, and whose actions were dropped
+    wants_room: bool = True  # false if a solve would have nothing to place, however much room there were

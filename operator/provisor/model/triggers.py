@@ -5,8 +5,11 @@ from enum import IntEnum
 from msgspec.structs import replace
 
 from provisor.model.cluster import PodBudget
+from provisor.model.groups import GroupPhase, GroupStatus, PodGroup, Queue, QueueStatus
 from provisor.model.machines import Machine
 from provisor.model.pods import Pod
+from provisor.model.provisioners import Provisioner
+from provisor.model.resources import Usage
 from provisor.model.workloads import Controller, Service, Workload
 
 
@@ -27,6 +30,10 @@ def trigger_of(old: object, new: object) -> Trigger:
         return Trigger.PROGRESS
     if isinstance(old if new is None else new, int | str | Controller | Service | Workload):
         return Trigger.PROGRESS
+    if _without_records(old) == _without_records(new):
+        return Trigger.NONE
+    if isinstance(old, PodGroup) and isinstance(new, PodGroup) and _spec(old) == _spec(new):
+        return _of_group_status(old.status, new.status)
     if isinstance(old, Machine) and isinstance(new, Machine):
         same = (old.status.phase, old.deleted, old.pods) == (new.status.phase, new.deleted, new.pods)
         return Trigger.PROGRESS if same else Trigger.ROOM
@@ -35,6 +42,31 @@ def trigger_of(old: object, new: object) -> Trigger:
 
 def _unversioned(value: object) -> object:
     return replace(value, version="") if hasattr(value, "version") else value  # type: ignore[type-var]
+
+
+def _without_records(value: object) -> object:
+    """Without what a decision stores only for people, or for an operator that has restarted."""
+    match value:
+        case Queue():
+            return replace(value, version="", status=QueueStatus(state=value.status.state))
+        case Provisioner():
+            return replace(value, version="", status=replace(value.status, usage=Usage()))
+        case Machine():
+            return replace(
+                value, version="", status=replace(value.status, pods_changed_at=None, pods_digest="")
+            )
+    return value
+
+
+def _spec(group: PodGroup) -> PodGroup:
+    return replace(group, version="", status=GroupStatus())
+
+
+def _of_group_status(old: GroupStatus, new: GroupStatus) -> Trigger:
+    if new.phase is GroupPhase.RUNNING and old.phase is GroupPhase.INQUEUE and old.released_at is not None:
+        return Trigger.PROGRESS if new.below_since else Trigger.NONE  # Its pods have said so already.
+    same = (old.phase, old.preemption, old.stopped_at) == (new.phase, new.preemption, new.stopped_at)
+    return Trigger.PROGRESS if same else Trigger.ROOM
 
 
 def _waits(pod: Pod) -> bool:
@@ -48,6 +80,10 @@ def _of_pod(old: Pod | None, new: Pod) -> Trigger:
         return Trigger.ROOM if new.node or new.group else Trigger.PROGRESS
     if _footprint(old) != _footprint(new):
         return Trigger.ROOM
+    if new.group and new.runs_to_completion:
+        old = replace(
+            old, phase=new.phase, ready=new.ready, ready_at=new.ready_at
+        )  # A gang counts bound pods.
     unchanged = replace(old, version=new.version, our_deletion_cost=new.our_deletion_cost) == new
     return Trigger.NONE if unchanged else Trigger.PROGRESS
 

@@ -12,10 +12,10 @@ from provisor.policy import buying
 from provisor.policy.disruption import activity, following, moves, reclaiming, reservations, selection
 from provisor.policy.eviction import rates, replicas
 from provisor.policy.gangs import gather
-from provisor.policy.machines import health, lifecycle, orphans, outcomes
+from provisor.policy.machines import health, lifecycle, orphans, outcomes, setbacks
 from provisor.policy.provisioning import steering
 from provisor.policy.stages import Stages
-from provisor.policy.state import Changes, Nominations, limits
+from provisor.policy.state import Changes, Cluster, Nominations, limits, spare
 from provisor.policy.state.backoffs import Backoffs
 
 
@@ -65,6 +65,22 @@ def decide(snapshot: Snapshot) -> Decision:
         wake_at=None if changes.wake_at == inf else changes.wake_at,
         solve_at=None if changes.solve_at == inf else changes.solve_at,
         errors=tuple(stages.errors),
+        wants_room=not complete
+        or bool(memo.in_the_way or memo.yielding)
+        or _has_demand(cluster, nominations),
+    )
+
+
+def _has_demand(cluster: Cluster, nominations: Nominations) -> bool:
+    """Whether anything but a gang that already has its room may ask the solver for some."""
+    return (
+        any(not (pod.group and pod in nominations) for pod in cluster.unbound)
+        or any(each.pod_sets for each in cluster.snapshot.groups)
+        or any(spare.is_asked(each) or each.status.shortfall for each in cluster.provisioners.values())
+        or any(
+            each.deleted is not None and not setbacks.is_idle(cluster, each)
+            for each in cluster.machines.values()
+        )
     )
 
 

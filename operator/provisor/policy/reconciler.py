@@ -81,9 +81,11 @@ class Reconciler:
         if snapshot.window_closed:
             self._window.take(snapshot.now)
         decision = self._decide(snapshot)
+        if not decision.wants_room:
+            self._window.nothing_waits()
         # Room that a plan found on a running node is held in this decision only, so another must follow.
-        self._memo = decision.memo
-        self._decide_at = snapshot.now + HEARTBEAT_SECONDS if decision.plan.placements else inf
+        held = any(not each.pod.group or not each.pod.gates for each in decision.plan.placements)
+        self._memo, self._decide_at = decision.memo, snapshot.now + HEARTBEAT_SECONDS if held else inf
         writes = [action for action in decision.actions if isinstance(action, Write)]
         return Step(snapshot, decision, *self._retries.sort_out(writes, snapshot.now))
 

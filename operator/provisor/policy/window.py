@@ -11,12 +11,12 @@ class Window:
 
     def __init__(self, idle: float, longest: float) -> None:
         self._idle, self._longest = idle, longest
-        self._first = self._last = self._asked_for = inf
+        self._first = self._last = self._asked_for = self._for_room = inf
 
     @property
     def closes_at(self) -> float:
         if self._first == inf:
-            return self._asked_for
+            return min(self._asked_for, self._for_room)
         return min(self._last + self._idle, self._first + self._longest)
 
     def extend(self, now: float) -> None:
@@ -25,7 +25,11 @@ class Window:
 
     def open(self, now: float, patience: float = 0.0) -> None:
         """Room may have changed. That extends nothing, or a busy cluster would always wait the longest."""
-        self.close_by(now + min(self._idle + patience, self._longest))
+        self._for_room = min(self._for_room, now + min(self._idle + patience, self._longest))
+
+    def nothing_waits(self) -> None:
+        """Room that has changed is then no cause."""
+        self._for_room = inf
 
     def close_by(self, when: float) -> None:
         self._asked_for = min(self._asked_for, when)
@@ -34,5 +38,5 @@ class Window:
         """Whether to solve now. If so, the window stays shut until there is a new cause."""
         if now < self.closes_at:
             return False
-        self._first = self._last = self._asked_for = inf
+        self._first = self._last = self._asked_for = self._for_room = inf
         return True

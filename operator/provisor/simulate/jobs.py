@@ -124,10 +124,10 @@ class Jobs:
             run.since, run.waiting_since = None, now
 
     def _instance_changed(self, record: Record, started: bool) -> None:
-        seconds = (-1 if started else 1) * record.capacity[GPU] * (self._world.now - START)
+        seconds = (-1 if started else 1) * record.capacity.get(GPU, 0) * (self._world.now - START)
         self._paid += seconds
         self._idle[record.id] += seconds
-        if started and record.capacity[GPU]:
+        if started and record.capacity.get(GPU, 0):
             batch = (m for m in self._world.machines.values() if m.batch and m.batch.id == record.launch_id)
             self._bought_for[record.id] = self._queues.get(next((each.group for each in batch), ""), "")
 

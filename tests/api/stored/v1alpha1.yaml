@@ -232,3 +232,42 @@ spec:
 status:
   phase: Launched
   launched: {instanceType: m7i.large, zone: us-east-1a, capacityType: reserved, price: 0, reservation: cr-1}
+---
+# With the fields of preemption and recovery.
+apiVersion: provisor.dev/v1alpha1
+kind: PodGroup
+metadata: {name: urgent, namespace: default}
+spec: {minMember: 2, uniform: [karpenter.sh/capacity-type], recoveryTimeout: Never}
+status:
+  phase: Inqueue
+  reason: Preempting
+  message: it takes the room of default/train
+  running: 0
+  succeeded: 0
+  failed: 0
+  attempts: 0
+  belowMinimumSince: "2027-01-15T07:00:00Z"
+  stoppedAt: "2027-01-15T07:10:00Z"
+  preemption:
+    since: "2027-01-15T08:00:00Z"
+    victims: [{group: default/train, pods: [a1, a2], whole: true}]
+    nodes: {b1: node-1}
+    machines: [gpu-a2b3c4d5]
+---
+apiVersion: provisor.dev/v1alpha1
+kind: Queue
+metadata: {name: vision}
+spec:
+  capability: {cpu: "200", costPerHour: "40.5"}
+  modelCapability: {h100: 8}
+  preemption: {reclaim: true, withinQueue: true, minRuntime: 10m}
+  namespaces: [vision]
+  usageHalfLife: 24h
+status:
+  state: Open
+  allocated: {}
+  pending: 0
+  inqueue: 0
+  running: 0
+  averageAllocated: {cpu: 1500.5}
+  averagedAt: "2027-01-15T08:00:00Z"

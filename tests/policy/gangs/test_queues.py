@@ -216,9 +216,9 @@ def test_groups_whose_pods_never_come_go_behind_a_real_one():
     w = world(
         CLUSTER, queue("default", capability=resources(4)), backlog("empty", 2, 2, age=1), gang("real", 2)
     )
-    assert not runs(w, "real", within=599)
+    assert not runs(w, "real", within=59)
     assert runs(w, "real", within=10)
-    assert [status(w, f"empty{n}").reason.code for n in range(2)] == ["PodsTimeout"] * 2
+    assert sorted(status(w, f"empty{n}").reason.code for n in range(2)) == ["QueueFull", "WaitingForPods"]
 
 
 def test_pods_that_come_late_end_the_back_off():

@@ -21,6 +21,12 @@ from provisor.policy.admission.queues import QueueUsage, Refusal, amounts
 from provisor.policy.state import Cluster
 from provisor.policy.state.offerings import current_outages
 
+_NOWHERE = Reason(
+    Code.NEVER_FITS,
+    "no node and no Provisioner can take its pods; check their node selector, affinity and tolerations, "
+    "or add a Provisioner",
+)
+
 
 class Admission(Value, frozen=True):
     """What admission says of one group."""
@@ -57,6 +63,8 @@ class AdmissionRound:
         self._reserved: dict[Eligible, Counter[str]] = defaultdict(Counter)
         self._gates: dict[Eligible, Gate] = {}
         self._kept = kept
+        self._short: dict[tuple[Eligible, Resources], tuple[str, ...]] = {}
+        self._in_line: dict[tuple[Eligible, Resources], bool] = {}
         self._giving_way: list[WaitingGroup] = []
         self._gave_way: dict[str, Admission] = {}
         self._blocked: list[_Blocked] = []
@@ -88,7 +96,9 @@ class AdmissionRound:
         if key not in self._too_large:
             total, reason = self._capacity.total(eligible), usage.never_fits(size)
             over = [name for name, amount in size.items() if name != PODS and amount > total.get(name, 0)]
-            if over and not reason:
+            if over and not reason and not eligible:
+                reason = _NOWHERE
+            elif over and not reason:
                 reason = Reason(
                     Code.NEVER_FITS,
                     f"it needs {amounts(over, size)}, and the nodes and Provisioners that it can use come "
@@ -158,7 +168,9 @@ class AdmissionRound:
         return Admission(True, None, group.blocked_since)
 
     def _note_no_room(self, group: WaitingGroup, no_room: Reason) -> float | None:
-        return self._note_blocked(group, Refusal(no_room, self._scarce(group)))
+        if (key := (group.eligible, group.size)) not in self._short:
+            self._short[key] = self._scarce(group)
+        return self._note_blocked(group, Refusal(no_room, self._short[key]))
 
     def _take_reservations(self, group: WaitingGroup) -> bool:
         """Admit a refused group in place of groups that have no pods, if that is enough."""
@@ -221,6 +233,21 @@ class AdmissionRound:
         )
         return Refusal(Reason(Code.OVERCOMMITTED, message), tuple(short))
 
+    def waits_for_groups(self, eligible: Eligible, size: Resources) -> bool:
+        """Whether this much is not free in sum, and would be if other groups ended."""
+        if (key := (eligible, size)) not in self._in_line:
+            total, used = self._capacity.total(eligible), self._capacity.used(eligible)
+            asked = [(name, amount) for name, amount in size.items() if name != PODS]
+            short = any(used[name] + amount > total.get(name, 0) for name, amount in asked)
+            self._in_line[key] = short and self._fits_beside_single_pods(eligible, size)
+        return self._in_line[key]
+
+    def _fits_beside_single_pods(self, eligible: Eligible, size: Resources) -> bool:
+        total, lasting = self._capacity.total(eligible), self._capacity.used(eligible, by_groups=False)
+        return all(
+            lasting[name] + amount <= total.get(name, 0) for name, amount in size.items() if name != PODS
+        )
+
     def _scarce(self, group: WaitingGroup) -> tuple[str, ...]:
         """What an admitted group waits for others to give up."""
         total, used = self._capacity.total(group.eligible), self._capacity.used(group.eligible)
@@ -271,14 +298,8 @@ class AdmissionRound:
         """Whether a blocked group fits beside the pods outside any group, which may never end."""
         if blocked.attainable is None:
             group = blocked.group
-            total, lasting = (
-                self._capacity.total(group.eligible),
-                self._capacity.used(group.eligible, by_groups=False),
-            )
-            blocked.attainable = all(
-                lasting[name] + amount <= total.get(name, 0)
-                for name, amount in group.size.items()
-                if name != PODS
+            blocked.attainable = self._fits_beside_single_pods(
+                group.eligible, group.size
             ) and self._could_fit(group.key)
         return blocked.attainable
 

@@ -25,7 +25,7 @@ from provisor.policy.gangs.group import GroupState
 from provisor.policy.gangs.machines import GangMachines
 from provisor.policy.gangs.members import is_gated
 from provisor.policy.gangs.queue_status import update_queues
-from provisor.policy.gangs.status import ADMITTED, RETRY_SECONDS, SOON_SECONDS, record
+from provisor.policy.gangs.status import ADMITTED, RETRY_SECONDS, RUNNING, SOON_SECONDS, record
 from provisor.policy.machines.outcomes import LONGEST_PURCHASE_WAIT
 from provisor.policy.state import Changes, Cluster, Nominations
 
@@ -33,7 +33,6 @@ _NEW_SECONDS = 2.0
 _MOST_NAMED = 5
 _OVER = Admission(True)
 _COMPLETED = Reason(Code.COMPLETED, "its pods have ended")
-_RUNNING = Reason(Code.RUNNING, "its minimum has been bound")
 _BELOW_MINIMUM = Reason(
     Code.BELOW_MINIMUM, "it has fewer pods bound than its minimum, and waits for their replacements"
 )
@@ -69,6 +68,7 @@ def advance(
         verdicts.append(record(changes, state.group, status, is_admitted, write=not state.observed))
         if state.waiting:
             waiting.update(steps.tend_pods(state, status.reason or ADMITTED))
+    verdicts += [GroupVerdict(key, True, RUNNING) for key in groups.steady.pods]
     for key, request in groups.requests.items():
         obstacles = (
             findings.never_fits.get(key),
@@ -187,7 +187,7 @@ class _Steps:
             ungate.ungate(self._cluster, self._nominations, self._changes, state)
         refusals = (self._admitted.held_back.get(pod.uid) for pod in state.waiting)
         held = admission.obstacle or next(filter(None, refusals), None)
-        reason = _BELOW_MINIMUM if state.lost or (state.shortfall and state.waiting) else _RUNNING
+        reason = _BELOW_MINIMUM if state.lost or (state.shortfall and state.waiting) else RUNNING
         if kept := self._overdue.get(state.key):
             reason = Reason(Code.BELOW_MINIMUM, f"it is past its recovery timeout, and stays because {kept}")
         # Vacating is known only to a decision that solves, so the status would swing.

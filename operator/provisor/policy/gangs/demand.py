@@ -25,7 +25,7 @@ from provisor.policy.gangs import uniform
 from provisor.policy.gangs.feasibility import Feasibility
 from provisor.policy.gangs.findings import Findings
 from provisor.policy.gangs.gather import Groups
-from provisor.policy.gangs.group import GroupState
+from provisor.policy.gangs.group import GroupState, beyond
 from provisor.policy.gangs.members import is_gated, requests_of
 from provisor.policy.gangs.single_pods import admit_singly
 from provisor.policy.gangs.stopping import victims_remain
@@ -203,7 +203,12 @@ class _Admitter:
         lapsed = admitted and no_room is not None and self._has_waited(state, timeouts.admission)
         podless = admitted and not (state.waiting or state.bound or state.observed)
         if admitted and not lapsed:
-            self._charge(state, usage, promised, promised)
+            usage.charge(group.namespace, promised)
+            if not state.observed:
+                usage.count_starting(size)
+        # In a cluster that is simply full, the gate still says how many groups may have pods waiting.
+        if admitted and promised and not (lapsed and not self._round.waits_for_groups(eligible, size)):
+            self._round.reserve(eligible, promised)
         return WaitingGroup(
             key=state.key, namespace=group.namespace, usage=usage, priority=state.priority, since=state.since,
             place=place, promised=promised, size=size, eligible=eligible, admitted=admitted,
@@ -229,10 +234,10 @@ class _Admitter:
             pod.do_not_disrupt or not pod.preemptible or self._budgets.selects(pod) for pod in state.waiting
         )
 
-    def _charge(self, state: GroupState, usage: QueueUsage, promised: Resources, charged: Resources) -> None:
-        usage.charge(state.group.namespace, charged)
-        if state.phase is GroupPhase.INQUEUE and (state.is_under_way or not state.observed):
-            usage.count_starting(state.size(promised))
+    def _charge(self, state: GroupState, usage: QueueUsage, promised: Resources, size: Resources) -> None:
+        usage.charge(state.group.namespace, size)
+        if state.phase is GroupPhase.INQUEUE:
+            usage.count_starting(size)
         if promised:
             self._round.reserve(self._eligible(state, promised), promised)
 
@@ -240,7 +245,7 @@ class _Admitter:
         if not (state.waiting or state.bound):
             return self._groups.capacity.eligible((), promised)
         specs = {pod.spec for pod in (*state.waiting, *state.bound)}
-        return self._groups.capacity.eligible(specs, promised.beyond(requests_of(state.waiting)))
+        return self._groups.capacity.eligible(specs, beyond(promised, requests_of(state.waiting)))
 
     def _never_fits(self, state: GroupState) -> Reason | None:
         reason = self._findings.never_fits.get(state.key)
@@ -297,7 +302,7 @@ class _Admitter:
         lost = state.shortfall - len(state.nominated) if state.phase is GroupPhase.RUNNING else 0
         if lost > 0 and extras:
             # Only all of them make it whole again. Pods above the minimum follow once they have room.
-            gang, extras = extras[:lost], []
+            gang, extras = extras[:lost], extras[1:] if lost == 1 else []
         if gang:
             self._gangs.append(state.gang(gang))
         singly = (pod for extra in extras for pod in self._quotas.steer([state.within_domain(extra)]))
@@ -308,6 +313,8 @@ class _Admitter:
     def _extras(self, state: GroupState) -> list[Pod]:
         """The replacements and pods above the minimum that the queue allows, charged one by one."""
         group, coming = state.group, state.coming()
+        if len(coming) == len(state.waiting):
+            return []
         usage, counted = self._usages[group.queue], {pod.uid for pod in coming}
         unspent, extras = state.promised().beyond(requests_of(coming)), list[Pod]()
         for pod in state.waiting:

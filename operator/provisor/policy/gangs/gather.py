@@ -16,6 +16,7 @@ from provisor.policy.gangs import provisioning_requests
 from provisor.policy.gangs.group import ADMITTED_PHASES, GroupState, Taken
 from provisor.policy.gangs.members import is_gated, requests_of
 from provisor.policy.gangs.provisioning_requests import RequestState
+from provisor.policy.gangs.steady import Steady
 from provisor.policy.provisioning import demand
 from provisor.policy.state import Changes, Cluster, Nominations, hosts
 from provisor.policy.state.backoffs import Backoffs
@@ -36,17 +37,19 @@ class Groups(NamedTuple):
     waiting: dict[str, Reason]  # by uid
     queues: Hierarchy
     capacity: EligibleCapacity
-    loose: dict[tuple[str, str], Resources]  # by queue and namespace: the bound pods outside any group
+    steady: Steady  # the groups that simply run, and have no state
+    # By queue and namespace: the requests of their pods, and of the bound pods outside any group.
+    held: dict[tuple[str, str], Resources]
 
     def queue_of(self, pod: Pod) -> str:
         """The queue that a pod is charged to, if any."""
-        state = self.states.get(f"{pod.namespace}/{pod.group}") if pod.group else None
-        return state.group.queue if state else self.queues.charged_for(pod)
+        group = self.known.get(f"{pod.namespace}/{pod.group}") if pod.group else None
+        return group.queue if group else self.queues.charged_for(pod)
 
     def usages(self, now: float) -> tuple[QueueUsage, dict[str, QueueUsage]]:
-        """The root and each queue by name, charged so far only with the bound pods outside any group."""
+        """The root and each queue by name, charged so far only with what is `held`."""
         root, usages = self.queues.usages(lambda: self.capacity.total(self.capacity.everything), now)
-        for (queue, namespace), size in self.loose.items():
+        for (queue, namespace), size in self.held.items():
             usages[queue].charge(namespace, size)
         return root, usages
 
@@ -83,11 +86,13 @@ def gather(cluster: Cluster, nominations: Nominations, changes: Changes, backoff
         found = provisioning_requests.unbooked(cluster, nominations, requests.get(key), pods, backoffs)
         unbooked += found.pods
         waiting |= demand.keep_waiting(nominations, changes, found.waits)
-    specs = {pod.spec for pods in (cluster.unbound, *members.values()) for pod in pods}
-    capacity, taken = EligibleCapacity(cluster, specs), _victims(known.values())
-    queues, states, missing = Hierarchy(cluster.snapshot.queues), {}, []
+    taken = _victims(known.values())
+    queues, states, missing = Hierarchy(cluster.snapshot.queues), dict[str, GroupState](), []
+    steady = Steady(cluster, queues, taken)
     for key, group in known.items():
-        if key not in requests:
+        if steady.take(key, group, members.get(key, ())):
+            del members[key]
+        elif key not in requests:
             state = states[key] = GroupState(cluster, queues, group, members.pop(key, ()), taken.get(key))
             if state.retry_at is not None:
                 changes.wake_by(state.retry_at)
@@ -100,9 +105,14 @@ def gather(cluster: Cluster, nominations: Nominations, changes: Changes, backoff
         if pods := [pod for pod in pods if pod.waiting]:
             missing.append(verdict := _hold_without_group(nominations, changes, key, pods))
             waiting |= {pod.uid: verdict.reason for pod in pods}
-    loose = _loose_pods(cluster, queues)
+    specs = {
+        pod.spec for pods in (cluster.unbound, *(each.bound for each in states.values())) for pod in pods
+    }
+    specs.update(pod.spec for each in states.values() for pod in each.waiting)
+    capacity, held = EligibleCapacity(cluster, specs), steady.allocated()
+    held |= {place: size + held.get(place, {}) for place, size in _loose_pods(cluster, queues).items()}
     return Groups(
-        known, states, requests, shadowed, missing, tuple(unbooked), waiting, queues, capacity, loose
+        known, states, requests, shadowed, missing, tuple(unbooked), waiting, queues, capacity, steady, held
     )
 
 

@@ -1,6 +1,7 @@
 """The state of one PodGroup in this decision."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 from statistics import mode
 from typing import NamedTuple
 
@@ -23,6 +24,11 @@ from provisor.policy.gangs.phases import phase_of
 from provisor.policy.state import Cluster, Nominations
 
 ADMITTED_PHASES = (GroupPhase.INQUEUE, GroupPhase.RUNNING)
+_STARTING = (GroupPhase.PENDING, GroupPhase.INQUEUE)
+
+
+# A backlog is mostly copies of a few groups.
+at_least, beyond = lru_cache(maxsize=1024)(Resources.at_least), lru_cache(maxsize=1024)(Resources.beyond)
 
 
 class Taken(NamedTuple):
@@ -157,17 +163,19 @@ class GroupState(Members):
         if not wanted or (self.observed and not self.is_under_way):
             # Volcano may enqueue every group at once, so being enqueued there promises nothing here.
             return NOTHING
-        if self.phase is GroupPhase.PENDING and not self.allocated:
+        if self.phase in _STARTING and not self.allocated:
             return wanted
         phase = GroupPhase.INQUEUE if self.phase is GroupPhase.PENDING else self.phase
         return still_promised(self.group, phase, len(self.bound) + len(self.waiting), self.allocated)
 
     def coming(self) -> list[Pod]:
         """The unbound pods that its queue is charged for, once it is under way."""
+        if not self.nominated:
+            return self.min_pods
         return list({pod.uid: pod for pod in (*self.min_pods, *self.nominated)}.values())
 
     def size(self, promised: Resources) -> Resources:
-        return promised.at_least(requests_of(self.coming())) if self.waiting else promised
+        return at_least(promised, requests_of(self.coming())) if self.waiting else promised
 
     def gang(self, pods: Sequence[Pod]) -> Gang:
         group, uids = self.group, tuple(pod.uid for pod in pods)

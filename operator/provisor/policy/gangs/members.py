@@ -10,6 +10,7 @@ from provisor.model.groups import PodGroup
 from provisor.model.pods import Pod
 from provisor.model.resources import NOTHING, Resources
 
+_FREE = ((), (keys.GANG_GATE,))
 _REQUESTS: Callable[[Pod], Resources] = attrgetter("spec.requests")
 
 
@@ -18,7 +19,10 @@ def is_gated(pod: Pod) -> bool:
 
 
 def requests_of(pods: Iterable[Pod]) -> Resources:
-    alike = [requests * len(list(run)) for requests, run in groupby(map(_REQUESTS, pods))]
+    asked = list(map(_REQUESTS, pods))
+    if len(asked) < 2:
+        return asked[0] if asked else NOTHING
+    alike = [requests * len(list(run)) for requests, run in groupby(asked)]
     return alike[0] if len(alike) == 1 else Resources.total(alike)
 
 
@@ -33,38 +37,36 @@ class Members:
         self.placed: list[Pod] = []  # those that count toward the minimum and need no more room
         self.succeeded = self.failed = 0
         self.allocated = NOTHING
+        self.minimum = max(1, group.min_member, sum(group.min_roles.values()))
         if pods:
             self._sort(pods)
+        self.shortfall = max(0, self.minimum - len(self.placed))
+        self.lost = self._lost() if self.bound else 0
 
     def _sort(self, pods: Sequence[Pod]) -> None:
+        done = []
         for pod in pods:
-            if pod.finished:
-                self.failed += pod.phase == "Failed"
+            if pod.phase == "Succeeded":
+                done.append(pod)
+            elif pod.phase == "Failed":
+                self.failed += 1
             elif pod.deleted is None:
                 (self.bound if pod.node else self.waiting).append(pod)
             elif pod.node:
                 self.ending.append(pod)
-        self.waiting.sort(key=lambda pod: (pod.created, len(pod.name), pod.name))
-        done = [pod for pod in pods if pod.phase == "Succeeded"]
-        # What an earlier Job has left behind under the same group is no part of this run.
-        owners = {pod.owner for pod in (*self.bound, *self.waiting)}
-        self.placed = [*self.bound, *(pod for pod in done if pod.owner in owners)]
-        self.succeeded = len(done)
-        self.allocated = requests_of(pod for pod in pods if pod.node and not pod.finished)
+        if len(self.waiting) > 1:
+            self.waiting.sort(key=lambda pod: (pod.created, len(pod.name), pod.name))
+        self.placed, self.succeeded = self.bound, len(done)
+        if done:
+            # What an earlier Job has left behind under the same group is no part of this run.
+            owners = {pod.owner for pod in (*self.bound, *self.waiting)}
+            self.placed = [*self.bound, *(pod for pod in done if pod.owner in owners)]
+        if self.bound or self.ending:
+            self.allocated = requests_of((*self.bound, *self.ending))
 
-    @property
-    def minimum(self) -> int:
-        return max(1, self.group.min_member, sum(self.group.min_roles.values()))
-
-    @property
-    def shortfall(self) -> int:
-        return max(0, self.minimum - len(self.placed))
-
-    @property
-    def lost(self) -> int:
+    def _lost(self) -> int:
         """How many members it lacks while others are bound. One that has succeeded is not missed."""
-        if not self.bound or not (short := max(self.shortfall, self.roles_lacking().total())):
-            return 0
+        short = max(self.shortfall, self.roles_lacking().total()) if self.group.min_roles else self.shortfall
         # Finished pods may have been cleaned up since they were counted.
         done = max(self.succeeded, self.group.status.succeeded) - (len(self.placed) - len(self.bound))
         return max(0, short - done)
@@ -90,7 +92,9 @@ class Members:
         if not self.waiting:
             return []
         # Whoever else has gated a pod may never let it go.
-        free = [pod for pod in self.waiting if all(gate == keys.GANG_GATE for gate in pod.gates)]
+        free = [pod for pod in self.waiting if pod.gates in _FREE]
+        if len(free) == self.shortfall == 1 and not self.group.min_roles:
+            return free
         lacking = self.roles_lacking()
         chosen: list[Pod] = []
         others: list[Pod] = []

@@ -33,7 +33,7 @@ TRANSITIONS = {
 def phase_of(members: Members) -> GroupPhase:
     if not members.bound and not members.waiting:
         pods = Pods.ENDED if members.succeeded + members.failed >= members.minimum else Pods.ABSENT
-    elif members.shortfall or members.roles_lacking():
+    elif members.shortfall or (members.group.min_roles and members.roles_lacking()):
         pods = Pods.SOME_BOUND if members.bound else Pods.UNBOUND
     else:
         pods = Pods.MINIMUM_BOUND if members.bound else Pods.MINIMUM_SUCCEEDED

@@ -17,9 +17,12 @@ def update_queues(cluster: Cluster, changes: Changes, groups: Groups) -> None:
     queues = groups.queues
     phases: Counter[tuple[str, GroupPhase]] = Counter()
     allocated = defaultdict(list)
-    for (queue_name, _), size in groups.loose.items():
+    for (queue_name, _), size in groups.held.items():
         for name in queues.lineage[queue_name]:
             allocated[name].append(size)
+    for queue_name, count in groups.steady.counts.items():
+        for name in queues.lineage[queue_name]:
+            phases[name, GroupPhase.RUNNING] += count
     for state in groups.states.values():
         for name in queues.lineage.get(state.group.queue) or [state.group.queue]:
             phases[name, state.phase] += 1
@@ -37,7 +40,7 @@ def update_queues(cluster: Cluster, changes: Changes, groups: Groups) -> None:
         # Volcano's Queue has no place for a problem, and its controller must be alone in writing the state.
         status = QueueStatus(
             state=before.state,
-            allocated=Resources.total(allocated[name]),
+            allocated=parts[0] if len(parts := allocated[name]) == 1 else Resources.total(parts),
             pending=phases[name, GroupPhase.PENDING],
             inqueue=phases[name, GroupPhase.INQUEUE],
             running=phases[name, GroupPhase.RUNNING],

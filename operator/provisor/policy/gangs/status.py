@@ -7,9 +7,10 @@ from provisor.model.groups import GroupStatus, GroupVerdict, PodGroup
 from provisor.model.reasons import Code, Reason
 from provisor.policy.state import Changes
 
-RETRY_SECONDS = 30.0  # a safety net: whatever frees room brings a solve by itself
+RETRY_SECONDS = 300.0  # a safety net: whatever frees room brings a solve by itself
 SOON_SECONDS = 0.5
 ADMITTED = Reason(Code.ADMITTED, "it is admitted, and room for its pods is being found")
+RUNNING = Reason(Code.RUNNING, "its minimum has been bound")
 _WARNINGS = frozenset({
     Code.INVALID_SPEC, Code.QUEUE_MISSING, Code.INVALID_QUEUE, Code.NEVER_FITS,
     Code.STEERING_OFF, Code.NO_SCHEDULER, Code.START_TIMEOUT, Code.PODS_TIMEOUT,

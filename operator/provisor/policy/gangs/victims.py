@@ -54,9 +54,14 @@ class Holdings:
     @cached_property
     def candidates(self) -> list[Candidate]:
         """All that could be evicted, those that lose the least first."""
+        groups = self._groups
+        steady = (
+            GroupState(self._cluster, groups.queues, groups.known[key], pods, None)
+            for key, pods in groups.steady.pods.items()
+        )
         running = (
             state
-            for state in self._groups.states.values()
+            for state in (*groups.states.values(), *steady)
             if state.phase is GroupPhase.RUNNING and state.bound and state.group.queue in self.usages
             if not (state.observed or state.taken or state.nominated)
             if all(pod.preemptible and not pod.provisioning_request for pod in state.bound)

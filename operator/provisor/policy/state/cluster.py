@@ -252,7 +252,8 @@ class Cluster:
 
     def node_of(self, machine: Machine) -> Node | None:
         """A Machine's Node, matched on the stored provider id and never on the name."""
-        return self.node_with(self.stored(machine).status.provider_id)
+        stored = self.stored_machines.get(machine.name, machine)
+        return self.nodes.get(self._node_names.get(stored.status.provider_id, ""))
 
     def machine_of(self, host: str) -> Machine | None:
         """The Machine behind a Node, or behind the name of a host that has no Node yet."""
@@ -262,4 +263,6 @@ class Cluster:
 
     def host_name(self, machine: Machine) -> str:
         """What the solver and the nominations call a Machine: its Node's name, or its own until then."""
-        return self._node_names.get(self.stored(machine).status.provider_id, machine.name)
+        return self._node_names.get(
+            self.stored_machines.get(machine.name, machine).status.provider_id, machine.name
+        )

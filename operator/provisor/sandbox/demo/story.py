@@ -36,7 +36,8 @@ class Story:
         self._camera = Camera()
 
     def tell(self, *, to_the_end: bool) -> None:
-        steps = [self._buy, self._hold, self._admit, self._shrink, *([self._end] if to_the_end else [])]
+        steps = [self._buy, self._hold, self._admit, self._reclaim, self._shrink]
+        steps += [self._end] if to_the_end else []
         fake.on_cluster(self._sandbox.client).set_faults(boot_seconds=_BOOT_SECONDS)
         with self._camera.following(self._sandbox.client), self._view.showing():
             for step in steps:
@@ -82,10 +83,23 @@ class Story:
         scene = self._until("the gang to run", lambda scene: scene.settled)
         return f"The gang was admitted and started whole, on {_fleet(scene.bought_by('gpu'))}."
 
+    def _reclaim(self) -> str:
+        self._view.heading("4. Reclaim", "Another team deserves 8 of those GPUs, and no more may be bought.")
+        before = {machine.name for machine in self._camera.scene().machines}
+        self._kubectl("apply -f examples/reclaim.yaml")
+        scene = self._until(
+            "the share to be reclaimed",
+            lambda scene: (
+                scene.apps().get("tune") == {"running": 2} and "running" not in scene.apps().get("train", ())
+            ),
+        )
+        new = sum(machine.name not in before for machine in scene.bought_by("gpu").machines)
+        return f"The borrower was evicted whole. The owner runs on its machines, and {new} were bought."
+
     def _shrink(self) -> str:
-        self._view.heading("4. Shrink", "The job ends and traffic falls. Pods move to cheaper machines.")
+        self._view.heading("5. Shrink", "The jobs end and traffic falls. Pods move to cheaper machines.")
         before = self._camera.scene()
-        self._kubectl("delete -f examples/gang.yaml")
+        self._kubectl("delete -f examples/gang.yaml -f examples/reclaim.yaml")
         for name, replicas in _FEWER.items():
             self._kubectl(f"scale deployment {name} --replicas {replicas}")
         half = before.bought_by("general").cost / 2
@@ -97,7 +111,7 @@ class Story:
         return f"{_running(scene)} The bill was {per_hour(before.cost)}."
 
     def _end(self) -> str:
-        self._view.heading("5. Scale to zero", "With no pods left, every machine is given back.")
+        self._view.heading("6. Scale to zero", "With no pods left, every machine is given back.")
         self._kubectl("scale deployment --all --replicas 0")
         scene = self._until("the machines to go", lambda scene: not scene.machines)
         return f"No machine is left, and the bill is {per_hour(scene.cost)}."
