@@ -1,5 +1,6 @@
 """`provisor simulate`: a workload over time."""
 
+import gc
 import math
 from collections.abc import Callable
 from pathlib import Path
@@ -103,6 +104,7 @@ def simulate(
     )
     options.notify(notices)
     options.warm_solver()
+    gc.freeze()  # The compiler's objects last, and need not be searched again and again.
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Replaying", total=1)

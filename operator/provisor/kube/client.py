@@ -216,10 +216,11 @@ class Client:
             "apiVersion": "policy/v1",
             "kind": "Eviction",
             "metadata": {"name": name, "namespace": namespace},
-            "deleteOptions": _delete_options(uid, None, grace) | {"dryRun": ["All"] if dry_run else None},
+            "deleteOptions": _delete_options(uid, None, grace),
         }
+        query = {"dryRun": "All" if dry_run else ""}
         try:
-            self._on_object("create", kinds.POD, name, namespace, "eviction", body=eviction)
+            self._on_object("create", kinds.POD, name, namespace, "eviction", body=eviction, query=query)
         except NotFound:
             return False
         return True

@@ -9,6 +9,7 @@ from provisor.model.groups import GroupPhase, GroupStatus, PodGroup, Queue, Queu
 from provisor.model.machines import Machine
 from provisor.model.pods import Pod
 from provisor.model.provisioners import Provisioner
+from provisor.model.reasons import Code
 from provisor.model.resources import Usage
 from provisor.model.workloads import Controller, Service, Workload
 
@@ -65,6 +66,8 @@ def _spec(group: PodGroup) -> PodGroup:
 def _of_group_status(old: GroupStatus, new: GroupStatus) -> Trigger:
     if new.phase is GroupPhase.RUNNING and old.phase is GroupPhase.INQUEUE and old.released_at is not None:
         return Trigger.PROGRESS if new.below_since else Trigger.NONE  # Its pods have said so already.
+    if old.phase is GroupPhase.PENDING and new.reason and new.reason.code == Code.ADMITTED:
+        return Trigger.NONE  # The decision that admitted it has asked for its solve.
     same = (old.phase, old.preemption, old.stopped_at) == (new.phase, new.preemption, new.stopped_at)
     return Trigger.PROGRESS if same else Trigger.ROOM
 

@@ -47,6 +47,7 @@ class QueueUsage:
         self.starting_size: Counter[str] = Counter()
         self.past: dict[str, float] = {}  # its average use, if it has a half-life
         self._due: dict[str, float] = {}
+        self._share: list[float] | None = None
         if parent:
             parent.children.append(self)
 
@@ -98,11 +99,13 @@ class QueueUsage:
 
     def share(self) -> list[float]:
         """Its use over its due in each resource, the dominant one first. Past use is added to it."""
-        used: Mapping[str, float] = self.used
-        if self.past:
-            used = {name: self.used[name] + self.past.get(name, 0) for name in {**used, **self.past}}
-        shares = (amount / max(1, self.due(name)) for name, amount in used.items())
-        return sorted(filter(None, shares), reverse=True)
+        if self._share is None:
+            used: Mapping[str, float] = self.used
+            if self.past:
+                used = {name: self.used[name] + self.past.get(name, 0) for name in {**used, **self.past}}
+            shares = (amount / max(1, self.due(name)) for name, amount in used.items())
+            self._share = sorted(filter(None, shares), reverse=True)
+        return self._share
 
     def is_borrowing(self, without: Resources) -> bool:
         return any(
@@ -117,7 +120,7 @@ class QueueUsage:
 
     def charge(self, namespace: str, size: Mapping[str, int], sign: int = 1) -> None:
         for each in self.path:
-            used, own = each.used, each.by_namespace[namespace]
+            used, own, each._share = each.used, each.by_namespace[namespace], None
             for name, amount in size.items():
                 used[name] += sign * amount
                 own[name] += sign * amount

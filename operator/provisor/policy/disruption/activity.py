@@ -42,6 +42,8 @@ def track(cluster: Cluster, changes: Changes) -> FrozenMap[Activity]:
         provisioner = cluster.provisioners.get(machine.provisioner)
         wait = provisioner.disruption.consolidate_after if provisioner else None
         if wait and activity.since > recorded and activity.digest != status.pods_digest:
+            if status.pods_digest and any(pod.group for pod in pods):
+                continue  # It stays whatever the record says.
             # The digest tells a restarted operator of a missed change, so a busy node needs few writes.
             seldom = recorded + max(wait / 4, min(wait, 60.0))
             if not (pods and status.pods_digest and changes.wait_until(seldom)):

@@ -19,11 +19,12 @@ from provisor.policy.state import Cluster, Nominations, offerings, stock
 
 
 def _rest(snapshot: Snapshot) -> Snapshot:
-    """A snapshot without the clock, the cloud's listing, and what the callers take from the drafts."""
+    """A snapshot without the clock, the cloud's listing, admission, and what the callers take from the drafts."""
     return replace(
         snapshot, now=0, pods=(), nodes=(), machines=(), provisioners=(), cloud=CloudView(), refreshed=EMPTY,
         memo=Memo(yielding=snapshot.memo.yielding, in_the_way=snapshot.memo.in_the_way),
-        window_closed=False, replicas=EMPTY, workloads=EMPTY,
+        window_closed=False, replicas=EMPTY, workloads=EMPTY, queues=(),
+        groups=tuple(each for each in snapshot.groups if each.pod_sets),
     )  # fmt: skip
 
 
@@ -73,7 +74,7 @@ def of_cluster(cluster: Cluster, nominations: Nominations) -> Fingerprint:
             if pod.node
         ]
     )
-    rest = replace(_rest(cluster.snapshot), budgets=(), groups=(), queues=())
+    rest = replace(_rest(cluster.snapshot), budgets=(), groups=())
     held, outages = frozenset(nominations.hosts.items()), tuple(offerings.current_outages(cluster))
     owners, period = _owners(cluster), stock.changes_at(cluster)
     return rest, owners, frozenset(cluster.machines), nodes, pods, held, outages, period

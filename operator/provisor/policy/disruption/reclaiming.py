@@ -23,6 +23,8 @@ _KEPT = {
     Code.LAST_REPLICA,
     Code.NOT_SAFE_TO_EVICT,
     Code.KEEPS_HEADROOM,
+    Code.RUNNING_GANG,
+    Code.HELD_FOR_GANG,
 }
 
 
@@ -36,7 +38,10 @@ def reclaim(
     """Bring the soft taints and the deletion costs up to date, at most once in a round."""
     memo, inputs = cluster.snapshot.memo.reclaim, selection.inputs
     unchanged = inputs is not None and inputs == memo.inputs
-    if selection.outdated == memo.outdated and (unchanged or changes.wait_until(memo.at + _ROUND_SECONDS)):
+    if selection.outdated == memo.outdated and (unchanged or cluster.now < memo.at + _ROUND_SECONDS):
+        # A gang's pods go where they are nominated, so for those alone the next decision is soon enough.
+        if not unchanged and any(not (pod.group or pod.tied_to_node) for pod in cluster.snapshot.pods):
+            changes.wake_by(memo.at + _ROUND_SECONDS)
         return memo
     kept = {name for name, reason in selection.stays.items() if reason.code in _KEPT}
     nodes = [each for each in candidates(cluster, activity) if each.machine.status.phase == Phase.READY]

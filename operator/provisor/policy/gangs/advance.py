@@ -191,7 +191,8 @@ class _Steps:
         if kept := self._overdue.get(state.key):
             reason = Reason(Code.BELOW_MINIMUM, f"it is past its recovery timeout, and stays because {kept}")
         # Vacating is known only to a decision that solves, so the status would swing.
-        if held and held.code != Code.VACATING:
+        # A victim is told once its evictions have begun, since they may yet be refused.
+        if held and held.code not in (Code.VACATING, Code.PREEMPTED):
             reason = Reason(held.code, f"it runs, and further pods must wait: {held}")
         return GroupStatus(GroupPhase.RUNNING, reason, state.group.status.changed_at, domain=state.domain)
 

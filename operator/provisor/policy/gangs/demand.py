@@ -101,7 +101,12 @@ class _Admitter:
         self._kept = KeptRoom(capacity, [owed for state in states.values() if (owed := self._owed(state))])
 
         def could_fit(key: str) -> bool:
-            return not (pods := states[key].min_pods) or not feasibility.never_fits(states[key].group, pods)
+            state = states[key]
+            if key in findings.no_room or (
+                state.was(Code.NO_ROOM) and not question.cluster.snapshot.window_closed
+            ):
+                return True  # That was asked when it was left out of a plan.
+            return not state.min_pods or not feasibility.never_fits(state.group, state.min_pods)
 
         self._round = AdmissionRound(question.cluster, capacity, root, self._kept, could_fit)
         self._pods = list(question.groups.unbooked)
@@ -242,6 +247,9 @@ class _Admitter:
             self._round.reserve(self._eligible(state, promised), promised)
 
     def _eligible(self, state: GroupState, promised: Resources) -> Eligible:
+        if len(state.waiting) == 1 and not state.bound:
+            spec = state.waiting[0].spec
+            return self._groups.capacity.eligible((spec,), beyond(promised, spec.requests))
         if not (state.waiting or state.bound):
             return self._groups.capacity.eligible((), promised)
         specs = {pod.spec for pod in (*state.waiting, *state.bound)}

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from itertools import groupby
 from operator import attrgetter
 
@@ -10,6 +11,7 @@ from provisor.model.groups import PodGroup
 from provisor.model.pods import Pod
 from provisor.model.resources import NOTHING, Resources
 
+_FEW = 64
 _FREE = ((), (keys.GANG_GATE,))
 _REQUESTS: Callable[[Pod], Resources] = attrgetter("spec.requests")
 
@@ -22,6 +24,11 @@ def requests_of(pods: Iterable[Pod]) -> Resources:
     asked = list(map(_REQUESTS, pods))
     if len(asked) < 2:
         return asked[0] if asked else NOTHING
+    return _total(*asked) if len(asked) <= _FEW else _total.__wrapped__(*asked)
+
+
+@lru_cache(maxsize=1024)
+def _total(*asked: Resources) -> Resources:
     alike = [requests * len(list(run)) for requests, run in groupby(asked)]
     return alike[0] if len(alike) == 1 else Resources.total(alike)
 
