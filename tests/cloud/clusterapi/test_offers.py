@@ -156,6 +156,12 @@ def test_one_with_a_taint_is_sold_only_to_a_provisioner_that_lists_it(body, conf
     assert not sale.catalog(provisioner(requirements=[require(names.DEPLOYMENT, "NotIn", "md")])).remarks
 
 
+def test_a_requirement_on_the_instance_type_is_pointed_to_the_label_that_nodes_keep():
+    narrow = provisioner(requirements=[require(keys.INSTANCE_TYPE, "In", "md")])
+    (remark,) = market(machine_deployment("md")).catalog(narrow).remarks
+    assert f"require {names.DEPLOYMENT} instead" in remark
+
+
 TOPOLOGY = objects.cluster(topology={"version": "v1.34.1"})
 
 

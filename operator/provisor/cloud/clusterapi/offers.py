@@ -83,6 +83,11 @@ class Market:
             else:
                 held += [offer.hold.message] if offer.hold else []
                 notes += _notes(offer)
+        if any(keys.ALIASES.get(e.key, e.key) == keys.INSTANCE_TYPE for e in provisioner.requirements):
+            unfit.append(
+                f"spec.requirements: {keys.INSTANCE_TYPE} is matched with the names of MachineDeployments, "
+                f"and a Node that its cloud labels otherwise has drifted; require {names.DEPLOYMENT} instead"
+            )
         types = tuple(_on_sale(e) for e in self.offers.values() if not _unlisted_taint(e, provisioner))
         remarks = dict.fromkeys([*held, *self.left_out.values(), *unfit, *notes, *self._slow])
         return Catalog(name_of(self.cluster), types, tuple(remarks))
