@@ -1,15 +1,17 @@
 """The provider's calls, on a real API server with stand-in controllers."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from msgspec.structs import replace
 
-from provisor.cloud import CloudError
-from provisor.cloud.clusterapi import names
+from provisor.cloud import CloudError, Options
+from provisor.cloud.clusterapi import ClusterApi, names
 from provisor.cloud.clusterapi.provider import ABANDONED_SECONDS
 from provisor.cloud.conformance import ProviderSuite, Traits, launch_request
 from provisor.kube import Forbidden, Unknown
+from provisor.model.errors import InvalidInput
 from provisor.model.instances import FailureKind, InstanceState
 from tests.builders import provisioner, require
 from tests.cloud.clusterapi import objects
@@ -276,3 +278,15 @@ def test_the_cluster_is_found_if_only_one_fits_and_is_never_guessed(rig):
 def test_settings_for_another_cloud_are_refused(rig):
     (problem,) = rig.start().check(provisioner(provider='{"subnets": []}'))
     assert "spec.provider" in problem.message and "subnets" in problem.message
+
+
+def test_a_second_kubeconfig_is_used_in_place_of_the_workload_clusters(rig, sandbox):
+    def start(kubeconfig):
+        return ClusterApi(
+            Options(CLUSTER, values={"kubeconfig": str(kubeconfig)}, client=rig.wire), time.time
+        )
+
+    rig.throttle(True)
+    assert start(sandbox.folder.kubeconfig).check(rig.provisioner) == []
+    with pytest.raises(InvalidInput, match="no such file; give the kubeconfig of the management cluster"):
+        start("absent")

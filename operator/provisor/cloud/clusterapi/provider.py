@@ -17,7 +17,7 @@ from provisor.cloud.clusterapi.management import RIGHTS, Management
 from provisor.cloud.clusterapi.manifests import launch_label
 from provisor.cloud.clusterapi.offers import Market, unguarded
 from provisor.cloud.provider import Clock, CloudError, Options, Pace
-from provisor.kube import Body, Client, Forbidden, KubeError, NotFound
+from provisor.kube import Body, Client, Forbidden, KubeError, NoCluster, NotFound
 from provisor.model import keys
 from provisor.model.catalog import Catalog
 from provisor.model.errors import InvalidInput, ProvisorError
@@ -54,9 +54,7 @@ class ClusterApi:
         self.pace = Pace(
             listing=every, notices=inf, catalog=every, check=2 * every, visibility=30.0, shutdown=600.0
         )
-        kubeconfig = options.values.get("kubeconfig")
-        client = options.client if options.client and not kubeconfig else Client.connect(kubeconfig)
-        self._management = Management(client, options.cluster, options.values.get("namespace", ""))
+        self._management = Management(_connect(options), options.cluster, options.values.get("namespace", ""))
         self._launcher = Launcher(self._management, self._read_market)
         self._clock, self._started_at = clock, clock()
         self._lock, self._reading = threading.Lock(), threading.Lock()
@@ -216,6 +214,17 @@ class ClusterApi:
 
         with ThreadPoolExecutor(_THREADS) as pool:
             return {name: failed for name, failed in zip(ids, pool.map(attempt, ids), strict=True) if failed}
+
+
+def _connect(options: Options) -> Client:
+    if not (kubeconfig := options.values.get("kubeconfig")):
+        return options.client or Client.connect()
+    try:
+        return Client.connect(kubeconfig)
+    except NoCluster as error:
+        # Its own advice is to set KUBECONFIG, which names the workload cluster.
+        cause = str(error).partition(". Set KUBECONFIG")[0]
+        raise InvalidInput(cause=cause, fix="give the kubeconfig of the management cluster") from None
 
 
 def _as_gone(instance: Instance) -> Instance:
