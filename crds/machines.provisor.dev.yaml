@@ -40,6 +40,9 @@ spec:
     - name: Cost/h
       type: number
       jsonPath: .status.launched.price
+    - name: Drifted
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Drifted")].status
     - name: Provisioner
       type: string
       jsonPath: .spec.provisioner
@@ -608,8 +611,16 @@ spec:
                   - at
                   type: object
                 type: array
+              driftedAt:
+                format: date-time
+                type: string
+              drift:
+                description: How it differs from what its Provisioner would launch now, even while nothing may replace
+                  it.
+                type: string
               conditions:
-                description: '`Launched`, `Registered`, `Initialized` and `Ready`.'
+                description: '`Launched`, `Registered`, `Initialized` and `Ready`; and `Drifted`, while that is
+                  true.'
                 items:
                   properties:
                     type:

@@ -32,7 +32,7 @@ def test_every_query_names_only_metrics_that_exist(chart):
 
 
 def test_every_alert_is_in_the_manual(chart):
-    manual = (CHART.parents[1] / "docs" / "install.md").read_text()
+    manual = (CHART.parents[1] / "docs" / "monitoring.md").read_text()
     assert set(re.findall(r"^\| `(Provisor\w+)`", manual, re.MULTILINE)) == {
         rule["alert"] for rule in alerts(chart)
     }

@@ -15,7 +15,8 @@ from provisor.model.settings import Settings
 from provisor.model.values import FrozenMap
 from tests.builders import limits
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "operating.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = "".join((DOCS / name).read_text() for name in ("operating.md", "monitoring.md"))
 
 
 @pytest.mark.parametrize(

@@ -112,6 +112,11 @@ def test_every_command_works(installed):
         )
         shell(f"{access} kubectl wait pod/one --for=condition=Ready --timeout=120s")
         assert "nvidia.com/gpu" in shell(f"{access} provisor explain podgroup/train")
+        assert "No fault" in shell(f"{access} provisor status")
+        shell(f"{access} provisor dump > dump.json")
+        bill = json.loads(shell("provisor cost dump.json --catalog catalog.yaml -o json"))["costPerHour"]
+        repacked = json.loads(shell("provisor plan dump.json --catalog catalog.yaml --repack -o json"))
+        assert repacked["currentCostPerHour"] == bill > 0
         assert shell(f"{access} provisor release --dry-run").count("ungated") == 4
         shell(f"{access} provisor uninstall --drain")
         assert shell(f"{access} kubectl get nodes,machines,provisioners -o name") == ""

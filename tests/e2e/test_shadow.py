@@ -1,5 +1,7 @@
 """Shadow mode reports beside another autoscaler, and changes nothing."""
 
+import pytest
+
 from provisor.controller.lease_settings import published
 from provisor.kube import kinds
 from provisor.model import keys
@@ -45,3 +47,19 @@ def test_it_compares_its_plan_with_what_the_cluster_added(cluster):
     assert cluster.client.get(kinds.PROVISIONER, "general") == stored
     assert published(cluster.client).settings.limits.nodes == 7
     fleet.assert_no_fault(operator)
+
+
+def test_beside_an_active_provisor_it_reports_no_difference(cluster):
+    cluster.apply(steady())
+    _, cloud = fleet.start(cluster)
+    wait_for(lambda: cluster.client.get(kinds.PROVISIONER, "general").get("status"), "the active one to lead")
+    shadow = cluster.start_operator(*fleet.QUICK, "--shadow", catalog=fleet.CATALOG)
+    wait_for(lambda: metric(shadow, "decisions_total"), "the shadow to lead")
+
+    cluster.apply(deployment("web", 30, "700m"), deployment("api", 7, "3"))
+    machines = fleet.settle(cluster, cloud, 37)
+
+    wait_for(lambda: metric(shadow, "shadow_added_nodes_total") == len(machines), "the comparison")
+    planned, added = (metric(shadow, f"shadow_{side}_cost_per_hour_total") for side in ("planned", "added"))
+    assert [planned, added] == pytest.approx([cluster.cost()] * 2)
+    fleet.assert_no_fault(shadow)

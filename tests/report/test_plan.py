@@ -137,7 +137,9 @@ def test_repack_shows_the_saving_and_the_moves(plan):
     result = plan(*cluster, flags=["--repack"])
     assert (result["currentCostPerHour"], result["costPerHour"], len(result["moves"])) == (8, 2, 2)
     assert result["savingPerHour"] == {"total": 6, "packing": 4, "types": 2, "spot": 0}
-    assert "Saves 6.00 per hour (75%) by moving 2 pods" in plan(*cluster, flags=["--repack"], output="table")
+    assert "Saves 6.00 USD per hour (75%) by moving 2 pods" in plan(
+        *cluster, flags=["--repack"], output="table"
+    )
     assert "default/on-x" in plan(*cluster, flags=["--repack"], output="html")
 
 

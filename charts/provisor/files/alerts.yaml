@@ -1,4 +1,4 @@
-# Each alert has a row under "Alerts" in docs/install.md.
+# Each alert has a row under "Alerts" in docs/monitoring.md.
 groups:
   - name: provisor
     rules:

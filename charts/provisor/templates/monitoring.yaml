@@ -9,7 +9,7 @@ spec:
     matchLabels:
       {{- include "provisor.identity" . | nindent 6 }}
   endpoints:
-    - {port: http, path: /metrics, interval: {{ .Values.serviceMonitor.interval | quote }}}
+    - {port: http, path: /metrics, honorLabels: true, interval: {{ .Values.serviceMonitor.interval | quote }}}
 {{- end }}
 {{- if .Values.prometheusRule.enabled }}
 ---

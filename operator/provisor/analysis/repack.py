@@ -7,6 +7,7 @@ from functools import cache
 from msgspec.structs import replace
 
 from provisor import solver
+from provisor.analysis.risks import Risk, risks_after
 from provisor.model import keys
 from provisor.model.billing import Spend, committed
 from provisor.model.catalog import Choice
@@ -14,7 +15,7 @@ from provisor.model.cluster import Node
 from provisor.model.instances import CloudView
 from provisor.model.labels import NodeTerm, Requirement
 from provisor.model.offerings import place_of, price_of
-from provisor.model.plan import NewMachine, Plan, Problem
+from provisor.model.plan import NewMachine, Placement, Plan, Problem
 from provisor.model.pods import Daemon, Owner, Pod, PodSpec
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import MICROS, micros
@@ -58,6 +59,9 @@ class Repack(Value, frozen=True):
     moves: tuple[PodMove, ...] = ()
     notes: tuple[str, ...] = ()
     prepaid: float = 0.0  # the commitments, which are part of each sum
+    could_also_save: tuple[tuple[str, float], ...] = ()  # by what it would take; only with no Provisioner
+    zones: tuple[tuple[str, int, int], ...] = ()  # each with its nodes now and afterwards
+    risks: tuple[Risk, ...] = ()  # of the cluster afterwards
 
 
 def repack(snapshot: Snapshot) -> Repack:
@@ -65,15 +69,15 @@ def repack(snapshot: Snapshot) -> Repack:
     changes = Changes(replace(snapshot, dry_run=True, daemons=(*snapshot.daemons, *inferred)))
     cluster = changes.cluster
     guards = Guards(cluster, Nominations(changes))
-    nodes = {name: _priced(cluster, node) for name, node in sorted(cluster.nodes.items())}
+    nodes = {name: priced_node(cluster, node) for name, node in sorted(cluster.nodes.items())}
     for name, node in nodes.items():
         nodes[name] = replace(node, reason=guards.gangs.get(name) or _obstacle(cluster, guards, node))
-    problem, freest = _solve_freely(cluster, nodes)
+    problem, freest = solve_freely(cluster, nodes)
     loose = {name: node for name, node in nodes.items() if node.reason is None}
     plans = snapshot.settings.savings_plans
-    fixed = micros(_spend(node for node in nodes.values() if node.reason).bill(plans))
+    fixed = micros(spend_of(node for node in nodes.values() if node.reason).bill(plans))
     # Each stage may do what the one before did, so it never costs more.
-    best, costs = None, [micros(_spend(nodes.values()).bill(plans)) - fixed]
+    best, costs = None, [micros(spend_of(nodes.values()).bill(plans)) - fixed]
     off_spot = _off_spot(problem, loose)
     for plan in (solver.solve(_same_types(off_spot, loose)), solver.solve(off_spot), freest):
         cost = micros(plan.spend.beyond(problem.covered))
@@ -87,6 +91,11 @@ def repack(snapshot: Snapshot) -> Repack:
     staying = set(twins.values()) if best else set(loose)
     prepaid = f"Each sum is a bill, of which {committed(plans):g} per hour is prepaid by savings plans."
     worthwhile = Reason(Code.WORTHWHILE, "the cheapest packing that was found has a use for it")
+    machines = tuple(each for each in best.machines if each.name not in twins) if best else ()
+    moves = _moves(cluster, best, twins) if best else ()
+    zones_now = Counter(node.zone for node in nodes.values())
+    zones_after = Counter(node.zone for node in nodes.values() if node.reason or node.name in staying)
+    zones_after.update(each.choices[0].zone for each in machines)
     return Repack(
         now,
         after,
@@ -98,10 +107,12 @@ def repack(snapshot: Snapshot) -> Repack:
         tuple(
             replace(n, reason=n.reason or worthwhile) for n in nodes.values() if n.reason or n.name in staying
         ),
-        tuple(each for each in best.machines if each.name not in twins) if best else (),
-        _moves(cluster, best, twins) if best else (),
+        machines,
+        moves,
         (*_notes(cluster, list(nodes.values()), problem, len(inferred)), *[prepaid] * bool(plans)),
         committed(plans),
+        zones=tuple((zone, zones_now[zone], zones_after[zone]) for zone in sorted(zones_now | zones_after)),
+        risks=tuple(risks_after(snapshot, machines, [Placement(each.pod, each.target) for each in moves])),
     )
 
 
@@ -117,13 +128,13 @@ def _daemons_of_pods(snapshot: Snapshot) -> list[Daemon]:
     return [Daemon(*key, replace(pod.spec, node_terms=()), pod.labels) for key, pod in sorted(found.items())]
 
 
-def _spend(nodes: Iterable[PricedNode]) -> Spend:
+def spend_of(nodes: Iterable[PricedNode]) -> Spend:
     return Spend.of(
         Choice(node.instance_type, node.zone, node.capacity_type, node.price or 0) for node in nodes
     )
 
 
-def _priced(cluster: Cluster, node: Node) -> PricedNode:
+def priced_node(cluster: Cluster, node: Node) -> PricedNode:
     place, machine = place_of(node.labels), cluster.machine_of(node.name)
     paid = machine.price if machine and machine.price else None
     return PricedNode(node.name, *place, price_of(cluster.snapshot.catalogs.values(), place, paid))
@@ -152,7 +163,7 @@ def _obstacle(cluster: Cluster, guards: Guards, priced: PricedNode) -> Reason | 
     return guards.objection(owned) or not_for_saving(pods)
 
 
-def _solve_freely(cluster: Cluster, nodes: dict[str, PricedNode]) -> tuple[Problem, Plan]:
+def solve_freely(cluster: Cluster, nodes: dict[str, PricedNode]) -> tuple[Problem, Plan]:
     """Pack the pods of all unguarded nodes. A node whose pod nothing can hold is kept, with that reason."""
     snapshot = cluster.snapshot
     while True:

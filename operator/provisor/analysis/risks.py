@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from provisor.model import keys
 from provisor.model.outcomes import workload_of
-from provisor.model.plan import Plan
+from provisor.model.plan import NewMachine, Placement, Plan
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code
 from provisor.model.resources import CPU, MEMORY
@@ -13,7 +13,7 @@ from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.values import Value
 
 _LARGE_SHARE, _MANY_PODS = 0.4, 10
-_CATEGORY, _BURSTABLE = "karpenter.k8s.aws/instance-category", "t"
+CATEGORY, BURSTABLE = "karpenter.k8s.aws/instance-category", "t"
 Placed = Sequence[tuple[Pod, str]]  # each pod with its node
 Nodes = Mapping[str, Mapping[str, str]]  # labels, by name
 
@@ -44,6 +44,11 @@ def risks(snapshot: Snapshot, decision: Decision) -> list[Risk]:
             for name, short in sorted(plan.short.items())
         ),
     ]
+
+
+def risks_after(snapshot: Snapshot, machines: Sequence[NewMachine], moves: Sequence[Placement]) -> list[Risk]:
+    """Those of the cluster once some of its running pods have moved."""
+    return risks(snapshot, Decision(plan=Plan(machines=tuple(machines), placements=tuple(moves))))
 
 
 def _subject(snapshot: Snapshot, pod: Pod) -> str:
@@ -83,7 +88,7 @@ def _without_requests(snapshot: Snapshot, placed: Placed) -> Iterator[Risk]:
 
 def _of_machines(plan: Plan, nodes: Nodes) -> Iterator[Risk]:
     burstable = {
-        m.choices[0].instance_type for m in plan.machines if nodes[m.name].get(_CATEGORY) == _BURSTABLE
+        m.choices[0].instance_type for m in plan.machines if nodes[m.name].get(CATEGORY) == BURSTABLE
     }
     for name in sorted(burstable):
         yield Risk(

@@ -48,6 +48,10 @@ class Bursts:
         self._burst: _Burst | None = None
         self._counted: set[str] = set()  # pods of earlier bursts that the cluster never found room for
 
+    def drop(self) -> None:
+        """Forget the burst under way."""
+        self._burst = None
+
     def decide(self, snapshot: Snapshot) -> tuple[Decision, Comparison | None]:
         """Make a dry-run decision, and compare the burst under way if this ends it."""
         unbound = {pod.uid for pod in Cluster(snapshot).unbound}
@@ -100,7 +104,9 @@ class Bursts:
 
 
 def _compare(burst: _Burst, snapshot: Snapshot, still_pending: int) -> Comparison:
-    added = (node for node in snapshot.nodes if node.uid not in burst.nodes)
+    # A node that joined for some other reason is not what these pods cost.
+    hosts = {pod.node for pod in snapshot.pods if pod.uid in burst.pods}
+    added = (node for node in snapshot.nodes if node.uid not in burst.nodes and node.name in hosts)
     prices = [price_of(snapshot.catalogs.values(), place_of(node.labels)) for node in added]
     return Comparison(
         pods=len(burst.pods),

@@ -101,6 +101,14 @@ class CatalogFile(Schema):
     """A Catalog lists what a cloud sells. It is a file, and is not applied to a cluster."""
 
     instance_types: list[TypeEntry] = Field(min_length=1, max_length=MOST_TYPES)
+    currency: str = Field(default="USD", pattern="^[A-Z]{3}$")
+    """Of all its prices. Nothing is ever converted."""
+    prices_as_of: Time | None = None
+    """When its prices were published."""
+    assumptions: list[str] = Field(default=[], max_length=20)
+    """What its source did not say. `plan` shows them beside the cost."""
+    any_zone: bool = False
+    """Its zones are guesses, so `plan` uses those of the input's Nodes, if there are any."""
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -121,7 +129,14 @@ def read_catalog(body: Mapping[str, Any]) -> Catalog:
     except InvalidInput as error:
         error.field = re.sub(r"(?<=^instanceTypes)\[(\d+)\]", lambda at: _with_name(types, at), error.field)
         raise error.within(obj=f"{KIND}/{name}") from None
-    return Catalog(name, tuple(each.to_model() for each in listed.instance_types))
+    return Catalog(
+        name,
+        tuple(each.to_model() for each in listed.instance_types),
+        currency=listed.currency,
+        prices_as_of=listed.prices_as_of,
+        assumptions=tuple(listed.assumptions),
+        any_zone=listed.any_zone,
+    )
 
 
 def _with_name(types: Any, index: re.Match[str]) -> str:
@@ -131,10 +146,18 @@ def _with_name(types: Any, index: re.Match[str]) -> str:
 
 
 def write_catalog(catalog: Catalog) -> Body:
+    about = CatalogFile.model_construct(
+        instance_types=[],
+        currency=catalog.currency,
+        prices_as_of=catalog.prices_as_of,
+        assumptions=list(catalog.assumptions),
+        any_zone=catalog.any_zone,
+    ).brief()
     return {
         "apiVersion": keys.API_VERSION,
         "kind": KIND,
         "metadata": {"name": catalog.name},
+        **{key: value for key, value in about.items() if key != "instanceTypes"},
         "instanceTypes": [_write_type(kind) for kind in catalog.types],
     }
 

@@ -29,7 +29,7 @@ from provisor.api.wire import Body
 from provisor.model import keys
 from provisor.model.catalog import Choice
 from provisor.model.machines import Batch, Machine, MachineStatus, Phase, PlannedPod
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 from provisor.model.resources import Resources
 from provisor.model.template import Template
 from provisor.model.values import EMPTY, FrozenMap
@@ -43,6 +43,7 @@ _TIMES = (
     "ready_at",
     "pods_changed_at",
     "overdue_at",
+    "drifted_at",
 )
 
 
@@ -147,8 +148,11 @@ class Status(Schema):
     """The pods that a move evicts from it, until their successors run."""
     setbacks: list[SetbackStatus] = Field(default=[])
     """The workloads that its purchase, or an eviction from it, did not help."""
+    drifted_at: Time | None = None
+    drift: str = ""
+    """How it differs from what its Provisioner would launch now, even while nothing may replace it."""
     conditions: Conditions = Field(default=[])
-    """`Launched`, `Registered`, `Initialized` and `Ready`."""
+    """`Launched`, `Registered`, `Initialized` and `Ready`; and `Drifted`, while that is true."""
 
 
 CRD = Crd(
@@ -167,6 +171,7 @@ CRD = Crd(
         Column("Phase", "string", ".status.phase"),
         Column("Node", "string", ".status.nodeName"),
         Column("Cost/h", "number", ".status.launched.price"),
+        Column("Drifted", "string", '.status.conditions[?(@.type=="Drifted")].status'),
         Column("Provisioner", "string", ".spec.provisioner", wide=True),
         Column("Instance", "string", ".status.instanceID", wide=True),
         Column("Reason", "string", ".status.reason", wide=True),
@@ -216,6 +221,7 @@ def _read_status(status: Status) -> MachineStatus:
         status.node_name,
         disruption=status.disruption.to_model() if status.disruption else None,
         pods_digest=status.pods_digest,
+        drift=status.drift,
         evictions=tuple(each.to_model() for each in status.evictions),
         setbacks=tuple(each.to_model() for each in status.setbacks),
         **{name: getattr(status, name) for name in _TIMES},
@@ -282,6 +288,7 @@ def _write_status(machine: Machine) -> Body:
         allocatable=status.allocatable,
         disruption=status.disruption and DisruptionStatus.of(status.disruption),
         pods_digest=status.pods_digest,
+        drift=status.drift,
         evictions=list(map(EvictionStatus.of, status.evictions)),
         setbacks=list(map(SetbackStatus.of, status.setbacks)),
         conditions=[],
@@ -313,6 +320,17 @@ def _conditions(machine: Machine) -> list[Body]:
                 "status": str(reached is not None),
                 "reason": reason.code,
                 "message": reason.message,
+                "lastTransitionTime": units.write_time(math.floor(since)),
+            }
+        )
+    if status.drift:
+        since = status.drifted_at or machine.created
+        conditions.append(
+            {
+                "type": "Drifted",
+                "status": "True",
+                "reason": Code.DRIFTED.value,
+                "message": status.drift,
                 "lastTransitionTime": units.write_time(math.floor(since)),
             }
         )

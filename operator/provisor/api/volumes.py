@@ -148,6 +148,7 @@ class _CsiNode(Wire):
     spec: _Drivers = msgspec.field(default_factory=_Drivers)
 
 
+SHAPES = {"PersistentVolume": _Disk, "StorageClass": _StorageClass}  # all that a dump keeps of these
 _claim, _disk, _storage_class, _csi_node = (
     Reader(_Claim),
     Reader(_Disk),

@@ -13,6 +13,7 @@ from provisor import solver
 from provisor.bench import solving, workloads
 from provisor.bench.queues import queues
 from provisor.bench.workloads import Mix
+from provisor.cli import options
 from provisor.model.errors import InvalidInput, ProvisorError
 from provisor.report.text import table
 
@@ -140,7 +141,9 @@ def consolidation(
     from provisor.policy.decide import decide
     from provisor.simulate import benchmark
 
-    problem = decide(load(files).snapshot).problem if files else workloads.services(pods, seed)
+    loaded = load(files) if files else None
+    options.notify(loaded.warnings if loaded else (), "warning")
+    problem = decide(loaded.snapshot).problem if loaded else workloads.services(pods, seed)
     if problem is None:
         raise InvalidInput(cause="the input has no pending pod", fix="give pods or workloads without nodes")
     timing = benchmark.consolidation(problem, nodes=nodes, repeats=runs)

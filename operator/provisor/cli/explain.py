@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
-from msgspec.structs import replace
 
 from provisor.cli import options, providers
+from provisor.cli.live import with_flags
 from provisor.model.errors import InvalidInput
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Snapshot
@@ -113,10 +113,7 @@ def _read_live(client: "Client", provider: str, cloud: dict[str, Any], asked: Se
 
     settings = asked
     if leader := published(client):
-        flagged = [
-            name for name in Settings.__struct_fields__ if getattr(asked, name) != getattr(Settings(), name)
-        ]
-        settings = replace(leader.settings, **{name: getattr(asked, name) for name in flagged})
+        settings = with_flags(leader.settings, asked)
         provider = provider or leader.provider
         cloud = cloud | {
             "cluster_name": cloud["cluster_name"] or leader.cluster,

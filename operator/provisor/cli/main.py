@@ -12,6 +12,9 @@ from provisor.model.errors import InvalidInput, ProvisorError
 # Command -> the function or Typer group behind it, in this package.
 COMMANDS = {
     "plan": "plan:plan",
+    "dump": "dump:dump",
+    "cost": "cost:cost",
+    "status": "status:status",
     "explain": "explain:explain",
     "simulate": "simulate:simulate",
     "run": "run:run",

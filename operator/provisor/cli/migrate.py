@@ -19,6 +19,9 @@ def karpenter(
     instance_profile: Annotated[
         str, typer.Option(metavar="NAME", help="The IAM instance profile to use in place of a class's role.")
     ] = "",
+    pool: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Import only this pool; repeatable.")
+    ] = None,
 ) -> None:
     """Write Provisioners for NodePools, EC2NodeClasses and old Provisioners.
 
@@ -26,12 +29,20 @@ def karpenter(
     """
     from provisor.api.files import gather
     from provisor.api.files.yaml_files import write_yaml
-    from provisor.api.karpenter import Options, Outcome, convert
+    from provisor.api.karpenter import POOLS, Options, Outcome, convert
+    from provisor.api.store import name_of
     from provisor.cloud.ec2.spec import read_spec
 
     # The user would otherwise learn of a refusal only from the Ready condition.
     check = Options(instance_profile, lambda provider: read_spec(json.dumps(provider, sort_keys=True)))
-    imported = convert(gather(files), check)
+    found = gather(files)
+    names = {name_of(kind, each.raw).name for kind in POOLS for each in found[kind]}
+    if unknown := sorted({*(pool or ())} - names):
+        fix = f"use one of {', '.join(sorted(names))}" if names else "add the NodePools to it"
+        raise InvalidInput(field="--pool", cause=f"the input has no pool {unknown[0]!r}", fix=fix)
+    for kind in POOLS if pool else ():
+        found[kind] = [each for each in found[kind] if name_of(kind, each.raw).name in (pool or ())]
+    imported = convert(found, check)
     if not imported.findings:
         fix = "give the output of kubectl get nodepools,ec2nodeclasses -o yaml"
         raise InvalidInput(cause="the input has none of Karpenter's resources", fix=fix)

@@ -33,9 +33,18 @@ Files = Annotated[
         show_default=False,
     ),
 ]
+OptionalFiles = Annotated[
+    list[Path] | None,
+    typer.Argument(
+        metavar="[FILE...]",
+        help="Manifests or a dump in YAML or JSON, folders of them, or - for standard input.",
+        show_default=False,
+    ),
+]
 Output = Annotated[Format, typer.Option("--output", "-o", help="How the result is written.")]
 CatalogFile = Annotated[
-    Path | None, typer.Option("--catalog", metavar="FILE", help="A Catalog of instance types and prices.")
+    Path | None,
+    typer.Option("--catalog", metavar="FILE", help="Instance types and prices: a Catalog, or a CSV table."),
 ]
 OvercommitFactors = Annotated[
     list[str] | None,

@@ -1,20 +1,27 @@
-"""`provisor plan`: one decision on files, with no cluster."""
+"""`provisor plan`: one decision on files or on a cluster, which it only reads."""
 
 import gc
 import time
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from msgspec.structs import replace
 
-from provisor.cli import options
+from provisor.cli import options, providers
+from provisor.cli.live import load_cluster
 from provisor.cli.options import Format
+from provisor.model.errors import InvalidInput
 
 if TYPE_CHECKING:
     from provisor.api.files import Loaded
 
 
 def plan(
-    files: options.Files,
+    files: options.OptionalFiles = None,
+    cluster: Annotated[
+        bool,
+        typer.Option("--cluster", help="Read the live cluster, and lay any files over it. It only reads."),
+    ] = False,
     output: options.Output = Format.TABLE,
     catalog: options.CatalogFile = None,
     repack: Annotated[
@@ -26,12 +33,16 @@ def plan(
     max_machines: options.MaxMachines = None,
     max_cost: options.MaxCostPerHour = None,
     savings_plan: options.SavingsPlans = None,
+    kubeconfig: providers.Kubeconfig = None,
 ) -> None:
-    """Show the cheapest machines for the pending pods in some manifests."""
+    """Show the cheapest machines for the pending pods, and what an edited Provisioner would replace."""
+    if not cluster and (kubeconfig or not files):
+        cause = "--kubeconfig is for a live cluster" if files else "there is nothing to plan for"
+        raise InvalidInput(cause=cause, fix="add --cluster" if files else "name some files, or add --cluster")
     # The process is short and makes few cycles, and each collection would walk every object read so far.
     gc.disable()
     try:
-        from provisor.api.files import load
+        from provisor.api.files.loading import NO_PROVISIONER, load
 
         settings = options.settings(
             overcommit=overcommit,
@@ -41,7 +52,13 @@ def plan(
             max_cost=max_cost,
             savings_plans=savings_plan,
         )
-        loaded = load(files, catalog, settings)
+        loaded = (
+            load_cluster(kubeconfig, files or (), catalog, settings)
+            if cluster
+            else load(files or (), catalog, settings)
+        )
+        if repack:
+            loaded = replace(loaded, notices=tuple(each for each in loaded.notices if each != NO_PROVISIONER))
         options.notify(loaded.notices)
         if loaded.errors and not loaded.snapshot.pods:
             # A job that is wrong holds up no other, and here there is no other.
@@ -58,6 +75,7 @@ def plan(
 def _plan(loaded: "Loaded", output: Format) -> str:
     from provisor import solver
     from provisor.analysis.bill import bill_of
+    from provisor.analysis.drift import drift_of
     from provisor.policy.decide import decide
     from provisor.report import plans
 
@@ -65,7 +83,9 @@ def _plan(loaded: "Loaded", output: Format) -> str:
     decision = decide(loaded.snapshot)
     seconds = time.perf_counter() - began
     bound = solver.lower_bound(decision.problem, decision.plan) if decision.problem else 0.0
-    report = plans.PlanReport(loaded, decision, bound, seconds, bill_of(loaded.snapshot, decision))
+    drift = drift_of(loaded.snapshot) if loaded.edited or loaded.snapshot.machines else None
+    shown = drift if drift and (drift.nodes or loaded.edited) else None
+    report = plans.PlanReport(loaded, decision, bound, seconds, bill_of(loaded.snapshot, decision), shown)
     if output == Format.HTML:
         from provisor.report.plan_page import as_page
 
@@ -74,12 +94,12 @@ def _plan(loaded: "Loaded", output: Format) -> str:
 
 
 def _repack(loaded: "Loaded", output: Format) -> str:
+    from provisor.analysis.cautious_repack import cautious_repack
     from provisor.analysis.repack import repack
-    from provisor.model.errors import InvalidInput
     from provisor.report import repacks
 
     if not loaded.snapshot.nodes:
-        fix = "give the output of kubectl get nodes,pods,daemonsets,pdb,pv,pvc -A -o json"
+        fix = "give the output of `provisor dump`, or add --cluster"
         raise InvalidInput(field="--repack", cause="the input has no Nodes", fix=fix)
     render = {Format.TABLE: repacks.as_table, Format.JSON: repacks.as_json, Format.HTML: repacks.as_page}
-    return render[output](repack(loaded.snapshot), loaded)
+    return render[output]((repack if loaded.has_provisioners else cautious_repack)(loaded.snapshot), loaded)

@@ -40,6 +40,7 @@ class CloudCalls:
         self._thread = threading.Thread(target=self._dispatch, name="cloud", daemon=True)
         self._orphans: set[str] = set()
         self._logged: dict[tuple[str, str], float] = {}
+        self.failing: dict[str, str] = {}  # by call: its error, until it next succeeds
 
     def start(self) -> None:
         self._thread.start()
@@ -83,6 +84,11 @@ class CloudCalls:
 
     def _called(self, operation: str, failures: tuple[Failure, ...]) -> None:
         self._metrics.called(operation, failures)
+        # A launch is made only now and then, and its failures are on the Machines and Provisioners.
+        if failures and operation != "launch":
+            self.failing[operation] = failures[0].message or failures[0].code
+        else:
+            self.failing.pop(operation, None)
         now = time.monotonic()
         for failure in failures:
             if now >= self._logged.get((operation, failure.code), now):

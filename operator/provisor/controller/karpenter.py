@@ -58,6 +58,9 @@ def _warning(names: Iterable[str]) -> Reason:
 
 
 def _admits(node_pool: Body, spec: PodSpec) -> bool:
+    # A limit of 0 is how a pool is told to buy no more, while its nodes are moved over.
+    if "0" in (str((node_pool.get("spec") or {}).get("limits", {}).get(name)) for name in ("cpu", "memory")):
+        return False
     template = (node_pool.get("spec") or {}).get("template") or {}
     wanted = template.get("spec") or {}
     taints = [

@@ -15,6 +15,7 @@ from provisor.controller.config import Config
 from provisor.controller.metrics import Metrics
 from provisor.controller.reporter import Reporter
 from provisor.controller.shadow import Shadow
+from provisor.controller.vitals import Vitals, shortened
 from provisor.controller.watched import store_key
 from provisor.controller.writer import Writer
 from provisor.kube import Client, kinds
@@ -44,7 +45,8 @@ class Loop:
         may_write: Callable[[], bool],
     ) -> None:
         self.snapshot: Snapshot | None = None  # the latest whose writes are all answered
-        self.turned_at = time.monotonic()
+        self.turned_at = self._began = time.monotonic()
+        self._data_ages = provider.data_ages
         # Called when a Provisioner's readiness may have changed, and after each decision.
         self.on_readiness: Callable[[], None] = lambda: None
         self.on_decision: Callable[[], None] = lambda: None
@@ -98,6 +100,20 @@ class Loop:
     def wake(self) -> None:
         """Have the loop take in what its watches have delivered, and decide if that calls for it."""
         self._woken.set()
+
+    def vitals(self) -> Vitals:
+        """Any thread may ask."""
+        snapshot = self.snapshot
+        return Vitals(
+            leading_for=round(time.monotonic() - self._began),
+            decided_ago=round(time.time() - snapshot.now) if snapshot else None,
+            unsynced=shortened(
+                {each.kind.name: each.error or "" for each in self._watchers if not each.synced}
+            ),
+            cloud_errors=shortened(self.cloud.failing.copy()),
+            data_ages=tuple((source, round(age)) for source, age in sorted(self._data_ages().items())),
+            currency=next((each.currency for each in self.cloud.monitor.tracker.catalogs().values()), "USD"),
+        )
 
     def _on_cloud_change(self) -> None:
         self._cloud_changed.set()

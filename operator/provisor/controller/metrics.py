@@ -13,6 +13,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Proc
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from provisor.analysis.costs import by_namespace, costs
 from provisor.model.actions import CreateMachine, DeletePod, EvictPod, EvictTogether, UpdateMachine, Write
 from provisor.model.billing import committed
 from provisor.model.groups import GroupVerdict
@@ -27,6 +28,8 @@ from provisor.policy.state import Cluster, bill, limits, spot
 
 _QUICK = (0.001, 0.005, 0.025, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _SLOW = (1, 2.5, 5, 10, 20, 30, 45, 60, 90, 120, 180, 300, 600, 1800)
+
+MOST_NAMESPACES = 50  # the dearest; the rest share one series
 
 Samples = Mapping[Any, float]  # by a tuple of label values
 
@@ -209,6 +212,9 @@ _STATE_GAUGES: dict[str, tuple[str, tuple[str, ...]]] = {
     "cost_limit_per_hour": ("Its limit, where it has one.", ("provisioner",)),
     "cluster_cost_per_hour": ("Price of all machines.", ()),
     "cluster_cost_limit_per_hour": ("The cluster-wide cap, where there is one.", ()),
+    "namespace_cost_per_hour": ("What its pods request of the nodes' prices.", ("namespace",)),
+    "idle_cost_per_hour": ("The part of the bill that no pod requests.", ()),
+    "drifted_machines": ("Machines that differ from their Provisioner.", ("provisioner",)),
     "bill_per_hour": ("With savings plans: their commitments, and all nodes beyond them.", ()),
     "prepaid_per_hour": (
         "The commitments of savings plans; reserved Machines at on-demand prices.",
@@ -250,7 +256,16 @@ def _measure(state: State, now: float) -> dict[str, Samples]:
         (name, phase): 0 for name in cluster.provisioners for phase in Phase
     }
     machines |= Tally((each.provisioner, each.status.phase) for each in snapshot.machines)
+    split = costs(snapshot, by_namespace)
+    named, rest = split.rows[:MOST_NAMESPACES], split.rows[MOST_NAMESPACES:]
     return {
+        "namespace_cost_per_hour": {(row.name,): row.cost for row in named}
+        | ({("(other)",): sum(row.cost for row in rest)} if rest else {}),
+        "idle_cost_per_hour": {(): split.idle},
+        "drifted_machines": {
+            (name,): sum(bool(each.status.drift) for each in cluster.machines_of(name))
+            for name in cluster.provisioners
+        },
         "pending_pods": {(): len(stuck) + sum(GANG_GATE in pod.gates for pod in cluster.unbound)},
         "pending_pod_oldest_age_seconds": {(): max(0, now - min(stuck, default=now))},
         "pending_daemon_pods": {(): sum(map(len, cluster.pending_daemons.values()))},

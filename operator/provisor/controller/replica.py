@@ -4,11 +4,12 @@ import asyncio
 import gc
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 
 import kopf
 import structlog
+from msgspec.structs import replace
 
 from provisor import solver
 from provisor.cloud import Provider
@@ -19,7 +20,8 @@ from provisor.controller.lease_settings import Published, refuse_a_second_instal
 from provisor.controller.loop import Loop
 from provisor.controller.metrics import Metrics
 from provisor.controller.read_cluster import require_crds
-from provisor.kube import Client, Elector
+from provisor.controller.vitals import Vitals
+from provisor.kube import Client, Elector, Rejected, kinds
 from provisor.model.errors import ProvisorError
 
 log = structlog.get_logger(__name__)
@@ -31,10 +33,11 @@ _STALLED_SECONDS = 600.0
 class Replica:
     def __init__(self, client: Client, provider: Provider, config: Config, published: Published) -> None:
         self._client, self._provider, self._config = client, provider, config
+        self._published, self._known = published, Vitals()
         self._metrics = Metrics("shadow" if config.shadow else "active")
         self._metrics.read_from(requests=lambda: client.requests)
         self._elector = Elector(
-            client, config.lease, client.namespace, identity(), annotations=published.annotations()
+            client, config.lease, client.namespace, identity(), annotations=self._annotations
         )
         self._metrics.leader.set_function(self._elector.holds)
         self._warm, self._ending = threading.Event(), threading.Event()
@@ -46,6 +49,9 @@ class Replica:
     def run(self) -> None:
         """Returns after SIGTERM or Ctrl-C, and raises if the Lease was lost."""
         require_crds(self._client)
+        with suppress(Rejected):
+            me = self._client.create(kinds.SELF_REVIEW, {"metadata": {}})["status"]["userInfo"]
+            self._known = Vitals(me.get("username", ""), tuple(me.get("groups", ())))
         if not self._config.shadow:
             refuse_a_second_installation(self._client)
         config, registry, settings = (
@@ -75,6 +81,14 @@ class Replica:
                 self._campaign.join()
         if self._failure:
             raise self._failure
+
+    def _annotations(self) -> dict[str, str]:
+        try:
+            vitals = self._loop.vitals() if self._loop else self._known
+        except Exception:  # A plug-in's bug must not cost the Lease.
+            vitals = self._known
+        signed = replace(vitals, user=self._known.user, groups=self._known.groups)
+        return self._published.annotations() | signed.annotations()
 
     def _obstacle(self) -> str | None:
         if not self._warm.is_set():

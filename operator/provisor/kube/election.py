@@ -8,6 +8,7 @@ import logging
 import math
 import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -37,7 +38,7 @@ class Elector:
         *,
         duration: float = 15.0,
         retry: float = 2.0,
-        annotations: dict[str, str] | None = None,
+        annotations: Callable[[], dict[str, str]] = dict,
     ) -> None:
         self.identity = identity
         self.lost = threading.Event()
@@ -46,7 +47,7 @@ class Elector:
         self._namespace = namespace
         self._duration = duration
         self._retry = retry
-        self._annotations = annotations or {}
+        self._annotations = annotations
         self._trusted_until = -math.inf
         self._seen: Body = {}
         self._seen_at = -math.inf
@@ -119,7 +120,7 @@ class Elector:
         # An update creates a missing Lease, and unlike a create, RBAC can confine it to one name.
         # It is refused as invalid if another replica was first.
         metadata: Body = lease["metadata"] if lease else {"name": self._name, "namespace": self._namespace}
-        metadata["annotations"] = metadata.get("annotations", {}) | self._annotations
+        metadata["annotations"] = metadata.get("annotations", {}) | self._annotations()
         self._client.replace(kinds.LEASE, {"metadata": metadata, "spec": spec})
         self._seen = spec
         self._trusted_until = began + self._duration * _TRUSTED_SHARE

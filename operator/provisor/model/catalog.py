@@ -1,5 +1,6 @@
 """What a cloud sells."""
 
+from collections.abc import Sequence
 from functools import cached_property
 
 from msgspec.structs import replace
@@ -77,6 +78,20 @@ class Catalog(Value, frozen=True, dict=True, gc=True):
     name: str
     types: tuple[InstanceType, ...] = ()
     remarks: tuple[str, ...] = ()  # what the Provisioner asks for and cannot have, each with its fix
+    currency: str = "USD"
+    prices_as_of: float | None = None
+    assumptions: tuple[str, ...] = ()  # what its source did not say
+    any_zone: bool = False  # its source names no zones, so those of a cluster may take their place
+
+    def in_zones(self, zones: Sequence[str]) -> "Catalog":
+        """With what each type sells in its first zone sold in each of these instead."""
+
+        def moved(kind: InstanceType) -> InstanceType:
+            sold = [each for each in kind.offerings if each.zone == kind.offerings[0].zone]
+            offerings = (replace(each, zone=zone, labels=EMPTY) for zone in zones for each in sold)
+            return replace(kind, offerings=tuple(offerings))
+
+        return replace(self, types=tuple(map(moved, self.types)))
 
     @cached_property
     def by_name(self) -> dict[str, InstanceType]:

@@ -59,6 +59,8 @@ class MachineStatus(Value, frozen=True):
     overdue_at: float | None = None  # when a write of its Node was found to be past its deadline
     evictions: tuple[Eviction, ...] = ()
     setbacks: tuple[Setback, ...] = ()
+    drift: str = ""  # how it differs from its Provisioner; only shown, and no decision reads it
+    drifted_at: float | None = None
 
 
 class Machine(Value, frozen=True):

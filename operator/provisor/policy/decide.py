@@ -9,7 +9,7 @@ from provisor.model.reasons import Reason
 from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.values import FrozenMap
 from provisor.policy import buying
-from provisor.policy.disruption import activity, following, moves, reclaiming, reservations, selection
+from provisor.policy.disruption import activity, drift, following, moves, reclaiming, reservations, selection
 from provisor.policy.eviction import rates, replicas
 from provisor.policy.gangs import gather
 from provisor.policy.machines import health, lifecycle, orphans, outcomes, setbacks
@@ -49,6 +49,7 @@ def decide(snapshot: Snapshot) -> Decision:
             stays = others | stays
         stages.attempt(replicas.reattach_strays)
         stages.attempt(rates.count)
+        stages.attempt(drift.show)
         reservations.keep_replacements_reserved(cluster, nominations)
         steering.steer(cluster, nominations, changes)
     placed = {placement.pod.uid for placement in bought.plan.placements}

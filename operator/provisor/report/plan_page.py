@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 
 from provisor.model.resources import CPU, MEMORY, PODS
+from provisor.report import drift
 from provisor.report.page import Html, bars, columns, figures, folded, meter, note, page, section, table
 from provisor.report.plans import Bought, PlanReport, elapsed, fill, monthly, some_of
 from provisor.report.text import counted, money
@@ -24,12 +25,16 @@ def as_page(report: PlanReport) -> str:
 
 def _parts(report: PlanReport) -> Iterator[Html]:
     yield _headline(report)
+    yield from map(note, report.basis)
+    if report.drift:
+        yield drift.section(report.drift, report.currency)
     if report.loaded.warnings:
         yield section("Not in this plan", *map(note, report.loaded.warnings))
     if report.bought:
         yield columns(
             section("Cost per hour by Provisioner", _cost_by(report, lambda each: each.machine.provisioner)),
             section("By instance type", _cost_by(report, lambda each: each.choice.instance_type)),
+            section("By zone", _cost_by(report, lambda each: each.choice.zone)),
             section(
                 "By namespace",
                 bars(cost_by_namespace(report).items()),
@@ -73,7 +78,7 @@ def _headline(report: PlanReport) -> Html:
     placed, unplaced = len(report.decision.plan.placements), len(report.unplaced)
     cost, bound = report.sums
     cards = [
-        ("Cost per hour", cost, monthly(report.cost)),
+        (f"{report.currency} per hour", cost, monthly(report.cost, report.currency)),
         ("Lower bound", bound, report.gap),
         ("Pods placed", f"{placed:,}", f"{unplaced:,} unplaced" if unplaced else "none unplaced"),
     ]

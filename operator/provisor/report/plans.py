@@ -8,9 +8,10 @@ from itertools import groupby
 from operator import attrgetter
 
 from provisor.analysis.bill import Bill
+from provisor.analysis.drift import Drift
 from provisor.analysis.risks import Risk, risks
 from provisor.api.files import Loaded
-from provisor.api.units import write_resources
+from provisor.api.units import write_resources, write_time
 from provisor.api.wire import Body
 from provisor.model.catalog import Choice
 from provisor.model.plan import NewMachine, Unplaced
@@ -18,10 +19,12 @@ from provisor.model.pods import Pod
 from provisor.model.reasons import Reason
 from provisor.model.resources import CPU, MEMORY, NOTHING, Resources, is_extended
 from provisor.model.snapshot import Decision
-from provisor.report.text import counted, decimals, json_text, money, table
+from provisor.report import drift as drifts
+from provisor.report.text import counted, decimals, json_text, money, printable, table
 
-_HOURS_PER_MONTH = 730
+HOURS_PER_MONTH = 730
 _LISTED_SINGLY = 40
+_LOOSE = 0.1
 _NO_BILL = Bill()
 
 
@@ -43,6 +46,16 @@ class PlanReport:
     bound: float
     seconds: float
     bill: Bill = _NO_BILL
+    drift: Drift | None = None  # only if a Provisioner was edited, or a node has drifted
+
+    @property
+    def currency(self) -> str:
+        return self.loaded.catalog.currency
+
+    @property
+    def basis(self) -> list[str]:
+        anything = "any type may be bought, including Arm, burstable and spot, as there is no Provisioner"
+        return basis(self.loaded, *([] if self.loaded.has_provisioners else [anything]))
 
     @property
     def cost(self) -> float:
@@ -136,11 +149,22 @@ class PlanReport:
 def gap(cost: float, bound: float) -> str:
     if cost <= bound + 1e-6:
         return "no plan is cheaper"
-    return f"the plan is within {max(0.001, cost / bound - 1):.1%}" if bound > 0 else "no useful bound"
+    if bound <= 0:
+        return "no useful bound"
+    if cost / bound - 1 > _LOOSE:
+        return f"that is loose, and a plan up to {1 - bound / cost:.0%} cheaper may exist"
+    return f"the plan is within {max(0.001, cost / bound - 1):.1%}"
 
 
-def monthly(hourly: float) -> str:
-    return f"{hourly * _HOURS_PER_MONTH:,.0f} a month"
+def basis(loaded: Loaded, *more: str) -> list[str]:
+    """What the figures rest on, to be shown beside them."""
+    catalog, assumed = loaded.catalog, (*more, *loaded.assumptions)
+    dated = [f"Prices are of {write_time(catalog.prices_as_of)[:10]}."] if catalog.prices_as_of else []
+    return [*dated, *([printable(f"Assumed: {'; '.join(assumed)}.")] if assumed else [])]
+
+
+def monthly(hourly: float, currency: str) -> str:
+    return f"{hourly * HOURS_PER_MONTH:,.0f} {currency} a month"
 
 
 def fill(machines: Sequence[Bought], resource: str) -> float | None:
@@ -192,15 +216,32 @@ def as_json(report: PlanReport) -> str:
                 {"group": g.group, "admitted": g.admitted, "reason": g.reason.message, "code": g.reason.code}
                 for g in report.decision.groups
             ],
-            "risks": [{"code": r.code, "subject": r.subject, "message": r.message} for r in report.risks],
+            "risks": [risk_json(each) for each in report.risks],
             "notices": list(report.loaded.notices),
             **({"warnings": list(report.loaded.warnings)} if report.loaded.warnings else {}),
+            **({"drift": _drift_json(report.drift)} if report.drift else {}),
+            "currency": report.currency,
             "costPerHour": report.cost,
             "lowerBoundPerHour": report.bound,
             **_bill_json(report.bill),
             "solveSeconds": round(report.seconds, 6),
         }
     )
+
+
+def _drift_json(drift: Drift) -> Body:
+    nodes = [
+        {"name": each.node.name, "provisioner": each.provisioner, "reason": each.cause}
+        | ({"keptBecause": kept.message, "code": kept.code} if (kept := each.node.reason) else {})
+        for each in drift.nodes
+    ]
+    return {
+        "nodes": nodes,
+        "evictions": [{"pod": pod.key, "node": pod.node} for pod in drift.evicted],
+        "machines": [machine_json(each) for each in drift.machines],
+        "currentBillPerHour": drift.bill_now,
+        "billPerHour": drift.bill_after,
+    }
 
 
 def _bill_json(bill: Bill) -> Body:
@@ -233,12 +274,24 @@ def _sections(report: PlanReport) -> Iterator[str]:
             ("unplaced", "reason"), [(some_of(pods), why) for why, pods in report.by_reason.items()]
         )
     if report.risks:
-        yield table(("risk", "of", "detail"), _risks(report))
+        yield risk_table(report.risks)
+    if report.drift:
+        if report.drift.nodes:
+            yield shortened(drifts.HEADERS, drifts.rows(report.drift))
+        yield "\n".join(map(printable, drifts.summary(report.drift, report.currency)))
     yield "\n".join(_summary(report))
 
 
-def _risks(report: PlanReport) -> Iterator[tuple[str, str, str]]:
-    for code, alike in groupby(report.risks, key=attrgetter("code")):
+def risk_json(risk: Risk) -> Body:
+    return {"code": risk.code, "subject": risk.subject, "message": risk.message}
+
+
+def risk_table(found: Sequence[Risk]) -> str:
+    return table(("risk", "of", "detail"), _risks(found))
+
+
+def _risks(found: Sequence[Risk]) -> Iterator[tuple[str, str, str]]:
+    for code, alike in groupby(found, key=attrgetter("code")):
         first, *others = alike
         more, which = (f" and {len(others):,} more", "of the first, ") if others else ("", "")
         yield code, first.subject + more, which + first.message
@@ -261,7 +314,7 @@ def _machines(report: PlanReport) -> str:
         )
 
     places = decimals(each.choice.price for each in report.bought)
-    last = ("pods", *report.resources, "cost/h")
+    last = ("pods", *report.resources, f"{report.currency}/h")
     if len(report.bought) <= _LISTED_SINGLY:
         return table(
             ("machine", "type", "zone", "capacity", *last),
@@ -296,17 +349,20 @@ def _summary(report: PlanReport) -> Iterator[str]:
         yield "The pods of some objects are not in this plan; see the warnings."
     if report.bought:
         cost, bound = report.sums
-        yield f"Cost {cost} per hour. Lower bound {bound}: {report.gap}."
+        yield f"Cost {cost} {report.currency} per hour. Lower bound {bound}: {report.gap}."
     else:
-        yield "Nothing is bought."
+        yield "Nothing else is bought." if report.drift and report.drift.machines else "Nothing is bought."
     if (bill := report.bill).prepaid:
         total, prepaid, least = (
             money(e, decimals([bill.total])) for e in (bill.total, bill.prepaid, bill.lower_bound)
         )
-        yield f"The cluster's bill is {total} per hour, of which {prepaid} is prepaid."
+        yield f"The cluster's bill is {total} {report.currency} per hour, of which {prepaid} is prepaid."
         yield f"Its lower bound is {least}: {report.bill_gap}."
     if bill.reserved:
-        yield f"Reserved machines are prepaid. On demand they would cost {money(bill.reserved)} per hour."
+        worth = f"{money(bill.reserved)} {report.currency}"
+        yield f"Reserved machines are prepaid. On demand they would cost {worth} per hour."
+    if report.bought or report.drift:
+        yield from report.basis
     yield f"Solved in {elapsed(report.seconds)}."
 
 

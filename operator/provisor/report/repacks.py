@@ -3,16 +3,37 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
+from msgspec.structs import astuple
+
 from provisor.analysis.repack import PricedNode, Repack
 from provisor.api.files import Loaded
 from provisor.api.wire import Body
 from provisor.model.reasons import Code
 from provisor.report import page
-from provisor.report.plans import gap, machine_json, monthly, shortened
+from provisor.report.plans import basis, gap, machine_json, monthly, risk_json, risk_table, shortened
 from provisor.report.text import counted, decimals, json_text, money, printable, table
 
 _NAMED = 3
 _CHANGES = ("Change", "Count", "Type", "Capacity", "Cost/h")
+_CAUTIOUS = "each pod keeps its architecture, none moves to spot, and no burstable type is bought"
+_FURTHER = {
+    "arm": ("Arm", "if every image is built for arm64"),
+    "spot": ("Spot", "if every pod can bear interruptions"),
+}
+
+
+def _basis(repack: Repack, loaded: Loaded) -> list[str]:
+    further = (
+        f"{_FURTHER[name][0]} could save {money(amount, _places(repack))} {loaded.catalog.currency} "
+        f"more per hour, {_FURTHER[name][1]}."
+        for name, amount in repack.could_also_save
+        if amount
+    )
+    return [*basis(loaded, *[_CAUTIOUS] * bool(repack.could_also_save)), *further]
+
+
+def _places(repack: Repack) -> int:
+    return 2 if repack.cost_now >= 1 else 4
 
 
 def _saving(repack: Repack) -> float:
@@ -60,6 +81,8 @@ def as_json(repack: Repack, loaded: Loaded) -> str:
             "machines": [machine_json(each) for each in repack.machines],
             "moves": [{"pod": each.pod.key, "from": each.source, "to": each.target} for each in repack.moves],
             "notices": [*loaded.notices, *repack.notes],
+            "risks": [risk_json(each) for each in repack.risks],
+            "currency": loaded.catalog.currency,
             "currentCostPerHour": repack.cost_now,
             "costPerHour": repack.cost_after,
             "lowerBoundPerHour": repack.lower_bound,
@@ -70,6 +93,7 @@ def as_json(repack: Repack, loaded: Loaded) -> str:
                 "types": repack.types,
                 "spot": repack.spot,
             },
+            **({"couldAlsoSavePerHour": dict(repack.could_also_save)} if repack.could_also_save else {}),
         }
     )
 
@@ -80,10 +104,10 @@ def _bills(repack: Repack) -> Body:
 
 
 def as_table(repack: Repack, loaded: Loaded) -> str:
-    return "\n\n".join(_sections(repack))
+    return "\n\n".join(_sections(repack, loaded))
 
 
-def _sections(repack: Repack) -> Iterator[str]:
+def _sections(repack: Repack, loaded: Loaded) -> Iterator[str]:
     if changes := _changes(repack):
         exact = decimals(row[4] for row in changes)
         yield shortened(_CHANGES, [(*row[:4], "+" * (row[4] > 0) + money(row[4], exact)) for row in changes])
@@ -95,10 +119,12 @@ def _sections(repack: Repack) -> Iterator[str]:
         yield shortened(("from", "pods", "to"), routes)
     if guarded := [each for each in repack.kept if each.reason and each.reason.code != Code.WORTHWHILE]:
         yield shortened(("left alone", "reason"), [(each.name, each.reason) for each in guarded])
+    if repack.risks:
+        yield risk_table(repack.risks)
     before, after = _sizes(repack)
-    places = 2 if repack.cost_now >= 1 else 4
+    places, currency = _places(repack), loaded.catalog.currency
     yield table(
-        ("", "nodes", "cost/h", ""),
+        ("", "nodes", f"{currency}/h", ""),
         [
             ("now", before, money(repack.cost_now, places), ""),
             ("repacked", after, money(repack.cost_after, places), gap(repack.cost_after, repack.lower_bound)),
@@ -107,11 +133,14 @@ def _sections(repack: Repack) -> Iterator[str]:
     )
     parts = ", ".join(f"{money(amount, places)} from {source}" for source, amount in _sources(repack))
     moved = counted(len(repack.moves), "pod")
-    verdict = (
-        f"Saves {money(_saving(repack), places)} per hour ({_share(repack)}) by moving {moved}: {parts}."
-    )
+    saved = f"{money(_saving(repack), places)} {currency}"
+    verdict = f"Saves {saved} per hour ({_share(repack)}) by moving {moved}: {parts}."
     yield "\n".join(
-        [verdict if _saving(repack) else "No cheaper packing was found.", *map(printable, repack.notes)]
+        [
+            verdict if _saving(repack) else "No cheaper packing was found.",
+            *_basis(repack, loaded),
+            *map(printable, repack.notes),
+        ]
     )
 
 
@@ -122,12 +151,12 @@ def _destinations(counts: Counter[str]) -> str:
 
 def as_page(repack: Repack, loaded: Loaded) -> str:
     before, after = _sizes(repack)
-    places = 2 if repack.cost_now >= 1 else 4
+    places, currency = _places(repack), loaded.catalog.currency
     headline = [
-        ("Now, per hour", money(repack.cost_now, places), counted(before, "node")),
+        (f"Now, {currency} per hour", money(repack.cost_now, places), counted(before, "node")),
         ("Repacked", money(repack.cost_after, places), counted(after, "node")),
         ("Lower bound", money(repack.lower_bound, places), gap(repack.cost_after, repack.lower_bound)),
-        ("Saving", _share(repack), monthly(_saving(repack))),
+        ("Saving", _share(repack), monthly(_saving(repack), currency)),
         ("Pods to move", f"{len(repack.moves):,}", ""),
     ]
     machines = [
@@ -150,10 +179,13 @@ def as_page(repack: Repack, loaded: Loaded) -> str:
         "What this cluster could cost",
         f"Catalog: {loaded.catalog.name}.",
         page.figures(headline),
+        *map(page.note, _basis(repack, loaded)),
         page.columns(
             page.section("Saving per hour", page.bars(_sources(repack))),
             page.section("Changes", page.table(_CHANGES, _changes(repack))),
+            page.section("Nodes by zone", page.table(("Zone", "Now", "Repacked"), repack.zones)),
         ),
+        page.section("Risks", page.table(("Risk", "Of", "Detail"), map(astuple, repack.risks))),
         page.section("Nodes to remove", page.table(described, removed)),
         page.section("Machines to add", page.table(described, machines)),
         page.section("Nodes that stay", page.table(("Name", "Type", "Reason"), kept)),

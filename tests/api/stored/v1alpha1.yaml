@@ -163,6 +163,8 @@ status:
   phase: Ready
   overdueAt: "2027-01-15T08:20:00Z"
   podsDigest: abcdefgh
+  drift: it runs image a, and new machines get b
+  driftedAt: "2027-01-15T09:59:00Z"
   disruption: {reason: Drifted, step: Draining, since: "2027-01-15T10:00:00Z", replaced: [m7i.xlarge/spot], mismatch: image a b, cures: [image a c]}
   evictions:
     - {uid: u1, name: job-1, workload: shop/Job/job, shape: "shop/Job/job#abcdefgh", at: "2027-01-15T10:00:01Z", deadline: "2027-01-15T10:01:31Z", reserved: general-c4d5e6f7, replicas: 3}

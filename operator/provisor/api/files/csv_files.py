@@ -1,17 +1,17 @@
 """Read CSV files as spreadsheets save them: any separator, titles above the header, local numbers."""
 
-import codecs
 import csv
 import gzip
 import io
 import math
 import re
 import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
+from provisor.api.files.encodings import as_text
 from provisor.model.errors import InvalidInput
 
 MOST_BYTES = 256 * 2**20
@@ -19,6 +19,10 @@ _HEADER_WITHIN = 20  # lines
 _SEPARATORS = ",;\t|"
 _BLANKS = {"", "-", "n/a", "#n/a", "na", "nan", "null", "none"}
 _DECORATION = re.compile(r"US\$|USD|[$\s'\u2019]")
+_TOTAL = re.compile(
+    r"(^|\s)((sub-?)?tota(l|ls|le|al)|sum|summe|somme|suma|gesamt\w*|ergebnis|average|итого|合计|合計)(\s|:|$)",
+    re.IGNORECASE,
+)
 _AMBIGUOUS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
 _NUMBER = {
     mark: re.compile(
@@ -43,6 +47,8 @@ class Row:
     def number(self, column: str) -> float | None:
         """None for a blank cell, or a column that the file does not have."""
         text = self.text(column)
+        if unit := self.table.units.get(column):
+            text = unit.sub("", text)
         if text.isascii() and text.isdigit() and len(text) < 20:
             return float(text)
         if text.lower() in _BLANKS:
@@ -70,7 +76,9 @@ class Table:
     file: str
     columns: tuple[str, ...]  # lower case, with underscores for spaces and hyphens
     separator: str
+    written: tuple[str, ...]  # the columns before they were renamed
     rows: list[Row] = field(default_factory=list)
+    units: dict[str, re.Pattern[str]] = field(default_factory=dict)  # by column: what may stand by a number
     _marks: dict[str, set[str]] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Row]:
@@ -83,26 +91,43 @@ class Table:
     def positions(self) -> dict[str, int]:
         return {name: index for index, name in enumerate(self.columns)}
 
+    def without_totals(self, name: str, amount: str) -> Iterator[Row]:
+        """The rows but for a spreadsheet's sums: those that say so, or have no name and add up the rest."""
+        total = 0.0
+        for row in self.rows:
+            if _TOTAL.search(row.text(name) or row.cells[0]):
+                continue
+            value = row.number(amount) or 0.0
+            if row.text(name) or not math.isclose(value, total, rel_tol=1e-3):
+                total += value
+                yield row
+
     def decimal_marks(self, column: str, doubtful: str) -> set[str]:
         """What `1,234` or `1.234` means, going by the numbers in its column that can be read only one way."""
         if column not in self._marks:
-            each = (_marks(_DECORATION.sub("", row.text(column))) for row in self.rows)
+            unit = self.units.get(column, _DECORATION)
+            each = (_marks(_DECORATION.sub("", unit.sub("", row.text(column)))) for row in self.rows)
             self._marks[column] = {mark for marks in each if len(marks) == 1 for mark in marks}
         plain = "." in doubtful and self.separator != ";"
         return self._marks[column] or ({"."} if plain else set())
 
 
-def read_table(path: Path | str, *, required: Sequence[str] = ()) -> Table:
-    """The header is the first line that has the required columns. Blank and `#` lines are skipped."""
+def read_table(
+    path: Path | str, *, required: Sequence[str] = (), rename: Callable[[str], str] = str
+) -> Table:
+    """The header is the first line that has the required columns. Blank and `#` lines are skipped.
+
+    `rename` gives the usual name of a column that has several.
+    """
     file, text = str(path), _read_text(Path(path))
     unpaired = text.count('"') % 2
     try:
-        table, header_line = _find_header(file, text, required)
+        table, header_line = _find_header(file, text, required, rename)
         for line, cells in _records(text, table.separator):
             # The reader takes the rest of the file for one value, and says nothing.
             if any("\n" in cell or "\r" in cell for cell in cells) and unpaired:
                 raise csv.Error(f"a quote before line {line} is never closed")
-            if line > header_line and tuple(map(_column, cells)) != table.columns[: len(cells)]:
+            if line > header_line and tuple(map(_column, cells)) != table.written[: len(cells)]:
                 table.rows.append(_row(table, line, cells))
     except csv.Error as error:
         raise InvalidInput(file=file, cause=f"it is not valid CSV: {error}", fix="check its quotes") from None
@@ -128,11 +153,7 @@ def _read_text(path: Path) -> str:
         raise InvalidInput(file=str(path), cause=f"it is over {MOST_BYTES >> 20} MiB", fix="use a part of it")
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
         raise InvalidInput(file=str(path), cause="it is a workbook or an archive", fix="save it as CSV")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    try:
-        return data.decode("utf-16" if wide else "utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")  # what Excel's plain "CSV" is in the West
+    return as_text(data)
 
 
 def _records(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -149,12 +170,15 @@ def _column(cell: str) -> str:
     return re.sub(r"[\s-]+", "_", cell.lower())
 
 
-def _find_header(file: str, text: str, required: Sequence[str]) -> tuple[Table, int]:
+def _find_header(
+    file: str, text: str, required: Sequence[str], rename: Callable[[str], str]
+) -> tuple[Table, int]:
     top = "".join(text[: 2**16].splitlines(keepends=True)[:_HEADER_WITHIN])
     candidates = [
-        (Table(file, tuple(map(_column, cells)), separator), line)
+        (Table(file, tuple(map(rename, written)), separator, written), line)
         for separator in _SEPARATORS
         for line, cells in _records(top, separator)
+        for written in [tuple(map(_column, cells))]
     ]
     if not candidates:
         raise InvalidInput(file=file, cause="it is empty", fix="give a CSV file with a header line")

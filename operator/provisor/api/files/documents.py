@@ -11,6 +11,7 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Raw
 
+from provisor.api.files.encodings import as_text
 from provisor.api.wire import Document, Json, Reader, Wire
 from provisor.model.errors import InvalidInput
 
@@ -96,14 +97,7 @@ def _check_size(size: int) -> None:
 def _as_utf8(data: bytes) -> bytes:
     if data.startswith((b"\x1f\x8b", b"PK\x03\x04")):
         raise InvalidInput(cause="it is compressed", fix="unpack it; for a Helm chart, run helm template")
-    if not data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.removeprefix(codecs.BOM_UTF8)
-    try:
-        return data.decode("utf-16").encode()
-    except UnicodeError:
-        raise InvalidInput(
-            cause="it begins as UTF-16 and does not go on so", fix="save it as UTF-8"
-        ) from None
+    return as_text(data).encode()
 
 
 def _cleaned(data: bytes) -> bytes:

@@ -1,21 +1,24 @@
 """Turn the files that a user names into a Snapshot."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from unicodedata import normalize
 
+import msgspec
 from msgspec.structs import replace
 
 from provisor.api import catalogs, karpenter
 from provisor.api import store as kinds
 from provisor.api.default_catalog import default_catalog
-from provisor.api.files import skipped, spelling, workloads
+from provisor.api.files import dumps, skipped, spelling, workloads
+from provisor.api.files.catalog_tables import is_table, read_catalog_table
 from provisor.api.files.documents import expand, read_documents
 from provisor.api.files.jobs import kinds as job_kinds
 from provisor.api.files.jobs.expansion import Jobs
+from provisor.api.files.redaction import masked_provisioner
 from provisor.api.pods import read_template
 from provisor.api.provisioners import read_valid_provisioner
 from provisor.api.store import Entry, Kind, Store, describe, name_of
@@ -26,7 +29,7 @@ from provisor.model.catalog import Catalog
 from provisor.model.cluster import Node
 from provisor.model.errors import InvalidInput
 from provisor.model.machines import Machine, MachineStatus, Phase
-from provisor.model.offerings import choice_of
+from provisor.model.offerings import choice_of, place_of
 from provisor.model.provisioners import Provisioner
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Snapshot
@@ -34,10 +37,13 @@ from provisor.model.subjects import SUSPENDED, Subject
 from provisor.model.values import FrozenMap, Value
 
 MOST_NODES = 20_000
+NO_CATALOG = "no Catalog was given, so the machines and prices are made up; see --catalog"
+MADE_UP = "made-up machines and prices"
+NO_PROVISIONER = "no Provisioner was given, so one that allows everything is assumed"
 _MOST_NOTED = 10
 _CATALOG = (keys.GROUP, catalogs.KIND)
-_KNOWN = {*kinds.KINDS, *workloads.KINDS, *karpenter.KINDS, _CATALOG}
-_OURS = sorted(kind for group, kind in _KNOWN if group == keys.GROUP)
+_KNOWN = {*kinds.KINDS, *workloads.KINDS, *karpenter.KINDS, _CATALOG, dumps.INFO}
+_OURS = sorted(kind for group, kind in _KNOWN if group == keys.GROUP and (group, kind) != dumps.INFO)
 _DEFAULT_SETTINGS = Settings()
 
 
@@ -48,13 +54,19 @@ class Loaded(Value, frozen=True):
     warnings: tuple[str, ...] = ()  # objects that would create pods, and are not in the snapshot
     errors: tuple[InvalidInput, ...] = ()  # those of them that are wrong
     subjects: tuple[Subject, ...] = ()  # the workloads and jobs
+    assumptions: tuple[str, ...] = ()  # in a few words, those of the notices that move a cost
+    has_provisioners: bool = True  # false if one was assumed
+    edited: tuple[str, ...] = ()  # stored Provisioners that a later manifest changes
 
 
 def load_catalog(path: Path | str) -> Catalog:
+    if is_table(path):
+        return read_catalog_table(path)
     documents = [each for each in read_documents(path) if (each.group, each.kind) == _CATALOG]
     if not documents:
         fix = (
-            f"give a file with apiVersion: {keys.API_VERSION} and kind: Catalog, as `provisor catalog` writes"
+            f"give a file with apiVersion: {keys.API_VERSION} and kind: Catalog, "
+            "as `provisor catalog` writes, or a table whose name ends in .csv"
         )
         raise InvalidInput(file=str(path), cause="it holds no Catalog", fix=fix)
     return _only_catalog(documents)
@@ -80,15 +92,23 @@ def load(
     paths: Sequence[Path | str], catalog: Path | None = None, settings: Settings = _DEFAULT_SETTINGS
 ) -> Loaded:
     """Of two objects with one name the later counts, as with `kubectl apply`."""
-    found, notices = gather(paths), []
+    return load_found((each for listed in gather(paths).values() for each in listed), catalog, settings)
+
+
+def load_found(
+    documents: Iterable[Document],
+    catalog: Path | None,
+    settings: Settings,
+    sells: Callable[[Sequence[Provisioner]], Mapping[str, Catalog]] = lambda _: {},
+) -> Loaded:
+    """`sells` gives a live cloud's catalogs, by Provisioner. It is asked only if there is no Catalog."""
+    found: dict[Kind, list[Document]] = defaultdict(list)
+    notices: list[str] = []
+    for document in documents:
+        found[document.group, document.kind].append(document)
     _check_kinds(found)
-    if catalog is not None:
-        offered = load_catalog(catalog)
-    elif found[_CATALOG]:
-        offered = _only_catalog(found[_CATALOG])
-    else:
-        offered = default_catalog()
-        notices.append("no Catalog was given, so the machines and prices are made up; see --catalog")
+    given = load_catalog(catalog) if catalog else _only_catalog(found[_CATALOG]) if found[_CATALOG] else None
+    stored = _stored_provisioners(found)
     store, read, jobs = _fill(found), _workloads(found), _jobs(found)
     workloads.expand(store, (each for each in read if not jobs.made(each.namespace, each.meta)))
     jobs.expand(store)
@@ -97,19 +117,61 @@ def load(
         notices.append(f"suspended Jobs stand for no pods: {_some(suspended)}")
     notices += _first(jobs.notes, "more notes on jobs")
     notices += _unknown_fields(found, jobs)
+    has_provisioners = any(found[kind] for kind in (kinds.PROVISIONER, *karpenter.POOLS))
     notices += _add_provisioners(store, found)
     snapshot = store.snapshot(settings=settings, dry_run=True)
+    sold = {} if given else sells(snapshot.provisioners)
+    offered = _placed_among(given or next(iter(sold.values()), default_catalog()), snapshot.nodes)
+    assumptions = [*offered.assumptions]
+    if not (given or sold):
+        notices.insert(0, NO_CATALOG)
+        assumptions.append(MADE_UP)
+    if unread := ", ".join(dumps.unread(found[dumps.INFO])):
+        notices.append(f"listing {unread} was forbidden, so they are missing")
+        assumptions.append(f"no {unread}, which could not be listed")
     notices += _omissions(store, found, snapshot)
     snapshot = replace(
-        _with_machines(snapshot, offered),
+        _with_machines(snapshot, offered, stored),
         now=max(_times(snapshot), default=0.0),
-        catalogs=FrozenMap({each.name: offered for each in snapshot.provisioners}),
+        catalogs=FrozenMap({each.name: sold.get(each.name, offered) for each in snapshot.provisioners}),
         workloads=workloads.deployments_of(snapshot.pods, found[kinds.DEPLOYMENT]),
     )
     errors = tuple(each.error for each in jobs.all if each.error)
     warnings = _first([f"left out {each}" for each in errors], "more jobs are wrong, and left out")
     warnings += (text for kind in _skipped(found) for text in skipped.warnings(kind, found[kind]))
-    return Loaded(snapshot, offered, tuple(notices), tuple(warnings), errors, subjects)
+    edited = (each.name for each in snapshot.provisioners if _differs(stored.get(each.name, each), each))
+    return Loaded(
+        snapshot,
+        offered,
+        tuple(notices),
+        tuple(warnings),
+        errors,
+        subjects,
+        tuple(assumptions),
+        has_provisioners,
+        tuple(edited),
+    )
+
+
+def _placed_among(catalog: Catalog, nodes: Iterable[Node]) -> Catalog:
+    zones = sorted({place_of(node.labels)[1] for node in nodes} - {""}) if catalog.any_zone else []
+    return catalog.in_zones(zones) if zones else catalog
+
+
+def _stored_provisioners(found: dict[Kind, list[Document]]) -> dict[str, Provisioner]:
+    """The first of each name. Beside a dump, all are given digests as its own were, so that they compare."""
+    documents, first = found[kinds.PROVISIONER], dict[str, Provisioner]()
+    if any(b'"redacted:' in bytes(each.raw) for each in (*documents, *found[kinds.MACHINE])):
+        documents[:] = (replace(e, raw=msgspec.json.encode(masked_provisioner(e.body))) for e in documents)
+    for document in documents:
+        if value := Store(files=True).read(kinds.PROVISIONER, document.raw).value:
+            first.setdefault(value.name, value)
+    return first
+
+
+def _differs(one: Provisioner, other: Provisioner) -> bool:
+    kept = {name: getattr(one, name) for name in ("status", "uid", "version", "generation", "deleted")}
+    return replace(other, **kept) != one
 
 
 def _first(lines: Sequence[str], rest: str) -> list[str]:
@@ -131,7 +193,7 @@ def _slip(document: Document) -> InvalidInput | None:
     """Other projects' kinds are skipped, but to skip a misspelt one of ours would quietly change the plan."""
     group, kind = document.group, document.kind
     unknown = f"{quoted(kind)} is unknown"
-    if group == keys.GROUP and kind not in _OURS:
+    if group == keys.GROUP and (group, kind) not in _KNOWN:
         return InvalidInput(field="kind", cause=unknown, fix=f"use {', '.join(_OURS)}")
     if group == keys.GROUP and document.api_version != keys.API_VERSION:
         cause = f"{quoted(document.api_version)} is unknown"
@@ -280,7 +342,7 @@ def _add_provisioners(store: Store, found: dict[Kind, list[Document]]) -> Iterat
                 yield f"{finding.source}: {finding.field} is not supported: {finding.note}"
     else:
         store.put(Entry(kinds.PROVISIONER, "", "default", value=Provisioner("default")))
-        yield "no Provisioner was given, so one that allows everything is assumed"
+        yield NO_PROVISIONER
 
 
 def _skipped(found: dict[Kind, list[Document]]) -> list[Kind]:
@@ -318,7 +380,7 @@ def _times(snapshot: Snapshot) -> Iterable[float]:
         yield machine.status.pods_changed_at or machine.created
 
 
-def _with_machines(snapshot: Snapshot, catalog: Catalog) -> Snapshot:
+def _with_machines(snapshot: Snapshot, catalog: Catalog, stored: Mapping[str, Provisioner]) -> Snapshot:
     """A dump often has a Provisioner's Nodes without their Machines, and they count against its limits."""
     provisioners = {each.name: each for each in snapshot.provisioners}
     known = {machine.status.provider_id for machine in snapshot.machines} - {""}
@@ -328,7 +390,7 @@ def _with_machines(snapshot: Snapshot, catalog: Catalog) -> Snapshot:
         owner = next(filter(None, map(node.labels.get, (keys.PROVISIONER, *karpenter.POOL_LABELS))), "")
         if owner in provisioners and node.provider_id not in known and node.name not in names:
             node = replace(node, provider_id=node.provider_id or f"file:///{node.name}")
-            machines.append(_machine_behind(node, provisioners[owner], catalog))
+            machines.append(_machine_behind(node, stored.get(owner, provisioners[owner]), catalog))
         nodes.append(node)
     return replace(snapshot, nodes=tuple(nodes), machines=tuple(machines))
 

@@ -137,6 +137,9 @@ def _identity(fields: Fields, status: object, provider: Body, profile: str) -> N
 def _user_data(fields: Fields, provider: Body, family: str) -> None:
     if (text := fields.take("userData", str)) is None:
         return
+    if text.startswith("redacted:"):
+        fields.lost("userData", "a dump leaves it out; add the output of kubectl get ec2nodeclasses -o yaml")
+        return
     provider["userData"] = text
     if family == DEFAULT and _BOOTSTRAP in text:
         fields.changed(

@@ -9,7 +9,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from provisor.cloud.ec2 import prices, shapes
-from provisor.cloud.ec2.aws import Aws, where
+from provisor.cloud.ec2.aws import Aws, partition_of, where
 from provisor.cloud.ec2.cache import Cache
 from provisor.cloud.ec2.nodes import Nodes
 from provisor.cloud.ec2.prices import Prices
@@ -88,7 +88,8 @@ class Market:
                         on_request=nodes.on_request(shape),
                     )
                 )
-        return Catalog(f"ec2-{self.region}", tuple(types))
+        currency = "CNY" if partition_of(self.region) == "aws-cn" else "USD"
+        return Catalog(f"ec2-{self.region}", tuple(types), currency=currency)
 
     @cached_property
     def _labels(self) -> dict[str, Labels]:

@@ -67,7 +67,7 @@ def spot_prices(aws: Aws, now: float) -> Prices:
 def read_price_file(path: str) -> Prices:
     """A blank or 0 is how a spreadsheet says that it does not know, so that row gives no price."""
     prices: Prices = {}
-    for row in read_table(path, required=("name", _PRICE)):
+    for row in read_table(path, required=("name", _PRICE)).without_totals("name", _PRICE):
         if not (price := row.number(_PRICE)):
             continue
         if not _LEAST_PRICE <= price <= _MOST_PRICE:

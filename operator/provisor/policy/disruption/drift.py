@@ -7,10 +7,11 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from provisor.model.disruption import Cause
+from provisor.model.machines import Phase
 from provisor.model.outcomes import workload_of
 from provisor.policy.disruption import daemon_room
-from provisor.policy.disruption.candidates import Candidate
-from provisor.policy.state import offerings
+from provisor.policy.disruption.candidates import Candidate, candidates
+from provisor.policy.state import Changes, Cluster, Nominations, offerings
 
 _FIELDS = {"startup_taints": "startupTaints", "kubelet": "kubeletConfiguration"}
 
@@ -39,6 +40,17 @@ def outdated(candidate: Candidate) -> Outdated | None:
             Cause.EXPIRED, f"it is older than the expireAfter of Provisioner {candidate.provisioner.name}"
         )
     return None
+
+
+def show(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
+    """Say on each Machine whether it has drifted, though a guard or budget may keep it."""
+    for each in candidates(cluster):
+        if each.provisioner.problem or each.machine.status.phase != Phase.READY:
+            continue
+        why, status = outdated(each), each.machine.status
+        if (drift := why.message if why and why.cause == Cause.DRIFTED else "") != status.drift:
+            since = (status.drifted_at or cluster.now) if drift else None
+            changes.edit_status(each.machine.name, drift=drift, drifted_at=since)
 
 
 def crowds_out_daemon(candidate: Candidate) -> tuple[Candidate, Outdated] | None:

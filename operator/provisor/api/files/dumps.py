@@ -1,0 +1,30 @@
+"""The kinds that a dump holds, and the object in it that says what could not be read."""
+
+from collections.abc import Iterator, Sequence
+
+from provisor.api import karpenter, store
+from provisor.api.files import workloads
+from provisor.api.store import Kind
+from provisor.api.units import write_time
+from provisor.api.wire import Body, Document, Reader, Wire
+from provisor.model import keys
+
+KINDS: tuple[Kind, ...] = (*store.KINDS, *sorted(workloads.KINDS), *karpenter.KINDS)
+INFO = keys.GROUP, "DumpInfo"
+
+
+class _Info(Wire):
+    unread: tuple[str, ...] = ()
+
+
+_info = Reader(_Info)
+
+
+def info(taken_at: float, unread: Sequence[str]) -> Body:
+    metadata = {"name": "dump", "creationTimestamp": write_time(int(taken_at))}
+    return {"apiVersion": keys.API_VERSION, "kind": INFO[1], "metadata": metadata, "unread": list(unread)}
+
+
+def unread(documents: Sequence[Document]) -> Iterator[str]:
+    for document in documents:
+        yield from _info(document.raw).unread

@@ -1,0 +1,12 @@
+"""Turn the bytes of any input file into text."""
+
+from charset_normalizer import from_bytes
+
+# Best first. cp1252 is what Excel's plain "CSV" and Notepad's "ANSI" are in the West. Latin-1 never fails.
+_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252", "latin_1"]
+
+
+def as_text(data: bytes) -> str:
+    """Without a byte-order mark. A file is not prose, so how much it looks like a language does not count."""
+    matches = from_bytes(data, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False)
+    return str(min(matches, key=lambda match: min(map(_ENCODINGS.index, match.could_be_from_charset))))

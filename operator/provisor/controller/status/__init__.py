@@ -1,0 +1,1 @@
+"""Check an install from outside, for `provisor status`. Nothing here changes the cluster."""
