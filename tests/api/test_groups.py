@@ -11,7 +11,15 @@ from typer.testing import CliRunner
 from provisor.api import groups
 from provisor.api.foreign.provisioning_requests import CLASSES
 from provisor.cli.main import app
-from provisor.model.groups import GroupPhase, GroupStatus, QueueStatus, Source
+from provisor.model.groups import (
+    GroupPhase,
+    GroupStatus,
+    Preemption,
+    PreemptionPolicy,
+    QueueStatus,
+    Source,
+    Victim,
+)
 from provisor.model.reasons import Reason
 from provisor.model.values import FrozenMap
 from tests.api import samples
@@ -281,3 +289,70 @@ def test_plan_reports_each_group_and_buys_only_for_whole_admitted_ones(tmp_path)
     }
     assert sorted(each["pod"] for each in plan["placements"]) == [f"default/z-{n}" for n in range(3)]
     assert len(plan["unplaced"]) == 15 and all(each["reason"] for each in plan["unplaced"] + plan["groups"])
+
+
+def test_preemption_namespaces_and_further_caps_are_read_and_the_advice_for_jobs_is_shown():
+    spec = {
+        "capability": {"cpu": "2", "costPerHour": 0.25},
+        "modelCapability": {"h100": 0},
+        "preemption": {"reclaim": True, "minRuntime": "10m"},
+        "namespaces": ["lab"],
+        "usageHalfLife": "2h",
+    }
+    queue = read(body(Source.PROVISOR, "Queue", **spec))
+    assert (queue.capability, queue.max_cost, queue.model_capability) == ({"cpu": 2000}, 0.25, {"h100": 0})
+    assert (queue.preemption, queue.namespaces, queue.half_life) == (
+        PreemptionPolicy(True, False, 600),
+        ("lab",),
+        7200,
+    )
+    assert "podFailurePolicy" in groups.owned(queue)["status"]["conditions"][0]["message"]
+
+
+def test_uniform_and_the_recovery_timeout_are_read_from_fields_annotations_and_parameters():
+    ours = read(body(Source.PROVISOR, uniform=["a/b", "c"], recoveryTimeout="Never"))
+    notes = {"provisor.dev/uniform": "a/b, c,", "provisor.dev/recovery-timeout": "Never"}
+    for group in (
+        ours,
+        read(body(Source.VOLCANO, annotations=notes)),
+        read(body(Source.COSCHEDULING, annotations=notes)),
+    ):
+        assert (group.uniform, group.recovery_timeout) == (("a/b", "c"), None)
+    assert read(request(parameters={"provisor.dev/uniform": "a/b,c"})).uniform == ("a/b", "c")
+    assert read(body(Source.PROVISOR)).recovery_timeout == read(body(Source.VOLCANO)).recovery_timeout == 600
+
+
+@pytest.mark.parametrize(
+    ("bad", "said"),
+    [
+        (body(Source.PROVISOR, uniform=["kubernetes.io/hostname"]), "spec.uniform[0]: no two machines"),
+        (body(Source.PROVISOR, recoveryTimeout="soon"), "spec.recoveryTimeout"),
+        (
+            body(Source.VOLCANO, annotations={"provisor.dev/uniform": "a b"}),
+            "annotation provisor.dev/uniform: ",
+        ),
+        (
+            body(Source.VOLCANO, annotations={"provisor.dev/recovery-timeout": "5"}),
+            "annotation provisor.dev/recovery-timeout: ",
+        ),
+        (request(parameters={"provisor.dev/uniform": "a b"}), "parameter provisor.dev/uniform: "),
+        (body(Source.PROVISOR, "Queue", capability={"costPerHour": "$5"}), "spec.capability.costPerHour"),
+        (body(Source.PROVISOR, "Queue", preemption={"reclam": True}), "did you mean reclaim?"),
+    ],
+)
+def test_a_wrong_value_of_those_is_named(bad, said):
+    assert said in read(bad).problem
+
+
+@pytest.mark.parametrize(("minimum", "roles"), [(2, {}), (4, {"worker": 4})])
+def test_as_in_volcano_a_minimum_below_the_tasks_sum_overrules_them(minimum, roles):
+    assert read(body(Source.VOLCANO, minMember=minimum, minTaskMember={"worker": 4})).min_roles == roles
+
+
+@pytest.mark.parametrize("source", [Source.PROVISOR, Source.VOLCANO, Source.COSCHEDULING])
+def test_a_preemption_reads_back_and_can_be_cleared(source):
+    record = Preemption(NOW, (Victim("a/b", ("u", "v"), True),), FrozenMap({"w": "node"}), ("machine",))
+    status = GroupStatus(GroupPhase.INQUEUE, below_since=NOW, stopped_at=NOW + 0.25, preemption=record)
+    written = stored(body(source), status)
+    assert read(written).status == status
+    assert read(stored(written, GroupStatus(GroupPhase.INQUEUE))).status == GroupStatus(GroupPhase.INQUEUE)

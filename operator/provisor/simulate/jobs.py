@@ -12,11 +12,13 @@ from functools import partial
 from provisor.cloud.fake import Record
 from provisor.model.groups import PodGroup
 from provisor.model.pods import Pod
-from provisor.model.reasons import Reason
+from provisor.model.reasons import Code, Reason
 from provisor.model.resources import PODS, Resources
 from provisor.simulate.results import QueueOutcome, Waits
 from provisor.simulate.trace import GPU, Job
 from provisor.simulate.world import START, World
+
+_LASTING = (Code.NEVER_FITS, Code.QUEUE_MISSING, Code.INVALID_QUEUE, Code.NAMESPACE_NOT_ALLOWED)
 
 
 @dataclass(eq=False)
@@ -63,6 +65,12 @@ class Jobs:
         """When the last of the gangs that run now will end by itself."""
         ends = (run.since + run.job.duration for run in self.live.values() if run.since is not None)
         return max((each for each in ends if each < math.inf), default=-math.inf)
+
+    @property
+    def may_start(self) -> bool:
+        """Whether a gang waits that needs no person's help."""
+        groups = (self._world.objects.groups[f"default/{name}"] for name in self.live)
+        return any(not each.status.reason or each.status.reason.code not in _LASTING for each in groups)
 
     def _submit(self, run: _Run) -> None:
         world, job = self._world, run.job

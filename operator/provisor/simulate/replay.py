@@ -155,8 +155,8 @@ def _overrun(world: World, jobs: Jobs, start: float, prepaid: float) -> list[Per
     """Go on past the trace's end, for the gangs that have had to wait. The others have no more to pay."""
     billed, began = world.bill, world.now
     for _ in range(_MOST_OVERRUNS):
-        if jobs.live and jobs.ends_at < world.now:
-            world.run(_STUCK_SECONDS, until=lambda: jobs.ends_at >= world.now or not jobs.live)
+        if jobs.ends_at < world.now and jobs.may_start:
+            world.run(_STUCK_SECONDS, until=lambda: jobs.ends_at >= world.now or not jobs.may_start)
         if jobs.ends_at < world.now:
             break
         world.run(jobs.ends_at - world.now)

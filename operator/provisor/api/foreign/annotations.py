@@ -10,6 +10,7 @@ from typing import Any
 from provisor.api.podgroups import Body, Topology, UniformKeys, read_status, write_record
 from provisor.api.schema import DurationOrNever, Schema, read_metadata, validate
 from provisor.model import keys
+from provisor.model.errors import InvalidInput
 from provisor.model.groups import RECOVERY_SECONDS, GroupStatus, PodGroup
 
 RECORD = f"{keys.GROUP}/status"
@@ -21,7 +22,7 @@ RECOVERY_TIMEOUT = f"{keys.GROUP}/recovery-timeout"
 
 
 class _Ours(Schema):
-    uniform: UniformKeys
+    uniform: UniformKeys | None = None
     recovery_timeout: DurationOrNever = RECOVERY_SECONDS
 
 
@@ -50,18 +51,25 @@ def read_topology(body: Body) -> Topology | None:
     return validate(Topology, fields, field=f"annotation {keys.GROUP}/topology")
 
 
-def read_uniform(given: Mapping[str, str], field: str) -> list[str]:
+def _read(field: str, **given: object) -> _Ours:
+    try:
+        return validate(_Ours, given)
+    except InvalidInput as error:
+        raise InvalidInput(field=field, cause=error.cause, fix=error.fix) from None
+
+
+def read_uniform(given: Mapping[str, str], place: str) -> list[str]:
     """The node labels that an annotation or a parameter lists, separated by commas."""
     names = [name.strip() for name in given.get(UNIFORM, "").split(",") if name.strip()]
-    return validate(_Ours, {"uniform": names}, field=f"{field} {keys.GROUP}").uniform
+    return _read(f"{place} {UNIFORM}", uniform=names).uniform or []
 
 
 def read_spec(body: Body) -> dict[str, Any]:
     """The fields of our own PodGroup that another project's states in annotations."""
     annotations = read_metadata(body).annotations
-    given: dict[str, Any] = {"uniform": [], "recoveryTimeout": annotations.get(RECOVERY_TIMEOUT)}
+    timeout = _read(f"annotation {RECOVERY_TIMEOUT}", recoveryTimeout=annotations.get(RECOVERY_TIMEOUT))
     return {
         "topology": read_topology(body),
         "uniform": read_uniform(annotations, "annotation"),
-        "recovery_timeout": validate(_Ours, given, field=f"annotation {keys.GROUP}").recovery_timeout,
+        "recovery_timeout": timeout.recovery_timeout,
     }

@@ -19,7 +19,7 @@ from provisor.policy.state import Cluster, Nominations, offerings, stock
 
 
 def _rest(snapshot: Snapshot) -> Snapshot:
-    """A snapshot without the clock, the cloud's listing, admission, and what the callers take from the drafts."""
+    """A snapshot without the clock, the listing, admission, and what the callers take from the drafts."""
     return replace(
         snapshot, now=0, pods=(), nodes=(), machines=(), provisioners=(), cloud=CloudView(), refreshed=EMPTY,
         memo=Memo(yielding=snapshot.memo.yielding, in_the_way=snapshot.memo.in_the_way),
