@@ -185,6 +185,8 @@ def test_a_group_whose_pods_are_gone_gives_way_to_one_that_has_them():
     fresh, new = group("old", 2, 8, phase=INQUEUE), gang("new", 2, 4)
     stale = replace(fresh, status=replace(fresh.status, changed_at=fresh.status.changed_at - 60))
     assert not verdicts(full, fresh, new)["new"].admitted
+    untimed = replace(fresh, status=replace(fresh.status, changed_at=None))
+    assert verdicts(full, untimed, new, now=0, dry_run=True)["new"].admitted
     found = verdicts(full, stale, new)
     assert found["new"].admitted and not found["old"].admitted
     assert verdicts(full, stale, group("new", 2, 8))["old"].admitted

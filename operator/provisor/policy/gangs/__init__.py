@@ -8,5 +8,6 @@ A group passes through these steps, each stored before the next is taken:
 4. Running: its minimum is bound. Further pods are nominated and released one by one.
 
 A group that is not Running by its deadline goes back to Pending, and its Machines are given back.
-In one decision, `gather` reads the groups, `demand` admits them, and `advance` takes each a step further.
+A running one is ended only whole, by `stopping`. In one decision, `gather` reads the groups, `demand` admits
+them, `preemption` finds room for one that has none, and `advance` takes each a step further.
 """

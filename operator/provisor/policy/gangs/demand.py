@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from math import inf
 from typing import NamedTuple
 
 from msgspec.structs import replace
@@ -68,9 +69,8 @@ def readmit(question: Question, before: Admitted, plan: Plan) -> tuple[Admitted,
     """Admit again in the light of a plan. Also returns whether the plan must be made again."""
     cluster, groups, known = question.cluster, question.groups, before.findings
     vacating = learning.vacating(cluster, groups, known.vacating, plan)
-    if (
-        vacating := learning.awaiting_ends(cluster, question.nominated, groups, vacating, plan)
-    ) != known.vacating:
+    vacating = learning.awaiting_ends(cluster, question.nominated, groups, vacating, plan)
+    if vacating != known.vacating:
         return admit(question, replace(known, vacating=vacating)), True
     if over := question.quotas.over(plan, before.demand.gangs):
         return admit(question, learning.beyond_quota(groups, known, before.demand.gangs, over)), True
@@ -225,7 +225,8 @@ class _Admitter:
 
     def _has_waited(self, state: GroupState, seconds: float) -> bool:
         """Whether a group has been admitted for this long. If not, the result says when it will have."""
-        until = (state.group.status.changed_at or 0.0) + seconds
+        since = state.group.status.changed_at
+        until = -inf if since is None else since + seconds  # A status in a file may name no time.
         if self._cluster.now < until:
             self._lapses_at.append(until)
         return self._cluster.now >= until

@@ -12,10 +12,10 @@ from provisor.model.reasons import Code, Reason
 from provisor.model.resources import Resources
 from provisor.policy.admission.eligible import EligibleCapacity
 from provisor.policy.admission.queues import Hierarchy, QueueUsage
-from provisor.policy.gangs import provisioning_requests
+from provisor.policy.gangs import bookings
+from provisor.policy.gangs.bookings import RequestState
 from provisor.policy.gangs.group import ADMITTED_PHASES, GroupState, Taken
 from provisor.policy.gangs.members import is_gated, requests_of
-from provisor.policy.gangs.provisioning_requests import RequestState
 from provisor.policy.gangs.steady import Steady
 from provisor.policy.provisioning import demand
 from provisor.policy.state import Changes, Cluster, Nominations, hosts
@@ -77,13 +77,10 @@ def gather(cluster: Cluster, nominations: Nominations, changes: Changes, backoff
     asked = sorted(
         (group for group in known.values() if group.source is Source.REQUEST), key=lambda each: each.created
     )
-    requests = {
-        each.key: provisioning_requests.restore(cluster, nominations, each, consumers[each.key])
-        for each in asked
-    }
+    requests = {each.key: bookings.restore(cluster, nominations, each, consumers[each.key]) for each in asked}
     unbooked, waiting = list[Pod](), dict[str, Reason]()
     for key, pods in consumers.items():
-        found = provisioning_requests.unbooked(cluster, nominations, requests.get(key), pods, backoffs)
+        found = bookings.unbooked(cluster, nominations, requests.get(key), pods, backoffs)
         unbooked += found.pods
         waiting |= demand.keep_waiting(nominations, changes, found.waits)
     taken = _victims(known.values())
