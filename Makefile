@@ -42,7 +42,7 @@ generate: $(VENV)/.dev
 # Needs uv. Versions already locked stay; ARGS=--upgrade moves them.
 lock:
 	$(LOCK) --all-extras --group dev -o requirements/dev.txt $(ARGS)
-	$(LOCK) --extra ec2 --constraint requirements/dev.txt --generate-hashes --no-annotate -o requirements/runtime.txt
+	$(LOCK) --extra dra --extra ec2 --constraint requirements/dev.txt --generate-hashes --no-annotate -o requirements/runtime.txt
 
 clean:
 	rm -rf $(VENV) .hypothesis .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

@@ -219,6 +219,38 @@ spec:
                 description: How nodes advertise accelerators, where that differs from the catalog.
                 items:
                   properties:
+                    attributes:
+                      additionalProperties:
+                        properties:
+                          string:
+                            type: string
+                          int:
+                            exclusiveMaximum: true
+                            minimum: -9223372036854775808
+                            type: integer
+                            maximum: 9223372036854775808
+                          bool:
+                            type: boolean
+                          version:
+                            type: string
+                            description: Like 8.0.0.
+                        type: object
+                      description: Of each device, as in a ResourceSlice. A name with no domain has the driver's.
+                      maxProperties: 32
+                      type: object
+                    capacity:
+                      additionalProperties:
+                        properties:
+                          value:
+                            minimum: 0
+                            pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                            x-kubernetes-preserve-unknown-fields: true
+                        required:
+                        - value
+                        type: object
+                      description: Of each device, as in a ResourceSlice.
+                      maxProperties: 32
+                      type: object
                     resource:
                       description: The resource that nodes advertise.
                       maxLength: 317
@@ -254,6 +286,13 @@ spec:
                       - size
                       type: object
                       description: The groups that the devices come in.
+                    driver:
+                      maxLength: 63
+                      minLength: 1
+                      pattern: ^[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?$
+                      type: string
+                      description: The DRA driver that publishes the devices in slices. Nodes then advertise no
+                        `resource` themselves.
                   required:
                   - resource
                   type: object
@@ -626,8 +665,72 @@ spec:
                   - until
                   type: object
                 type: array
+              slices:
+                additionalProperties:
+                  properties:
+                    at:
+                      description: When it last changed.
+                      format: date-time
+                      type: string
+                    slices:
+                      description: Without the values that name one device, such as its UUID.
+                      items:
+                        properties:
+                          attributes:
+                            additionalProperties:
+                              properties:
+                                string:
+                                  type: string
+                                int:
+                                  exclusiveMaximum: true
+                                  minimum: -9223372036854775808
+                                  type: integer
+                                  maximum: 9223372036854775808
+                                bool:
+                                  type: boolean
+                                version:
+                                  type: string
+                                  description: Like 8.0.0.
+                              type: object
+                            description: Of each device, as in a ResourceSlice. A name with no domain has the driver's.
+                            maxProperties: 32
+                            type: object
+                          capacity:
+                            additionalProperties:
+                              properties:
+                                value:
+                                  minimum: 0
+                                  pattern: ^\+?([0-9]+(\.[0-9]*)?|\.[0-9]+)([KMGTPE]i|[numkMGTPE]|[eE][+-]?[0-9]{1,3})?$
+                                  x-kubernetes-preserve-unknown-fields: true
+                              required:
+                              - value
+                              type: object
+                            description: Of each device, as in a ResourceSlice.
+                            maxProperties: 32
+                            type: object
+                          driver:
+                            description: The DRA driver that publishes the devices.
+                            maxLength: 63
+                            minLength: 1
+                            pattern: ^[A-Za-z0-9]([-A-Za-z0-9.]*[A-Za-z0-9])?$
+                            type: string
+                          count:
+                            description: How many like devices there are.
+                            maximum: 1024
+                            minimum: 1
+                            type: integer
+                        required:
+                        - driver
+                        type: object
+                      type: array
+                  required:
+                  - at
+                  type: object
+                description: By instance type, what DRA drivers published on new nodes, where that is not what was
+                  declared.
+                type: object
               learnedGeneration:
-                description: The generation of the spec under which the four fields above were learned.
+                description: The generation of the spec under which the five fields above were learned.
                 type: integer
               evictions:
                 description: The evictions of the last hour, if a budget has `evictionsPerHour`.

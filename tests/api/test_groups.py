@@ -192,7 +192,7 @@ BUSY = GroupStatus(
 
 
 @pytest.mark.parametrize(
-    "manifest", [body(each) for each in list(Source)[:3]] + [request()], ids=list(Source)
+    "manifest", [body(each) for each in list(Source)[:-1]] + [request()], ids=list(Source)
 )
 def test_a_status_reads_back_as_it_was_stored_and_fields_can_be_cleared(manifest):
     manifest = stored(manifest, BUSY)

@@ -44,6 +44,7 @@ def test_stored_objects_open_whole():
         "evictions": [],
         "shortfall": {},
         "interruptions": [],
+        "slices": {},
     }
     assert write_provisioner_status(read.status) == PROVISIONER["status"] | added
     (general,) = (each for each in STORED if each["metadata"]["name"] == "general")
@@ -51,8 +52,9 @@ def test_stored_objects_open_whole():
         "evictions": [],
         "shortfall": {},
         "interruptions": [],
+        "slices": {},
     }
-    for later in (each for each in STORED if each["metadata"]["name"] in ("buffered", "mixed")):
+    for later in (each for each in STORED if each["metadata"]["name"] in ("buffered", "mixed", "claimed")):
         assert write_provisioner(read_provisioner(later))["spec"] == later["spec"]
         assert write_provisioner_status(read_provisioner(later).status).items() >= later["status"].items()
 

@@ -1,7 +1,8 @@
 """The solver against the real kube-scheduler, on random small clusters that use every rule.
 
 Planned pods must bind where they were planned, and no pod may bind on a node that we say it does
-not fit. PROVISOR_DIFFERENTIAL_SEEDS=FIRST:END plays other cases than the short default round.
+not fit. PROVISOR_DIFFERENTIAL_SEEDS=FIRST:END plays other cases than the short default round, and
+PROVISOR_DIFFERENTIAL_CLAIMS is the share of them that have device claims.
 """
 
 import os
@@ -12,6 +13,7 @@ from tests.e2e.differential.stage import Stage
 from tests.e2e.differential.trial import Disagreement, Trial
 
 SEEDS = range(*map(int, os.environ.get("PROVISOR_DIFFERENTIAL_SEEDS", "0:20").split(":")))
+CLAIMS = float(os.environ.get("PROVISOR_DIFFERENTIAL_CLAIMS", "0.3"))
 # The scheduler may answer from a cache that lags. A real disagreement repeats however long we pause.
 PAUSES = (0.0, 0.2, 1.0)
 
@@ -23,7 +25,7 @@ def test_the_scheduler_agrees_with_the_solver(cluster):
             prefix = f"c{seed}-{attempt}"
             file = cluster.dir / f"{prefix}.json"
             try:
-                tally += Trial(stage, Case(seed, prefix), file).play()
+                tally += Trial(stage, Case(seed, prefix, CLAIMS), file).play()
             except Disagreement as error:
                 disagreements[seed] = f"{error} (see {file})"
                 print(seed, disagreements[seed])

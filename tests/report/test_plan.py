@@ -43,7 +43,7 @@ def test_every_pending_pod_is_placed_unplaced_or_held(plan):
         pod("new", "3"),
         pod("huge", "64"),
         pod("gated", schedulingGates=[{"name": "example.com/wait"}]),
-        pod("claims", resourceClaims=[{"name": "gpu"}]),
+        pod("disk", volumes=[{"name": "data", "iscsi": {}}]),
     )
     [machine] = result["machines"]
     expected = {"name": "general-1", "provisioner": "general", "instanceType": "c4", "zone": "a", "price": 4}
@@ -53,7 +53,7 @@ def test_every_pending_pod_is_placed_unplaced_or_held(plan):
     assert {each["pod"]: each["code"] for each in result["unplaced"]} == {
         "default/huge": "NoFit",
         "default/gated": "Gated",
-        "default/claims": "Unmodelled",
+        "default/disk": "Unmodelled",
     }
     assert 0 < result["lowerBoundPerHour"] <= result["costPerHour"] == 4
 

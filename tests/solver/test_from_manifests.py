@@ -140,14 +140,14 @@ def test_bound_unbound_and_ephemeral_volumes_each_choose_the_zone(plan):
     assert zones == [["b"], ["c"], ["c"]]
 
 
-def test_a_missing_claim_and_a_resource_claim_are_named_and_buy_nothing(plan):
+def test_missing_claims_of_volumes_and_of_devices_are_named_and_buy_nothing(plan):
     outcome = plan(
         pod("stateful", volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "lost"}}]),
         pod("dynamic", resourceClaims=[{"name": "gpu", "resourceClaimName": "gpu"}]),
     )
     assert outcome.machines == ()
     assert "lost" in outcome.unplaced["stateful"]
-    assert "resourceClaims" in outcome.unplaced["dynamic"]
+    assert "ResourceClaim gpu does not exist" in outcome.unplaced["dynamic"]
 
 
 def test_a_nominated_pod_is_no_demand_and_its_room_is_kept(plan):

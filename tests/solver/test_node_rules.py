@@ -230,6 +230,13 @@ def test_planned_machines_have_attach_limits_and_shared_volumes_count_once():
     assert len(solved(kind, users(*"uuuvv")).machines) == 1
 
 
+def test_a_shared_volume_with_no_driver_counts_against_no_other_drivers_limit():
+    plain = [Volume("nfs")]
+    there = node("x", cpu=8), pod("old", node="x", volumes=plain)
+    new = pods(2, volumes=plain), pods(2, "db", volumes=[Volume("disk", "ebs")])
+    assert not solved(*there, *new).machines
+
+
 def test_an_unmodelled_constraint_is_named_and_buys_nothing():
     outcome = attempt(pod(unmodelled=["spec.resourceClaims"]))
     assert outcome.machines == ()

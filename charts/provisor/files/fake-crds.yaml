@@ -157,6 +157,47 @@ spec:
                 nullable: true
               laterPrice:
                 type: number
+              slices:
+                type: array
+                items:
+                  type: object
+                  properties:
+                    driver:
+                      type: string
+                    count:
+                      type: integer
+                    attributes:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                          type:
+                            type: string
+                          value:
+                            type: string
+                        required:
+                        - name
+                        - type
+                        - value
+                    capacity:
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          name:
+                            type: string
+                          type:
+                            type: string
+                          value:
+                            type: string
+                        required:
+                        - name
+                        - type
+                        - value
+                  required:
+                  - driver
             required:
             - id
             - launchId

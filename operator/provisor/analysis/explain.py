@@ -103,7 +103,7 @@ def explain_node(snapshot: Snapshot, name: str) -> Explanation:
     if node:
         pods = cluster.pods_on(node.name)
         asked = asked_for(Resources.total(pod.spec.requests for pod in pods))
-        facts += [f"allocatable: {node.allocatable}", f"pods: {len(pods)}, requesting {asked}"]
+        facts += [f"allocatable: {node.allocatable.lasting()}", f"pods: {len(pods)}, requesting {asked}"]
     if machine and (node is None or machine.deleted is not None):
         return Explanation(
             machine.status.reason or Reason(machine.status.phase, "it has no Node yet"), tuple(facts)
@@ -168,7 +168,7 @@ def _needs_no_machine(pod: Pod) -> Reason | None:
 
 
 def asked_for(requests: Resources) -> Resources:
-    return Resources.of({**requests, "pods": 0})
+    return Resources.of({**requests.lasting(), "pods": 0})
 
 
 def _state(machine: Machine) -> str:

@@ -8,10 +8,12 @@ from msgspec.structs import asdict
 from pydantic import Field, model_validator
 
 from provisor.api.schema import Count, LabelMap, Price, ResourceList, Schema, Time, validate
+from provisor.api.slices import SliceSpec
 from provisor.api.templates import BinsSpec, repeated
 from provisor.api.wire import Body
 from provisor.model import keys
 from provisor.model.catalog import Catalog, InstanceType, Offering
+from provisor.model.devices import MOST_DEVICES
 from provisor.model.errors import InvalidInput
 from provisor.model.resources import PODS, Resources, show
 from provisor.model.values import EMPTY, FrozenMap
@@ -67,6 +69,8 @@ class TypeEntry(Schema):
     """What a launch would boot. A Machine with another image has drifted."""
     on_request: list[str] = Field(default=[], max_length=32)
     """Resources that a machine has only if it is bought for pods that ask for them."""
+    slices: list[SliceSpec] = Field(default=[], max_length=128)
+    """What its DRA drivers publish."""
     offerings: list[OfferingEntry] = Field(max_length=MOST_OFFERINGS)
     """Where and how it is sold."""
 
@@ -76,6 +80,9 @@ class TypeEntry(Schema):
             raise InvalidInput(
                 field="offerings", cause=f"{' '.join(place).strip()} comes twice", fix="keep one price"
             )
+        if (devices := sum(each.count for each in self.slices)) > MOST_DEVICES:
+            cause = f"they have {devices:,} devices, and the limit is {MOST_DEVICES:,}"
+            raise InvalidInput(field="slices", cause=cause, fix="list only those that pods claim")
         for name, usable in self.allocatable.items():
             if usable > self.capacity.get(name, usable):
                 cause = f"{show(name, usable)} is more than the capacity, {show(name, self.capacity[name])}"
@@ -94,6 +101,7 @@ class TypeEntry(Schema):
             FrozenMap(self.attach_limits),
             self.image,
             tuple(self.on_request),
+            tuple(each.to_model() for each in self.slices),
         )
 
 
@@ -173,6 +181,7 @@ def _write_type(kind: InstanceType) -> Body:
         attach_limits=kind.attach_limits,
         image=kind.image,
         on_request=list(kind.on_request),
+        slices=list(map(SliceSpec.of, kind.slices)),
         offerings=[],
     )
     return {**entry.brief(), "offerings": [_write_offering(each) for each in kind.offerings]}

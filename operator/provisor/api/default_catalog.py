@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from functools import cache
 
+from provisor.api.devices import described
 from provisor.model import keys
 from provisor.model.catalog import Catalog, InstanceType, Offering
 from provisor.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources
@@ -58,6 +59,8 @@ def _type(family: str, size: int, cpus: int, gib: int, devices: Mapping[str, int
         f"{_INSTANCE}cpu": str(cpus),
         f"{_INSTANCE}memory": str(gib * 1024),
     }
+    card = {"type": ("string", "gpu"), "productName": ("string", "Made-up GPU")}
+    slices = (described("gpu.nvidia.com", devices[_GPU], card, {MEMORY: "24Gi"}),) if _GPU in devices else ()
     return InstanceType(
-        f"{family}-{size}", capacity, capacity - reserved, tuple(offerings), FrozenMap(labels)
+        f"{family}-{size}", capacity, capacity - reserved, tuple(offerings), FrozenMap(labels), slices=slices
     )

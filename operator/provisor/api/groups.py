@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from provisor.api import podgroups, queues
 from provisor.api.defaults import Defaults
-from provisor.api.foreign import coscheduling, provisioning_requests, volcano
+from provisor.api.foreign import coscheduling, kubernetes, provisioning_requests, volcano
 from provisor.api.wire import merge_patch
 from provisor.model import keys
 from provisor.model.groups import PodGroup, Queue, Source
@@ -21,11 +21,13 @@ def _kind(source: Source, name: str) -> tuple[str, str]:
     return source.value.partition("/")[0], name
 
 
+KUBERNETES = _kind(Source.KUBERNETES, "PodGroup")
 CRDS = (podgroups.CRD, queues.CRD)
 READERS: dict[tuple[str, str], Callable[[podgroups.Body], PodGroup | Queue | None]] = {
     _kind(Source.PROVISOR, "PodGroup"): podgroups.read_pod_group,
     _kind(Source.VOLCANO, "PodGroup"): volcano.read_pod_group,
     _kind(Source.COSCHEDULING, "PodGroup"): coscheduling.read_pod_group,
+    KUBERNETES: kubernetes.read_pod_group,
     _kind(Source.REQUEST, "ProvisioningRequest"): provisioning_requests.read_request,
     _kind(Source.PROVISOR, "Queue"): queues.read_queue,
     _kind(Source.VOLCANO, "Queue"): volcano.read_queue,
@@ -35,6 +37,7 @@ _GROUP_WRITERS: dict[Source, Callable[[PodGroup], dict[str, Any]]] = {
     Source.PROVISOR: podgroups.write_pod_group,
     Source.VOLCANO: volcano.write_pod_group,
     Source.COSCHEDULING: coscheduling.write_pod_group,
+    Source.KUBERNETES: kubernetes.write_pod_group,
     Source.REQUEST: provisioning_requests.write_request,
 }
 
@@ -76,8 +79,12 @@ class Patch(Value, frozen=True):
 
 def patches(before: PodGroup | Queue, after: PodGroup | Queue) -> list[Patch]:
     """What to send, in order, to store `after`."""
-    # Volcano's PodGroup has no status subresource, and of coscheduling's we write only an annotation.
-    whole = isinstance(after, PodGroup) and after.source in (Source.VOLCANO, Source.COSCHEDULING)
+    # Volcano's PodGroup has no status subresource, and of the other two we write only an annotation.
+    whole = isinstance(after, PodGroup) and after.source in (
+        Source.VOLCANO,
+        Source.COSCHEDULING,
+        Source.KUBERNETES,
+    )
     return [Patch(merge_patch(owned(before), owned(after)), None if whole else "status")]
 
 

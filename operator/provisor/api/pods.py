@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from provisor.api.defaults import Defaults
 from provisor.api.pod_resources import Container, Needs
-from provisor.api.podspecs import Spec, read_spec
+from provisor.api.podspecs import ClaimEntry, Spec, read_spec
 from provisor.api.units import DURATION_PATTERN, Quantity, milli
 from provisor.api.wire import (
     DEFAULT_NAMESPACE,
@@ -24,6 +24,7 @@ from provisor.api.wire import (
 )
 from provisor.model import keys
 from provisor.model.cluster import Ref
+from provisor.model.devices import PodClaim
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import NO_EXECUTE, NO_SCHEDULE, Toleration
 from provisor.model.pods import Daemon, Owner, Pod
@@ -89,6 +90,8 @@ class _Status(Wire):
     conditions: tuple[Condition, ...] = ()
     container_statuses: tuple[_ContainerStatus, ...] = ()
     init_container_statuses: tuple[_ContainerStatus, ...] = ()
+    resource_claim_statuses: tuple[ClaimEntry, ...] = ()
+    extended_resource_claim_status: ClaimEntry | None = None
 
 
 class Template(Wire):
@@ -120,7 +123,7 @@ def template_daemon(template: Template, namespace: str, name: str, defaults: Def
     pod = template_pod(template, namespace, name, defaults)
     added = (*_DAEMON_TOLERATIONS, *([_HOST_NETWORK_TOLERATION] if template.spec.host_network else []))
     tolerations = tuple(dict.fromkeys((*pod.spec.tolerations, *added)))
-    return Daemon(namespace, name, replace(pod.spec, tolerations=tolerations), pod.labels)
+    return Daemon(namespace, name, replace(pod.spec, tolerations=tolerations), pod.labels, pod.device_claims)
 
 
 def _pod(wire: Template, defaults: Defaults | None) -> Pod:
@@ -135,6 +138,11 @@ def _pod(wire: Template, defaults: Defaults | None) -> Pod:
     owner = Owner("Node", node) if notes.mirror is not None else _owner(ref.kind, ref.name) if ref else None
     users_cost = "" if notes.deletion_cost == notes.our_deletion_cost else notes.deletion_cost
     claims = _claims(spec, meta.name) if spec.volumes else ()
+    device_claims, extended = (
+        _device_claims(spec, status) if spec.resource_claims else (),
+        status.extended_resource_claim_status,
+    )
+    scheduling_group = spec.scheduling_group.pod_group_name if spec.scheduling_group else ""
     gates = tuple(each.name for each in spec.scheduling_gates) if spec.scheduling_gates else ()
     reserved_for = _take_reservations(spec) if spec.tolerations else ()
     if defaults is not None and not meta.uid:
@@ -187,6 +195,9 @@ def _pod(wire: Template, defaults: Defaults | None) -> Pod:
         kueue_topology=notes.required_topology or "*" * bool(notes.preferred_topology or notes.any_topology),
         preempts=spec.preemption_policy != "Never",
         preemptible=(notes.preemptible or labels.get(_PREEMPTIBLE)) != "false",
+        device_claims=device_claims,
+        scheduling_group=scheduling_group,
+        extended_claim=extended.resource_claim_name if extended else "",
     )
 
 
@@ -203,6 +214,16 @@ def _claims(spec: Spec, pod: str) -> tuple[str, ...]:
         each.persistent_volume_claim.claim_name if each.persistent_volume_claim else f"{pod}-{each.name}"
         for each in spec.volumes
         if each.persistent_volume_claim or each.ephemeral
+    )
+
+
+def _device_claims(spec: Spec, status: _Status) -> tuple[PodClaim, ...]:
+    made = {each.name: each.resource_claim_name for each in status.resource_claim_statuses}
+    return tuple(
+        PodClaim(
+            each.name, each.resource_claim_name or made.get(each.name, ""), each.resource_claim_template_name
+        )
+        for each in spec.resource_claims
     )
 
 

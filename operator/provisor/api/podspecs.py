@@ -20,6 +20,7 @@ from provisor.api.selectors import (
 from provisor.api.units import Quantity, amount, quoted
 from provisor.api.wire import Int32, Wire, one_of, shared_labels
 from provisor.model import keys, labels
+from provisor.model.devices import UNCOUNTED
 from provisor.model.errors import InvalidInput
 from provisor.model.labels import NO_EXECUTE, NO_SCHEDULE, PREFER_NO_SCHEDULE, Labels
 from provisor.model.pods import HostPort, NodePreference, PodSpec, PodTerm, Spread
@@ -89,6 +90,12 @@ class Named(Wire):
     name: str = ""
 
 
+class ClaimEntry(Wire):
+    name: str = ""
+    resource_claim_name: str = ""
+    resource_claim_template_name: str = ""
+
+
 class _Claim(Wire):
     claim_name: str
 
@@ -118,6 +125,10 @@ class PodVolume(Wire):
         return any((*disks, self.rbd, self.iscsi))
 
 
+class _SchedulingGroup(Wire):
+    pod_group_name: str = ""
+
+
 class Spec(Wire):
     containers: tuple[Container, ...] = ()
     init_containers: tuple[Container, ...] = ()
@@ -132,24 +143,28 @@ class Spec(Wire):
     priority_class_name: str = ""
     preemption_policy: str = ""
     runtime_class_name: str = ""
-    resource_claims: tuple[Named, ...] = ()
+    resource_claims: tuple[ClaimEntry, ...] = ()
     restart_policy: str = ""
     # These differ between replicas, or over a pod's life. `read_spec` empties them.
     node_name: str = ""
     volumes: tuple[PodVolume, ...] = ()
     scheduling_gates: tuple[Named, ...] = ()
     scheduler_name: str = ""
+    scheduling_group: _SchedulingGroup | None = None
     termination_grace_period_seconds: int = 30
 
 
+_SOME_CLAIMS = (ClaimEntry(),)
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Spec).decode
 
 
 def read_spec(spec: Spec, own_labels: Labels, shared_memory: str = "") -> PodSpec:
-    spec.node_name, spec.scheduling_gates = "", ()
+    spec.node_name, spec.scheduling_gates, spec.scheduling_group = "", (), None
     if spec.volumes:
         spec.volumes = tuple(each for each in spec.volumes if each.inline_disk)
+    if spec.resource_claims:
+        spec.resource_claims = _SOME_CLAIMS
     key = _encode(spec)
     # Only matchLabelKeys and mismatchLabelKeys make the result depend on the pod's labels.
     return _read_once(key, own_labels if b"atchLabelKeys" in key else EMPTY, shared_memory)
@@ -196,7 +211,7 @@ def _read(spec: Spec, own: Labels, regions: FrozenMap[int]) -> PodSpec:
 
 def _unmodelled(spec: Spec) -> tuple[str, ...]:
     found = {
-        "resourceClaims": spec.resource_claims,
+        UNCOUNTED: spec.resource_claims,
         "a disk that is mounted without a PersistentVolumeClaim": spec.volumes,
         "a Gt or Lt toleration": any(each.operator in ("Gt", "Lt") for each in spec.tolerations),
     }

@@ -32,6 +32,7 @@ from provisor.api.schema import (
     read_metadata,
     validate,
 )
+from provisor.api.slices import LearnedSlicesStatus
 from provisor.api.spare import RESOURCE_NAME, Headroom, Minimum, Percent
 from provisor.api.spot import InterruptionsStatus, SpotSpec
 from provisor.api.templates import OWN_LABELS, TemplateSpec, set_by_provisor, template_fields
@@ -185,8 +186,10 @@ class LoopStatus(Schema):
     """By instance type, what else new nodes lacked."""
     backoffs: list[BackoffStatus] = Field(default=[])
     """Workloads that a purchase or an eviction did not help. Each holds for every Provisioner."""
+    slices: dict[str, LearnedSlicesStatus] = Field(default={})
+    """By instance type, what DRA drivers published on new nodes, where that is not what was declared."""
     learned_generation: int = 0
-    """The generation of the spec under which the four fields above were learned."""
+    """The generation of the spec under which the five fields above were learned."""
     evictions: list[EvictionCountStatus] = Field(default=[])
     """The evictions of the last hour, if a budget has `evictionsPerHour`."""
     shortfall: ResourceList = EMPTY
@@ -296,6 +299,7 @@ def _read_status(data: object) -> ProvisionerStatus:
         tuple(each.to_model() for each in status.evictions),
         Resources.of(status.shortfall),
         tuple(each.to_model() for each in status.interruptions),
+        FrozenMap({name: each.to_model() for name, each in status.slices.items()}),
     )
 
 
@@ -350,6 +354,7 @@ def write_provisioner_status(status: ProvisionerStatus) -> Body:
         observed_allocatable=status.observed,
         measured={name: MeasurementStatus.of(each) for name, each in status.measured.items()},
         backoffs=list(map(BackoffStatus.of, status.backoffs)),
+        slices={name: LearnedSlicesStatus.of(each) for name, each in status.slices.items()},
         learned_generation=status.generation,
         evictions=list(map(EvictionCountStatus.of, status.evictions)),
         shortfall=status.shortfall,

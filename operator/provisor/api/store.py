@@ -1,5 +1,6 @@
 """The objects of a cluster, from files or from watches, and the Snapshot that they add up to."""
 
+import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -8,19 +9,25 @@ from typing import Any, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from provisor.api import cluster, controllers, groups, volumes
+from provisor.api import cel, cluster, controllers, devices, groups, volumes
 from provisor.api.defaults import Defaults, read_limit_range, read_priority_class, read_runtime_class
+from provisor.api.foreign.kubernetes import as_member
 from provisor.api.machines import read_machine
 from provisor.api.pods import read_pod, template_daemon, template_pod
 from provisor.api.provisioners import read_provisioner
 from provisor.api.wire import DEFAULT_NAMESPACE, Body, Json, Reader, Wire, body_of
 from provisor.model import keys
 from provisor.model.cluster import Node, PodBudget, Ref, Unreadable
+from provisor.model.devices import DeviceObjects
 from provisor.model.errors import InvalidInput
+from provisor.model.groups import Source
 from provisor.model.pods import Daemon, Pod
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import FrozenMap
 from provisor.model.workloads import Workload
+from provisor.policy import claims as device_claims
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Kind = tuple[str, str]  # API group and kind
@@ -33,6 +40,8 @@ LIMIT_RANGE, POD_TEMPLATE = ("", "LimitRange"), ("", "PodTemplate")
 PRIORITY_CLASS, RUNTIME_CLASS = ("scheduling.k8s.io", "PriorityClass"), ("node.k8s.io", "RuntimeClass")
 DAEMON_SET, BUDGET = ("apps", "DaemonSet"), ("policy", "PodDisruptionBudget")
 PROVISIONER, MACHINE = (keys.GROUP, "Provisioner"), (keys.GROUP, "Machine")
+DEVICE_CLASS, SLICE = (devices.GROUP, "DeviceClass"), (devices.GROUP, "ResourceSlice")
+DEVICE_CLAIM, CLAIM_TEMPLATE = (devices.GROUP, "ResourceClaim"), (devices.GROUP, "ResourceClaimTemplate")
 
 
 def _of_body(read: Callable[[Body], Any]) -> Callable[[Json], Any]:
@@ -50,6 +59,10 @@ _READERS: dict[Kind, Callable[[Json], Any]] = {
     DISK: volumes.read_disk,
     STORAGE_CLASS: volumes.read_storage_class,
     CSI_NODE: volumes.read_attach_limits,
+    DEVICE_CLASS: devices.read_class,
+    SLICE: devices.read_slice,
+    DEVICE_CLAIM: devices.read_claim,
+    CLAIM_TEMPLATE: devices.read_claim_template,
     LIMIT_RANGE: read_limit_range,
     PRIORITY_CLASS: read_priority_class,
     RUNTIME_CLASS: read_runtime_class,
@@ -68,7 +81,7 @@ _READERS[ATTACHMENT] = volumes.read_attached_node
 DEFAULTING = (LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS)
 _CLUSTER_SCOPED = {
     *(NODE, NAMESPACE, DISK, STORAGE_CLASS, CSI_NODE, PRIORITY_CLASS, RUNTIME_CLASS, PROVISIONER, MACHINE),
-    ATTACHMENT,
+    *(ATTACHMENT, DEVICE_CLASS, SLICE),
     *groups.CLUSTER_SCOPED,
 }
 _VERSIONS = {"scheduling.volcano.sh": "v1beta1", "scheduling.x-k8s.io": "v1alpha1"}
@@ -114,7 +127,7 @@ class Store:
     """
 
     def __init__(self, *, files: bool = False) -> None:
-        self._files = files
+        self._files, self._last_fault = files, ""
         self._entries: dict[Kind, dict[Key, Entry]] = defaultdict(dict)
         self._changes: dict[object, int] = defaultdict(int)
         self._derived: dict[str, tuple[list[int], Any]] = {}
@@ -124,6 +137,7 @@ class Store:
         self._mounts: dict[Key, set[Key]] = defaultdict(set)  # claim -> pods
         self._stirred: set[Key] = set()  # claims that have gained or lost a pod
         self._binding: set[Key] = set()  # pods that have had a selected node since they last changed
+        self._claimants: set[Key] = set()  # pods with device claims
         self._resolved_by: volumes.Storage | None = None
         self._daemon_pods: dict[Key, dict[str, Pod]] = defaultdict(dict)
 
@@ -189,7 +203,7 @@ class Store:
 
     def snapshot(self, **fields: Any) -> Snapshot:
         gang_kinds = (*groups.READERS, POD_TEMPLATE, *DEFAULTING)
-        pod_sources = (POD, CLAIM, DISK, STORAGE_CLASS, "selected nodes")
+        pod_sources = (POD, CLAIM, DISK, STORAGE_CLASS, "selected nodes", groups.KUBERNETES)
         own = {
             "pods": self._cached("pods", pod_sources, self._resolved_pods),
             "nodes": self._cached("nodes", (NODE, CSI_NODE, ATTACHMENT), self._nodes),
@@ -204,7 +218,37 @@ class Store:
             "unreadable": tuple(self._unreadable.values()),
             **self._cached("groups", gang_kinds, self._groups),
         }
-        return Snapshot(**(own | fields))
+        snapshot = Snapshot(**(own | fields))
+        return snapshot if self._files else self.counted(snapshot)
+
+    def counted(self, snapshot: Snapshot) -> Snapshot:
+        """With device claims turned into counts. A snapshot of files needs its catalogs first."""
+        claimed = bool(self._claimants) or any(
+            each.pod and each.pod.device_claims for group in snapshot.groups for each in group.pod_sets
+        )
+        try:
+            return device_claims.counted(snapshot, self.device_objects, cel.evaluator(), claimed=claimed)
+        except Exception as error:
+            if self._files:
+                raise
+            # Uncounted, a pod with a claim is neither bought for nor moved, and all others are served.
+            if repr(error) != self._last_fault:
+                log.exception("device claims could not be counted")
+            self._last_fault = repr(error)
+            return snapshot
+
+    @property
+    def device_objects(self) -> DeviceObjects:
+        def keyed(kind: Kind) -> FrozenMap[Any]:
+            entries = (each for each in self._entries[kind].values() if each.value is not None)
+            return FrozenMap({f"{each.namespace}/{each.name}".lstrip("/"): each.value for each in entries})
+
+        return DeviceObjects(
+            self._cached("device classes", (DEVICE_CLASS,), lambda: keyed(DEVICE_CLASS)),
+            self._cached("claim templates", (CLAIM_TEMPLATE,), lambda: keyed(CLAIM_TEMPLATE)),
+            self._cached("device claims", (DEVICE_CLAIM,), lambda: keyed(DEVICE_CLAIM)),
+            self._cached("slices", (SLICE,), lambda: tuple(self.values(SLICE))),
+        )
 
     def _cached(self, name: str, sources: Iterable[object], derive: Callable[[], T]) -> T:
         changes = [self._changes[each] for each in sources]
@@ -248,6 +292,8 @@ class Store:
 
     def _index_pod(self, key: Key, pod: Pod) -> None:
         self._pods[key] = pod
+        if pod.device_claims:
+            self._claimants.add(key)
         for claim in pod.claims:
             self._mounts[pod.namespace, claim].add(key)
             self._unresolved.add(key)
@@ -259,6 +305,7 @@ class Store:
     def _forget_pod(self, key: Key, pod: Pod) -> None:
         self._unresolved.discard(key)
         self._binding.discard(key)
+        self._claimants.discard(key)
         for claim in {(pod.namespace, name) for name in pod.claims}:
             self._mounts[claim].discard(key)
             self._stirred.add(claim)
@@ -302,7 +349,13 @@ class Store:
                     )
             self._pods[key] = pod
         self._unresolved.clear()
-        return tuple(self._pods.values())
+        if not self._entries[groups.KUBERNETES]:
+            return tuple(self._pods.values())
+        return tuple([self._in_group(pod) if pod.scheduling_group else pod for pod in self._pods.values()])
+
+    def _in_group(self, pod: Pod) -> Pod:
+        group = self._value(groups.KUBERNETES, (pod.namespace, pod.scheduling_group))
+        return as_member(pod, group) if group else pod
 
     def _exclusive(self, claim: Key) -> bool:
         found = self._value(CLAIM, claim)
@@ -436,4 +489,6 @@ def describe(entry: Entry) -> str:
 
 
 def _api_version(kind: Kind) -> str:
+    if kind == groups.KUBERNETES:
+        return Source.KUBERNETES.value
     return "" if kind[0] in ("", keys.GROUP) else f"{kind[0]}/{_VERSIONS.get(kind[0], 'v1')}"

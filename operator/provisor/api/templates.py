@@ -21,6 +21,7 @@ from provisor.api.schema import (
     coded,
     rules,
 )
+from provisor.api.slices import Driver, Facts, fields_of
 from provisor.api.wire import one_of
 from provisor.model import keys
 from provisor.model.catalog import Bins
@@ -41,6 +42,7 @@ _SIGNALS = (
     "imagefs.inodesFree",
     "pid.available",
 )
+_MOST_REPLICAS = 128
 _Percent = Annotated[int, Field(strict=True, ge=0, le=100)]
 Positive = Annotated[int, Field(strict=True, ge=1, le=1_000_000)]
 
@@ -115,7 +117,7 @@ class BinsSpec(Schema):
         return cls.model_construct(size=bins.size, requests=list(bins.requests))
 
 
-class DeviceSpec(Schema):
+class DeviceSpec(Facts):
     resource: LabelKey
     """The resource that nodes advertise."""
     source: LabelKey | None = None
@@ -124,6 +126,21 @@ class DeviceSpec(Schema):
     """How many are advertised for each unit of the source: time slices or partitions."""
     bins: BinsSpec | None = None
     """The groups that the devices come in."""
+    driver: Driver | None = None
+    """The DRA driver that publishes the devices in slices. Nodes then advertise no `resource` themselves."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if (self.attributes or self.capacity) and not self.driver:
+            cause = "attributes and capacity describe the devices of a DRA driver"
+            raise InvalidInput(field="driver", cause=cause, fix="name it, like gpu.nvidia.com")
+        if self.driver and self.bins:
+            cause = "claims group their devices with matchAttribute"
+            raise InvalidInput(field="bins", cause=cause, fix="remove bins, or driver")
+        if self.driver and self.replicas > _MOST_REPLICAS:
+            cause = f"{self.replicas} is more than a driver publishes for one device"
+            raise InvalidInput(field="replicas", cause=cause, fix=f"use at most {_MOST_REPLICAS}")
+        return self
 
 
 class KubeletSpec(Schema):
@@ -244,6 +261,8 @@ class TemplateSpec(Schema):
             raise InvalidInput(field="taints", cause=f"{taint} comes twice", fix=fix)
         if resource := repeated(each.resource for each in self.devices):
             raise InvalidInput(field="devices", cause=f"{resource} comes twice", fix="list it once")
+        if driver := repeated(each.driver for each in self.devices if each.driver):
+            raise InvalidInput(field="devices", cause=f"the driver {driver} comes twice", fix="list it once")
         return self
 
     def template(self) -> Template:
@@ -253,6 +272,7 @@ class TemplateSpec(Schema):
                 each.source or each.resource,
                 each.replicas,
                 each.bins.to_model() if each.bins else None,
+                each.slice(each.driver) if each.driver else None,
             )
             for each in sorted(self.devices, key=lambda each: each.resource)
         )
@@ -281,6 +301,7 @@ def template_fields(template: Template) -> dict[str, Any]:
                 source=each.source,
                 replicas=each.replicas,
                 bins=each.bins and BinsSpec.of(each.bins),
+                **(fields_of(each.slice) if each.slice else {}),
             )
             for each in template.devices
         ],

@@ -24,7 +24,8 @@ def simulate(
         typer.Argument(
             metavar="[TRACE]",
             help="A CSV file of pods: cpu_milli, memory_mib, creation_time, and perhaps deletion_time, "
-            "num_gpu, replicas, workload, group, queue and duration. Without one, a made-up daily cycle.",
+            "num_gpu, device_class, replicas, workload, group, queue and duration. "
+            "Without one, a made-up daily cycle.",
             show_default=False,
         ),
     ] = None,
@@ -34,7 +35,7 @@ def simulate(
             "--file",
             "-f",
             metavar="FILE",
-            help="Manifests of Provisioners, Queues, DaemonSets or a Catalog. Repeatable.",
+            help="Manifests of Provisioners, Queues, DaemonSets, DeviceClasses or a Catalog. Repeatable.",
         ),
     ] = None,
     catalog: options.CatalogFile = None,
@@ -145,4 +146,4 @@ def _setup(files: list[Path], catalog: Path | None) -> tuple["Setup", list[str]]
         )
     provisioners = tuple(replace(each, status=ProvisionerStatus()) for each in snapshot.provisioners)
     queues = tuple(replace(each, status=QueueStatus()) for each in snapshot.queues)
-    return Setup(loaded.catalog, provisioners, snapshot.daemons, queues=queues), notices
+    return Setup(loaded.catalog, provisioners, loaded.daemons, queues=queues, devices=loaded.devices), notices

@@ -10,7 +10,7 @@ from functools import partial
 import msgspec
 
 from provisor.api.store import Entry, Store
-from provisor.controller.watched import OPTIONAL, REQUIRED, store_key
+from provisor.controller.watched import DISPENSABLE, OPTIONAL, REQUIRED, store_key
 from provisor.kube import Body, Client, Kind, Watcher
 
 Key = tuple[tuple[str, str], str, str]
@@ -105,7 +105,14 @@ class _Feed:
 
     def __init__(self, client: Client, kind: Kind, cache: Cache) -> None:
         self._kind, self._cache = kind, cache
-        self.watcher = Watcher(client, kind, self, optional=kind in OPTIONAL, recheck=_RECHECK_SECONDS)
+        self.watcher = Watcher(
+            client,
+            kind,
+            self,
+            optional=kind in OPTIONAL,
+            dispensable=kind in DISPENSABLE,
+            recheck=_RECHECK_SECONDS,
+        )
 
     def replace(self, items: list[msgspec.Raw]) -> None:
         self._cache.listed(self._kind, items, self.watcher.listed_version)

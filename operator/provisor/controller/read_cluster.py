@@ -8,8 +8,8 @@ import msgspec
 from provisor.api.store import Store
 from provisor.cloud import Provider
 from provisor.cloud.monitor import Monitor
-from provisor.controller.watched import OPTIONAL, REQUIRED, store_key
-from provisor.kube import Client, Kind, NotFound
+from provisor.controller.watched import DISPENSABLE, OPTIONAL, REQUIRED, store_key
+from provisor.kube import Client, Forbidden, Kind, NotFound
 from provisor.model.errors import ProvisorError
 from provisor.model.keys import API_VERSION, GROUP
 from provisor.model.settings import Settings
@@ -33,6 +33,10 @@ def read_snapshot(client: Client, provider: Provider, settings: Settings) -> Sna
             return client.list_raw(kind).items
         except NotFound:
             if kind in OPTIONAL:
+                return []
+            raise
+        except Forbidden:
+            if kind in DISPENSABLE:
                 return []
             raise
 

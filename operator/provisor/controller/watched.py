@@ -26,8 +26,17 @@ REQUIRED = (
     kinds.POD_GROUP,
     kinds.QUEUE,
 )
-# Other projects' resources, read when their CRDs exist.
+# These count as empty where we may not list them, since a role that was written earlier does not name them.
+DISPENSABLE = (
+    kinds.DEVICE_CLASS,
+    kinds.RESOURCE_SLICE,
+    kinds.RESOURCE_CLAIM,
+    kinds.RESOURCE_CLAIM_TEMPLATE,
+    kinds.KUBERNETES_POD_GROUP,
+)
+# Read where they are served: other projects' resources, and those of newer releases of Kubernetes.
 OPTIONAL = (
+    *DISPENSABLE,
     kinds.VOLCANO_POD_GROUP,
     kinds.VOLCANO_QUEUE,
     kinds.COSCHEDULING_POD_GROUP,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Protocol
 import msgspec
 
 from provisor.kube.client import Body, Client
-from provisor.kube.errors import Gone, KubeError, NotFound, error_from
+from provisor.kube.errors import Forbidden, Gone, KubeError, NotFound, error_from
 from provisor.kube.kinds import Kind
 
 if TYPE_CHECKING:
@@ -60,7 +60,8 @@ class Watcher:
 
     A watch that ends in good order resumes from the last version. After any failure the kind is
     listed again, because a resumed watch gives no sign of when it has caught up. An `optional` kind
-    that is not served counts as empty, and is looked for again every `recheck` seconds.
+    that is not served counts as empty, and is looked for again every `recheck` seconds. So does a
+    `dispensable` one that we may not list.
     """
 
     def __init__(
@@ -73,6 +74,7 @@ class Watcher:
         labels: str | None = None,
         fields: str | None = None,
         optional: bool = False,
+        dispensable: bool = False,
         recheck: float = 30.0,
     ) -> None:
         self.kind = kind
@@ -82,7 +84,7 @@ class Watcher:
         self._sink = sink
         self._namespace = namespace
         self._selectors = {"labels": labels, "fields": fields}
-        self._optional = optional
+        self._optional, self._dispensable, self._warned = optional, dispensable, False
         self._recheck = recheck
         self._synced = threading.Event()
         self._stopped = threading.Event()
@@ -150,6 +152,14 @@ class Watcher:
         except NotFound:
             if not self._optional:
                 raise
+            self._sink.replace([])
+            return None
+        except Forbidden as error:
+            if not self._dispensable:
+                raise
+            if not self._warned:
+                log.warning("going on without %s: %s", self.kind.name, error)
+            self._warned = True
             self._sink.replace([])
             return None
         self.listed_version = listing.version

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.derived import Derived
+from provisor.model.devices import Slice
 from provisor.model.labels import Labels
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
@@ -58,6 +59,7 @@ class InstanceType(Value, frozen=True):
     attach_limits: FrozenMap[int] = EMPTY  # CSI driver -> volumes
     image: str = ""  # what a launch would boot now; a Machine with another image has drifted
     on_request: tuple[str, ...] = ()  # resources that a machine has only if it is bought for pods that ask
+    slices: tuple[Slice, ...] = ()  # what its DRA drivers publish
 
     def offering(self, zone: str, capacity_type: str, reservation: str = "") -> Offering | None:
         alike = (each for each in self.offerings if each.zone == zone and each.capacity_type == capacity_type)

@@ -1,6 +1,7 @@
 """Nodes, and the other cluster objects that decisions read."""
 
 from provisor.model import keys
+from provisor.model.devices import NodeDevices
 from provisor.model.labels import Labels, Selector, Taint
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
@@ -24,6 +25,7 @@ class Node(Value, frozen=True):
     deleted: float | None = None
     finalizers: tuple[str, ...] = ()
     attached_volumes: int = 0  # a drain waits for them to be detached
+    devices: NodeDevices | None = None  # set where `allocatable` also counts the devices of its slices
 
     @property
     def do_not_disrupt(self) -> bool:

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 from provisor.model import keys
 from provisor.model.cluster import Ref
+from provisor.model.devices import PodClaim
 from provisor.model.pods import Owner, Pod
 from provisor.model.reasons import Reason
 from provisor.model.resources import NOTHING, Resources
@@ -25,6 +26,7 @@ class Source(StrEnum):
     PROVISOR = keys.API_VERSION
     VOLCANO = "scheduling.volcano.sh/v1beta1"
     COSCHEDULING = "scheduling.x-k8s.io/v1alpha1"
+    KUBERNETES = "scheduling.k8s.io/v1beta1"
     REQUEST = "autoscaling.x-k8s.io/v1"
 
 
@@ -107,6 +109,7 @@ class PodGroup(Value, frozen=True):
     uniform: tuple[str, ...] = ()  # node labels of which all its machines have one value
     recovery_timeout: float | None = RECOVERY_SECONDS  # None waits without end
     preempts: bool = True  # false where its priority class has the preemptionPolicy Never
+    shared_claims: tuple[PodClaim, ...] = ()  # entries for which its pods get one claim between them
 
     @property
     def key(self) -> str:

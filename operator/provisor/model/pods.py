@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from msgspec.structs import replace
 
 from provisor.model.cluster import Ref
+from provisor.model.devices import PodClaim
 from provisor.model.labels import Labels, NodeTerm, Requirement, Selector, Taint, Toleration, untolerated
 from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
@@ -48,12 +49,18 @@ class HostPort(Value, frozen=True):
 
 
 class Volume(Value, frozen=True):
-    """A claim that a pod mounts, resolved against its volume or storage class."""
+    """A claim that a pod mounts, resolved against its volume or storage class; or a claim of devices."""
 
     id: str  # pods that share an id share one attachment
     driver: str = ""  # the CSI driver whose attach limit it counts against, if any
     terms: tuple[NodeTerm, ...] = ()  # the node must match one; none means anywhere
     single_node: bool = False  # ReadWriteOnce: pods that share it must share a node
+    of_devices: bool = False  # a ResourceClaim that ties the pod to a node, or to other pods
+    follows: bool = False  # another pod is charged for those devices, and must be there first
+
+    @property
+    def title(self) -> str:
+        return self.id if self.of_devices else f"ReadWriteOnce claim {self.id}"
 
 
 class PodSpec(Value, frozen=True):
@@ -88,6 +95,14 @@ class PodSpec(Value, frozen=True):
 
     def admits(self, labels: Mapping[str, str], taints: Iterable[Taint], name: str = "") -> bool:
         return self.selects(labels, name) and untolerated(taints, self.tolerations) is None
+
+
+class Counted(Value, frozen=True):
+    """What is kept of a pod whose claims have been turned into requests."""
+
+    written: PodSpec  # as it was read
+    claims: str = ""  # the resource that stands for all its claims; equal for pods that ask the same
+    choice: int = 0  # how many devices it could use, over every kind of node. Fewer is choosier
 
 
 class Owner(Value, frozen=True):
@@ -140,6 +155,12 @@ class Pod(Value, frozen=True):
     kueue_topology: str = ""
     preempts: bool = True  # false where its preemptionPolicy is Never
     preemptible: bool = True  # false where Volcano's annotation says so
+    device_claims: tuple[PodClaim, ...] = ()
+    extended_claim: str = ""  # the ResourceClaim that the scheduler made for its extended resources
+    counted: Counted | None = None
+    scheduling_group: str = (
+        ""  # the PodGroup of Kubernetes' own that it names. If that is a gang, it is `group`
+    )
 
     @property
     def key(self) -> str:
@@ -182,3 +203,4 @@ class Daemon(Value, frozen=True):
     name: str
     spec: PodSpec
     labels: Labels = EMPTY
+    device_claims: tuple[PodClaim, ...] = ()

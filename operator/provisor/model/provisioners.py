@@ -1,6 +1,7 @@
 """Provisioners: what may be bought, and what buying has taught us."""
 
 from provisor.model.catalog import Scope
+from provisor.model.devices import LearnedSlices
 from provisor.model.disruption import DisruptionPolicy, EvictionCount, Share
 from provisor.model.labels import Requirement
 from provisor.model.outcomes import Backoff
@@ -41,6 +42,7 @@ class ProvisionerStatus(Value, frozen=True):
     evictions: tuple[EvictionCount, ...] = ()  # only under a budget that is a rate
     shortfall: Resources = NOTHING  # of its headroom and minimum
     interruptions: tuple[Interruptions, ...] = ()
+    slices: FrozenMap[LearnedSlices] = EMPTY  # by instance type
 
 
 class Provisioner(Value, frozen=True):

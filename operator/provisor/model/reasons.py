@@ -61,6 +61,7 @@ class Code(StrEnum):
     IN_STOCK = "InStock"
     KARPENTER_OVERLAP = "KarpenterOverlap"
     KEEPS_HEADROOM = "KeepsHeadroom"
+    SLICES_DIFFER = "SlicesDiffer"
     SPOT_SHARE = "SpotShare"
     KEEPS_SPREAD = "KeepsSpread"
     LARGE_NODE = "LargeNode"

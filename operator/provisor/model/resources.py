@@ -10,6 +10,10 @@ from provisor.model.values import EMPTY, FrozenMap, Value
 CPU, MEMORY, PODS, EPHEMERAL_STORAGE = "cpu", "memory", "pods", "ephemeral-storage"
 NODES = "nodes"  # beside resources, in limits and minimums
 MICROS = 1_000_000
+DEVICES = "/devices"  # after a driver's name: the resource that counts the devices in its slices
+# How the resources begin that stand for claims. They are made up for one snapshot, and never stored.
+CLAIM = "claim "
+UNJUDGED = f"{CLAIM}with "  # and then what is not modelled. Only nodes that exist have it
 
 
 def micros(price: float) -> int:
@@ -23,8 +27,10 @@ def is_extended(name: str) -> bool:
 
 
 def is_accelerator(name: str) -> bool:
-    """Whether a device computes, unlike a network interface."""
-    return is_extended(name) and not name.startswith(("vpc.amazonaws.com/", "rdma/"))
+    """Whether a device is known to compute, unlike a network interface."""
+    return is_extended(name) and not (
+        name.startswith(("vpc.amazonaws.com/", "rdma/")) or name.endswith(DEVICES)
+    )
 
 
 def show(name: str, amount: int) -> str:
@@ -87,6 +93,11 @@ class Resources(FrozenMap[int]):
                 if asked > 0 and (short := asked - room.get(name, 0)) > 0
             }
         )
+
+    def lasting(self) -> "Resources":
+        """Without the resources that stand for claims."""
+        kept = {name: amount for name, amount in self.items() if not name.startswith(CLAIM)}
+        return self if len(kept) == len(self) else Resources(kept)
 
     def __str__(self) -> str:
         return ", ".join(f"{name} {show(name, amount)}" for name, amount in sorted(self.items())) or "nothing"

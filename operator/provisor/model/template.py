@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.catalog import Bins, InstanceType, Offering
+from provisor.model.devices import KNOWN_DRIVERS, MOST_DEVICES, Attribute, Slice
 from provisor.model.labels import Labels, Taint
 from provisor.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, NOTHING, PODS, Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
@@ -46,6 +47,7 @@ class Device(Value, frozen=True):
     source: str  # the catalog's resource that it is made from; often `resource` itself
     replicas: int = 1  # advertised per unit of the source: time slices or partitions
     bins: Bins | None = None
+    slice: Slice | None = None  # a DRA driver publishes the devices, and no plugin advertises them
 
 
 class Template(Value, frozen=True):
@@ -83,7 +85,7 @@ def as_launched(kind: InstanceType, template: Template) -> InstanceType:
         return kind
     capacity, allocatable, bins = dict(kind.capacity), dict(kind.allocatable), dict(kind.bins)
     _apply_kubelet(template.kubelet, capacity, allocatable)
-    present = [device for device in template.devices if kind.capacity[device.source]]
+    present = [device for device in template.devices if kind.capacity[device.source] and not device.slice]
     for device in present:
         capacity.pop(device.source, None)
         allocatable.pop(device.source, None)
@@ -99,6 +101,40 @@ def as_launched(kind: InstanceType, template: Template) -> InstanceType:
         bins=FrozenMap(bins) or EMPTY,
     )
     return kind if launched == kind else launched  # A provider may have applied the settings already.
+
+
+def as_published(kind: InstanceType, template: Template) -> InstanceType:
+    """A catalog's type with the slices that the template's devices give it. Apply it before `as_launched`."""
+    capacity, allocatable, slices = dict(kind.capacity), dict(kind.allocatable), kind.slices
+    for device in (each for each in template.devices if kind.capacity[each.source]):
+        if (declared := device.slice) is None:
+            slices = tuple(each for each in slices if KNOWN_DRIVERS.get(each.driver) != device.source)
+            continue
+        count = min(MOST_DEVICES, kind.capacity[device.source] * device.replicas)
+        listed = [each for each in kind.slices if each.driver == declared.driver]
+        if sum(each.count for each in listed) != count:
+            listed = [Slice(declared.driver, count)]
+        own = (
+            Slice(
+                e.driver,
+                e.count,
+                _over(declared.attributes, e.attributes),
+                _over(declared.capacity, e.capacity),
+            )
+            for e in listed
+        )
+        kept = (
+            e for e in slices if e.driver != declared.driver and KNOWN_DRIVERS.get(e.driver) != device.source
+        )
+        slices = (*kept, *own)
+        allocatable.pop(device.source, None)
+        capacity[device.resource] = count
+    published = replace(kind, capacity=Resources(capacity), allocatable=Resources(allocatable), slices=slices)
+    return kind if published == kind else published
+
+
+def _over(upper: tuple[Attribute, ...], lower: tuple[Attribute, ...]) -> tuple[Attribute, ...]:
+    return tuple(sorted({each.name: each for each in (*lower, *upper)}.values()))
 
 
 def _apply_kubelet(kubelet: Kubelet, capacity: dict[str, int], allocatable: dict[str, int]) -> None:

@@ -195,7 +195,7 @@ def machine_json(machine: NewMachine) -> Body:
         "name": machine.name,
         "provisioner": machine.provisioner,
         **offering_json(machine.choices[0]),
-        "requests": write_resources(machine.requests),
+        "requests": write_resources(machine.requests.lasting()),
         **({"labels": machine.labels} if machine.labels else {}),
         "alternatives": [offering_json(each) for each in machine.choices[1:]],
     }

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 from msgspec.structs import replace
 
+from provisor.api import cel
 from provisor.cloud.fake import FakeCloud
 from provisor.cloud.monitor import Monitor
 from provisor.model import actions, keys
@@ -16,6 +17,7 @@ from provisor.model.snapshot import Decision, Snapshot
 from provisor.model.triggers import Trigger, trigger_of
 from provisor.model.values import FrozenMap
 from provisor.model.writes import Answer, Result, requests_of
+from provisor.policy.claims import counted
 from provisor.policy.reconciler import Reconciler, Step
 from provisor.simulate.objects import Objects
 
@@ -63,6 +65,7 @@ class Driver:
         self._monitor = Monitor(cloud, objects.clock, self.changed)
         self._cache: dict[str, dict[str, Any]] = {kind: {} for kind in _WATCHED}
         self._frozen: dict[str, dict[str, Any]] = {}
+        self._devices = objects.devices
         self._revision = -1  # of the objects, when the cache last took them in
 
     def next_at(self) -> float:
@@ -128,6 +131,8 @@ class Driver:
                 changed = (name for name in {*old, *new} if old.get(name) is not new.get(name))
                 trigger = max(trigger, *(trigger_of(old.get(name), new.get(name)) for name in changed))
                 self._cache[kind] = dict(new)
+        if self._devices is not self._objects.devices:
+            self._devices, trigger = self._objects.devices, max(trigger, Trigger.ROOM)
         self._reconciler.observe(trigger, self._objects.clock.now)
         self._monitor.follow(self._cache["provisioners"].values())
 
@@ -135,7 +140,8 @@ class Driver:
         tables: dict[str, Any] = {kind: tuple(table.values()) for kind, table in self._cache.items()}
         tables |= {kind: FrozenMap(self._cache[kind]) for kind in ("replicas", "workloads")}
         fields = tables | self._monitor.snapshot_fields()
-        return Snapshot(self._objects.clock.now, settings=settings, **fields)
+        snapshot = Snapshot(self._objects.clock.now, settings=settings, **fields)
+        return counted(snapshot, self._devices, cel.evaluator(), claimed=self._objects.has_claims)
 
     def _see(self, kind: str, name: str) -> None:
         """A cache that lags still shows the answers to the operator's own requests."""
@@ -212,7 +218,10 @@ class Driver:
                 stored = table.get(request.before.name)
                 if stored is None or stored.version != (version or request.before.version):
                     return Result.STALE
-                objects.store(table, cast(Any, request.after))
+                after: Any = request.after
+                if isinstance(request, actions.UpdateNode) and after.devices:
+                    after = replace(after, allocatable=stored.allocatable, devices=None)
+                objects.store(table, after)
             case actions.UpdateProvisioner(provisioner, status):
                 if (stored := objects.provisioners.get(provisioner.name)) is None:
                     return Result.STALE

@@ -1,5 +1,6 @@
 """What the in-memory cluster can be told to get wrong. The cloud's own faults are `cloud.fake.Faults`."""
 
+from provisor.model.devices import Slice
 from provisor.model.labels import Labels
 from provisor.model.pods import Pod
 from provisor.model.resources import Resources
@@ -13,6 +14,7 @@ class ClusterFaults(Value, frozen=True):
     ready_seconds: float = 1.0  # from registering until Ready
     never_join: tuple[str, ...] = ()  # instance types whose instances never become a Node
     shortfall: FrozenMap[Resources] = EMPTY  # by instance type, or "" for all: what a Node registers without
+    slices: FrozenMap[tuple[Slice, ...]] = EMPTY  # by instance type: what it publishes instead of its own
     static_pods: tuple[Pod, ...] = ()  # every Node runs a mirror pod like each of these
     late_labels: Labels = EMPTY  # something other than the operator adds these to every Node
     label_seconds: float = 0.0  # from Ready until it does

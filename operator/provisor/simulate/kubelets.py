@@ -6,9 +6,11 @@ from functools import partial
 from msgspec.structs import replace
 
 from provisor.cloud.fake import FakeCloud, Record, node_of
+from provisor.cloud.fake.records import slices_of
 from provisor.model.billing import Spend
 from provisor.model.catalog import Choice
 from provisor.model.cluster import Node
+from provisor.model.devices import ResourceSlice
 from provisor.model.instances import InstanceState
 from provisor.model.labels import Taint
 from provisor.model.pods import Owner
@@ -30,6 +32,7 @@ class Kubelets:
         self._seen: dict[str, Record] = {}
         self._faults: dict[str, ClusterFaults] = {}  # by live instance: as they were at its launch
         self._registered: set[str] = set()
+        self._published: dict[str, list[ResourceSlice]] = {}
 
     @property
     def cost_per_hour(self) -> float:
@@ -78,10 +81,23 @@ class Kubelets:
                 watcher(record, False)
             self._registered.discard(name)
         fresh, node = self._node_of(record), objects.nodes.get(name)
+        if record.slices or name in self._published:
+            self._publish(record, alive=fresh is not None)
         if fresh and not record.registered and name not in self._registered:
             self._register(fresh, self._faults[name])
         elif node:
             self._update(node, fresh or replace(node, ready=False), record)
+
+    def _publish(self, record: Record, *, alive: bool) -> None:
+        objects, faults = self._objects, self._faults.get(record.id)
+        if faults and record.instance_type in faults.slices:
+            record = replace(record, slices=faults.slices[record.instance_type])
+        slices = slices_of(record, objects.clock.now) if alive else []
+        if slices != self._published.pop(record.id, []):
+            others = (each for each in objects.devices.slices if each.node != record.id)
+            objects.edit_devices(slices=(*others, *slices))
+        if slices:
+            self._published[record.id] = slices
 
     def _node_of(self, record: Record) -> Node | None:
         """The Node as its kubelet reports it now."""

@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from msgspec.structs import replace
 
 from provisor.model.cluster import Node, PodBudget
+from provisor.model.devices import DeviceObjects
 from provisor.model.groups import PodGroup, Queue
 from provisor.model.labels import Selector
 from provisor.model.machines import Machine
@@ -61,6 +62,8 @@ class Objects:
     watchers: list[Callable[[Pod | None, Pod | None], None]] = field(default_factory=list)  # before, after
     unbound: dict[str, None] = field(default_factory=dict)  # uids, oldest first
     bound: dict[str, dict[str, Pod]] = field(default_factory=lambda: defaultdict(dict))  # by node, then uid
+    devices: DeviceObjects = field(default_factory=DeviceObjects)
+    has_claims: bool = False  # some pod has had one
     revision: int = 0
 
     def next_version(self) -> str:
@@ -79,6 +82,10 @@ class Objects:
         if name in table and table[name].deleted is None:
             self.store(table, replace(table[name], deleted=self.clock.now))
 
+    def edit_devices(self, **fields: Any) -> None:
+        self.devices = replace(self.devices, **fields)
+        self.next_version()
+
     def pods_on(self, node: str) -> list[Pod]:
         return list(self.bound[node].values()) if node in self.bound else []
 
@@ -86,6 +93,7 @@ class Objects:
         pod = replace(pod, version=self.next_version())
         before = self.pods.get(pod.uid)
         self.pods[pod.uid] = pod
+        self.has_claims |= bool(pod.device_claims)
         self._index(before, pod)
 
     def edit_pod(self, uid: str, **fields: Any) -> None:

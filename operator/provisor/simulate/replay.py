@@ -10,9 +10,11 @@ import numpy as np
 from msgspec.structs import replace
 
 from provisor import solver
+from provisor.api import cel
 from provisor.cloud.provider import Pace
 from provisor.model.billing import committed
 from provisor.model.catalog import Catalog
+from provisor.model.devices import DeviceObjects
 from provisor.model.groups import DEFAULT_QUEUE, Queue
 from provisor.model.offerings import launched_types
 from provisor.model.plan import Problem
@@ -22,6 +24,7 @@ from provisor.model.resources import UNLIMITED
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import FrozenMap, Value
+from provisor.policy.claims import counted
 from provisor.policy.disruption.spare_room import Floats
 from provisor.policy.state import Cluster, hosts
 from provisor.simulate.baseline import Baseline
@@ -46,6 +49,7 @@ class Setup(Value, frozen=True):
     boot_seconds: float = 60.0
     interruption_rate: float = 0.0  # of each spot machine in an hour, beside its offering's. It is not told
     queues: tuple[Queue, ...] = ()
+    devices: DeviceObjects = DeviceObjects()
 
 
 class _Waiting:
@@ -90,6 +94,7 @@ def replay(
         setup.catalog,
         setup.provisioners,
         setup.daemons,
+        setup.devices,
         setup.queues or [Queue(name) for name in dict.fromkeys(job.queue for job in trace.jobs)],
         settings=setup.settings,
         boot_seconds=setup.boot_seconds,
@@ -102,7 +107,7 @@ def replay(
     for moment, template, replicas in _scalings(trace):
         world.clock.at(START + moment, partial(waiting.scale, template, replicas))
     jobs = Jobs(world, trace.jobs, waiting.expect)
-    market, plans = _market(setup), setup.settings.savings_plans
+    (market, trace), plans = _market(setup, trace), setup.settings.savings_plans
     changes = np.unique([moment for each in trace.stays for moment in (each.start, each.end)])
     edges = _edges(changes, periods)
     baseline, bound = (
@@ -188,17 +193,28 @@ def _scalings(trace: Trace) -> Iterator[tuple[float, Pod, int]]:
             yield moment, template, replicas
 
 
-def _market(setup: Setup) -> Problem:
+def _market(setup: Setup, trace: Trace) -> tuple[Problem, Trace]:
+    """What can be bought, and the trace with its claims turned into counts of that."""
     catalogs = FrozenMap({each.name: setup.catalog for each in setup.provisioners})
+    specs = list(dict.fromkeys(each.spec for each in trace.stays))
     empty = Snapshot(
-        provisioners=setup.provisioners, catalogs=catalogs, daemons=setup.daemons, settings=setup.settings
+        pods=_asking(Problem(()), specs).pods,
+        provisioners=setup.provisioners,
+        catalogs=catalogs,
+        daemons=setup.daemons,
+        settings=setup.settings,
     )
+    empty = counted(empty, setup.devices, cel.evaluator(), claimed=False)
+    if as_counted := {spec: pod.spec for spec, pod in zip(specs, empty.pods, strict=True) if pod.counted}:
+        stays = (replace(each, spec=as_counted.get(each.spec, each.spec)) for each in trace.stays)
+        trace = replace(trace, stays=tuple(stays))
     market = hosts.problem(Cluster(empty))
     # A reservation is counted at all times, and a bound must be low rather than tight.
-    return replace(
-        market,
-        pools=tuple(replace(e, types=launched_types(e.provisioner, setup.catalog)) for e in market.pools),
+    pools = (
+        replace(each, types=launched_types(each.provisioner, empty.catalogs[each.provisioner.name]))
+        for each in market.pools
     )
+    return replace(market, pools=tuple(pools)), trace
 
 
 def _edges(changes: Floats, periods: int) -> list[float]:

@@ -14,6 +14,7 @@ from provisor.model.cluster import Node
 from provisor.model.labels import Taint, untolerated
 from provisor.model.pods import Owner, Pod, PodTerm, Spread
 from provisor.model.resources import NOTHING, Resources
+from provisor.simulate.devices import Devices
 from provisor.simulate.objects import Objects
 from provisor.simulate.scoring import scores
 from provisor.simulate.volumes import Volumes
@@ -25,7 +26,7 @@ _BIND_SECONDS = 600.0  # how long it waits for a volume before it tries the pod 
 
 class Scheduler:
     def __init__(self, objects: Objects) -> None:
-        self.volumes = Volumes(objects)
+        self.volumes, self._devices = Volumes(objects), Devices(objects)
         self._objects = objects
         self._assumed: dict[str, Pod] = {}  # by uid: pods that wait for a volume, as if bound already
         self._failing: list[str] = []  # uids of pods that run and are not Ready
@@ -61,7 +62,7 @@ class Scheduler:
         waiting = [pod for pod in untried if not pod.gates]
         hopeless = set()
         for pod in sorted(waiting, key=lambda each: (-each.spec.priority, not each.nominated)):
-            likeness = pod.namespace, pod.spec, pod.labels, pod.reserved_for, pod.volumes
+            likeness = pod.namespace, pod.spec, pod.labels, pod.reserved_for, pod.volumes, pod.device_claims
             if likeness not in hopeless and (node := self._choose(pod)):
                 self._place(pod, node)
                 continue
@@ -110,6 +111,8 @@ class Scheduler:
 
     def bind(self, pod: Pod, node: str) -> None:
         objects = self._objects
+        if node in objects.nodes and self._claims(pod, objects.nodes[node]):
+            self._devices.reserve(pod, objects.nodes[node])
         objects.edit_pod(pod.uid, node=node, bound_at=objects.clock.now, unschedulable=False, nominated="")
         objects.clock.after(
             objects.timing.starts.get(pod.owner.name if pod.owner else "", objects.timing.start),
@@ -133,10 +136,15 @@ class Scheduler:
 
     def has_room(self, pod: Pod, node: Node, promised: Resources = NOTHING) -> bool:
         used = self._used.get(node.name) or Counter()
+        requests = pod.spec.requests
+        if claims := self._claims(pod, node):
+            requests -= self._devices.backed(pod, node)
         return all(
-            used[name] + promised[name] + asked <= node.allocatable[name]
-            for name, asked in pod.spec.requests.items()
-        )
+            used[name] + promised[name] + asked <= node.allocatable[name] for name, asked in requests.items()
+        ) and not (claims and self._devices.allocation(pod, node) is None)
+
+    def _claims(self, pod: Pod, node: Node) -> bool:
+        return bool(pod.device_claims or (self._objects.devices.classes and self._devices.backed(pod, node)))
 
     def _promised(self, pod: Pod, node: Node) -> Resources:
         """A nominated pod, even a gated one, keeps its room from all but those of higher priority."""

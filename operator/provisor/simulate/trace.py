@@ -10,6 +10,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from provisor.api.files.csv_files import Row, read_table
+from provisor.model.devices import OF_A_CLASS
 from provisor.model.errors import InvalidInput
 from provisor.model.groups import DEFAULT_QUEUE
 from provisor.model.labels import Toleration
@@ -62,8 +63,9 @@ class Trace(Value, frozen=True):
 
 
 @cache
-def _spec(cpu_milli: int, memory_mib: float, gpus: int = 0) -> PodSpec:
-    requests = Resources.of({CPU: cpu_milli, MEMORY: math.ceil(memory_mib * 2**20), GPU: gpus, PODS: 1})
+def _spec(cpu_milli: int, memory_mib: float, gpus: int = 0, device_class: str = "") -> PodSpec:
+    device = OF_A_CLASS + device_class if device_class else GPU
+    requests = Resources.of({CPU: cpu_milli, MEMORY: math.ceil(memory_mib * 2**20), device: gpus, PODS: 1})
     return PodSpec(requests, tolerations=(Toleration(GPU, "Exists"),) if gpus else ())
 
 
@@ -132,7 +134,9 @@ def _stay(row: Row, number: int) -> Stay:
             "deletion_time", "it is before creation_time", "correct it, or leave it blank for never"
         )
     gpus = _amount(row, "num_gpu", 0, whole=True)
-    spec = _spec(math.ceil(_amount(row, "cpu_milli")), _amount(row, "memory_mib"), int(gpus))
+    spec = _spec(
+        math.ceil(_amount(row, "cpu_milli")), _amount(row, "memory_mib"), int(gpus), row.text("device_class")
+    )
     end = min(end, start + _amount(row, "duration", math.inf, most=_LATEST))
     # A queue admits only groups, so a line that names one is a gang by itself.
     group = row.text("group") or (f"line {row.line}" if row.text("queue") else "")

@@ -11,6 +11,7 @@ from provisor.cloud.fake.store import Store
 from provisor.cloud.provider import Pace
 from provisor.model.catalog import Catalog
 from provisor.model.cluster import Node
+from provisor.model.devices import DeviceObjects
 from provisor.model.errors import ProvisorError
 from provisor.model.groups import PodGroup, Queue
 from provisor.model.labels import Selector
@@ -83,7 +84,7 @@ class World:
         return self.driver.snapshot(self.settings)
 
     def add(self, *things: Any) -> None:
-        """Create or replace Pods, Nodes, Provisioners, Daemons, PodGroups and Queues, or lists of them."""
+        """Create or replace Pods, Nodes, Provisioners, Daemons, PodGroups, Queues and DeviceObjects."""
         objects = self.objects
         for thing in things:
             match thing:
@@ -101,6 +102,13 @@ class World:
                     objects.groups[thing.key] = thing
                 case Queue():
                     objects.queues[thing.name] = thing
+                case DeviceObjects():
+                    objects.edit_devices(
+                        classes=FrozenMap(objects.devices.classes | thing.classes),
+                        templates=FrozenMap(objects.devices.templates | thing.templates),
+                        claims=FrozenMap(objects.devices.claims | thing.claims),
+                        slices=(*objects.devices.slices, *thing.slices),
+                    )
                 case _:
                     self.add(*thing)
         objects.next_version()

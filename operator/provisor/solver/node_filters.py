@@ -138,10 +138,8 @@ class Shapes:
     def _volume_filters(self, volumes: Sequence[Volume]) -> Iterator[Filter]:
         for volume in volumes:
             if volume.terms:
-                yield (
-                    f"the place of volume {volume.id} ({_in_words(volume.terms)})",
-                    self.matching(volume.terms),
-                )
+                name = volume.id if volume.of_devices else f"volume {volume.id}"
+                yield f"the place of {name} ({_in_words(volume.terms)})", self.matching(volume.terms)
 
     def _spec_filters(self, spec: PodSpec) -> Iterator[Filter]:
         yield "the node is closed to new pods", ~self.closed

@@ -7,7 +7,7 @@ import numpy as np
 from provisor.model.plan import Unplaced
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
-from provisor.model.resources import show
+from provisor.model.resources import CLAIM, UNJUDGED, show
 from provisor.solver.arrays import to_bits, unpacked
 from provisor.solver.encode import Encoding
 from provisor.solver.groups import below_cutoff
@@ -27,7 +27,12 @@ def size_filters(encoding: Encoding, group: int) -> Iterator[Filter]:
     for column, amount in enumerate(encoding.groups.need[group].tolist()):
         if amount:
             title = sizing.titles[column]
-            yield f"its request for {title} {show(title, amount)}", to_bits(sizing.free[:, column] >= amount)
+            words = (
+                f"its {title}"
+                if title.startswith(CLAIM)
+                else f"its request for {title} {show(title, amount)}"
+            )
+            yield words, to_bits(sizing.free[:, column] >= amount)
 
 
 def unjudged(pod: Pod) -> Reason | None:
@@ -37,6 +42,13 @@ def unjudged(pod: Pod) -> Reason | None:
         names = ", ".join(pod.spec.unmodelled)
         return Reason(Code.UNMODELLED, f"provisor cannot judge {names}, so it buys nothing for this pod")
     return None
+
+
+def _no_devices(pod: Pod, title: str) -> str:
+    if title.startswith(UNJUDGED):
+        return f"provisor cannot judge {title.removeprefix(UNJUDGED)}, so it buys nothing for this pod"
+    sources = f", from {' and '.join(map(str, pod.device_claims))}" if pod.device_claims else ""
+    return f"no offering has devices that meet its {title.partition(' [')[0]}{sources}"
 
 
 class Reasons:
@@ -54,7 +66,7 @@ class Reasons:
             end, gang = groups.start[group] + groups.count[group], groups.gang[group]
             known: dict[Hashable, Reason | None] = {}
             for pod in groups.pods[end - left[group] : end]:
-                looks = pod.spec, pod.volumes, pod.problem
+                looks = pod.spec, pod.volumes, pod.problem, *map(str, pod.device_claims)
                 if looks not in known:
                     known[looks] = self._reason(pod, group)
                     cause = causes.get(gang)
@@ -92,7 +104,9 @@ class Reasons:
         capped = int(state.capped[group])
         limited = NONE if capped == NONE else encoding.tables.pool[capped]
         verdicts = [
-            (Code.LIMIT_REACHED, self._shortage(capped)) if pool == limited else self._verdict(group, *each)
+            (Code.LIMIT_REACHED, self._shortage(capped))
+            if pool == limited
+            else self._verdict(pod, group, *each)
             for pool, each in enumerate(self._candidates(pod))
         ]
         codes = {code for code, _ in verdicts}
@@ -155,7 +169,7 @@ class Reasons:
             return ""
         return f", since DaemonSet {daemon.namespace}/{daemon.name} asks for {show(name, taken)}"
 
-    def _verdict(self, group: int, refusal: str, offers: int, largest: Ints) -> tuple[str, str]:
+    def _verdict(self, pod: Pod, group: int, refusal: str, offers: int, largest: Ints) -> tuple[str, str]:
         """Why one pool cannot buy for the pod, as a code and a text; both empty if it could."""
         encoding, t = self._encoding, self._encoding.tables
         if refusal:
@@ -163,6 +177,8 @@ class Reasons:
         for title, amount, most in zip(
             encoding.sizing.titles, t.need[group].tolist(), largest.tolist(), strict=True
         ):
+            if amount > most and title.startswith(CLAIM):
+                return Code.NO_FIT, _no_devices(pod, title)
             if amount > most:
                 has = f"the most that an offering has beside its daemons is {show(title, most)}"
                 has += self._largest_daemon(offers, title, amount)

@@ -1,4 +1,4 @@
-"""Keep pods that share a ReadWriteOnce claim on one node, by stating that as a pod affinity."""
+"""Keep pods that share a ReadWriteOnce claim or devices on one node, by stating that as a pod affinity."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -23,28 +23,33 @@ def solve_together(problem: Problem, solve: Callable[[Problem], Plan]) -> Plan:
     # A pod that is ending gives its volume up.
     running = (pod for host in problem.hosts for pod in host.pods if pod.volumes and pod.deleted is None)
     users.update(claim for pod in (running if users else ()) for claim in _claims(pod) if claim in users)
-    if not (shared := {claim for claim, count in users.items() if count > 1}):
+    shared = {claim for claim, count in users.items() if count > 1}
+    shared.update(each.id for pod in (problem.pods if users else ()) for each in pod.volumes if each.follows)
+    if not shared:
         return solve(problem)
 
-    def marked(pod: Pod, *, follows: bool) -> Pod:
-        names = [f"claim {claim}" for claim in _claims(pod) if claim in shared]
-        if not names or (pod.deleted is not None and not follows):
+    def marked(pod: Pod, *, placed: bool) -> Pod:
+        own = [each for each in pod.volumes if each.single_node and each.id in shared]
+        if not own or (pod.deleted is not None and placed):
             return pod
-        terms = (PodTerm(keys.HOSTNAME, Selector((Requirement(name, "Exists"),))) for name in names)
-        spec = replace(pod.spec, affinity=(*pod.spec.affinity, *terms)) if follows else pod.spec
-        return replace(pod, spec=spec, labels=FrozenMap({**pod.labels, **dict.fromkeys(names, "")}))
+        # Any user of a volume may be the first. Of those of devices, only the one that is charged for them.
+        led = (f"claim {each.id}" for each in own if not each.follows)
+        sought = (f"claim {each.id}" for each in own if each.follows or not each.of_devices)
+        terms = (PodTerm(keys.HOSTNAME, Selector((Requirement(name, "Exists"),))) for name in sought)
+        spec = pod.spec if placed else replace(pod.spec, affinity=(*pod.spec.affinity, *terms))
+        return replace(pod, spec=spec, labels=FrozenMap({**pod.labels, **dict.fromkeys(led, "")}))
 
     def explained(left: Unplaced) -> Reason:
-        names = ", ".join(sorted(shared.intersection(_claims(left.pod))))
-        note = f"; it must be on one node with the other pods of the ReadWriteOnce claim {names}"
+        names = ", ".join(sorted({each.title for each in left.pod.volumes if each.id in shared}))
+        note = f"; it must be on one node with the other pods of the {names}"
         return Reason(left.reason.code, left.reason.message + note) if names else left.reason
 
     pods = {pod.uid: pod for pod in problem.pods}
     hosts = (
-        replace(host, pods=tuple(marked(pod, follows=False) for pod in host.pods)) for host in problem.hosts
+        replace(host, pods=tuple(marked(pod, placed=True) for pod in host.pods)) for host in problem.hosts
     )
     plan = solve(
-        replace(problem, pods=tuple(marked(pod, follows=True) for pod in problem.pods), hosts=tuple(hosts))
+        replace(problem, pods=tuple(marked(pod, placed=False) for pod in problem.pods), hosts=tuple(hosts))
     )
     return replace(
         plan,

@@ -96,7 +96,7 @@ class Sizing:
             for driver, names in summary.volumes.items()
             for name in names
         }
-        return {volume for volume, count in users.items() if count > 1 or volume in attached}
+        return {volume for volume, count in users.items() if volume[0] and (count > 1 or volume in attached)}
 
     def _region_sizes(self, pods: list[Pod]) -> dict[Region, list[int]]:
         sizes: dict[Region, set[int]] = defaultdict(set)

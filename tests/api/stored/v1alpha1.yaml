@@ -273,3 +273,20 @@ status:
   running: 0
   averageAllocated: {cpu: 1500.5}
   averagedAt: "2027-01-15T08:00:00Z"
+---
+# With the slices of a DRA driver.
+apiVersion: provisor.dev/v1alpha1
+kind: Provisioner
+metadata: {name: claimed}
+spec:
+  devices:
+    - resource: nvidia.com/gpu
+      source: nvidia.com/gpu
+      driver: gpu.nvidia.com
+      attributes: {type: {string: gpu}, cores: {int: 0}, ecc: {bool: false}, driverVersion: {version: 580.65.6}}
+      capacity: {memory: {value: 22Gi}}
+status:
+  slices:
+    g6.12xlarge:
+      at: "2027-01-15T08:00:00Z"
+      slices: [{driver: gpu.nvidia.com, count: 4, attributes: {type: {string: gpu}}, capacity: {memory: {value: 21Gi}}}]

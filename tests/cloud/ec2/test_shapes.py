@@ -1,5 +1,6 @@
 import pytest
 
+from provisor.api.cel import evaluate
 from provisor.cloud.ec2.shapes import GIB, LABEL, MIB, attach_limits, read_shape, size
 from provisor.model.catalog import InstanceType
 from provisor.model.resources import Resources
@@ -96,3 +97,16 @@ def test_a_gpu_is_named_by_its_maker():
 def test_a_mac_is_no_shape_and_the_root_disk_takes_an_attachment():
     assert shape("mac2.metal") is None
     assert attach_limits(shape("m7i.large")) == {"ebs.csi.aws.com": 31}
+
+
+@pytest.mark.parametrize(
+    ("name", "count", "product", "large"),
+    [("g4dn.xlarge", 1, "Tesla T4", False), ("p4d.24xlarge", 8, "NVIDIA A100-SXM4-40GB", True)],
+)
+def test_nvidias_cards_have_slices_that_selectors_can_read(name, count, product, large):
+    (cards,) = shape(name).slices
+    own = "['gpu.nvidia.com']"
+    assert cards.count == count and shape("m5.large").slices == ()
+    assert evaluate(f"device.attributes{own}.productName == '{product}'", cards) is True
+    assert evaluate(f"device.capacity{own}.memory.isGreaterThan(quantity('30Gi'))", cards) is large
+    assert evaluate(f"device.attributes{own}.cudaComputeCapability.major() >= 8", cards) is large

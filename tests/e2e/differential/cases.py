@@ -1,6 +1,9 @@
 """Seeded small clusters as manifests, so that the readers are on trial along with the solver."""
 
+from random import Random
+
 from provisor.model.keys import API_VERSION, CAPACITY_TYPE, HOSTNAME, OS, ZONE
+from tests import claims
 from tests.solver.generator import APPS, NODE_RULES, OLD_ZONE, Dice
 
 DRIVER, HUGE, DISK, CARD = "disk.example.com", "hugepages-2Mi", "ephemeral-storage", "example.com/card"
@@ -47,7 +50,35 @@ BACKGROUND = [
     ),
     _storage_class("anywhere"),
     _storage_class("zonal", "b", "c"),
+    claims.device_class(),
 ]
+_RING_X = f"device.attributes['{claims.DRIVER}'].ring == 'x'"
+_TEMPLATES = {
+    "one": ([claims.devices()], None),
+    "two": ([claims.devices(2)], None),
+    "all": ([claims.devices("All")], None),
+    "large": ([claims.devices(1, claims.LARGE)], None),
+    "all-large": ([claims.devices("All", claims.LARGE)], None),
+    "ring-x": ([claims.devices(1, _RING_X)], None),
+    "pair": ([claims.devices(2)], "ring"),
+    "either": ([[claims.devices(1, claims.LARGE), claims.devices(2)]], None),
+    "both": ([claims.devices(), claims.devices(1, claims.LARGE)], "ring"),
+}
+BACKGROUND += [
+    claims.template(name, *requests, match=match, namespace=namespace)
+    for name, (requests, match) in _TEMPLATES.items()
+    for namespace in ("shop", "lab")
+]
+
+
+def resource_slices(name, slices):
+    """What a node publishes, given a Catalog's `slices`."""
+    listed = [
+        {key: each[key] for key in ("attributes", "capacity")}
+        for each in slices
+        for _ in range(each["count"])
+    ]
+    return [claims.resource_slice(name, *listed)] if listed else []
 
 
 def node(name, labels, room, taints=(), cordoned=False, attachments=None):
@@ -66,7 +97,7 @@ def node(name, labels, room, taints=(), cordoned=False, attachments=None):
 class Case:
     """All names start with `prefix`, so that nothing left by one case is taken for part of the next."""
 
-    def __init__(self, seed, prefix):
+    def __init__(self, seed, prefix, claims_share=0.0):
         self.dice = dice = Dice(seed, FEATURES)
         self.prefix = prefix
         self.disks, self.claims = [], []
@@ -92,6 +123,33 @@ class Case:
             self._catalog(),
             *(self._provisioner(f"{prefix}-p{n}") for n in range(dice.choice([1, 1, 2]))),
         ]
+        self.slices, self.device_claims, self.slices_of = [], [], {}
+        # With dice of their own, so that the rest of a case stays what its seed has always given.
+        if (devices := Random(f"claims {seed}")).random() < claims_share:
+            self._add_claims(devices, workloads)
+
+    def _add_claims(self, dice, workloads):
+        def slices():
+            sorts = [
+                (dice.choice([24, 80]), dice.choice("xy")) for _ in range(dice.choice([0, 1, 1, 2, 3, 4]))
+            ]
+            return [claims.cards(dice.choice([1, 1, 2]), gib, ring=ring) for gib, ring in sorts]
+
+        self.slices = [each for host in self.hosts for each in resource_slices(host, slices())]
+        for kind in self.shop[0]["instanceTypes"]:
+            kind["slices"] = self.slices_of[kind["name"]] = slices()
+        for pods in (each for each in workloads if dice.random() < 0.8):
+            name, (first, *_) = dice.choice(sorted(_TEMPLATES)), pods
+            asked = claims.own(name)
+            if dice.random() < 0.2:
+                (requests, match), meta = _TEMPLATES[name], first["metadata"]
+                self.device_claims.append(
+                    claims.claim(meta["name"], *requests, match=match, namespace=meta["namespace"])
+                )
+                asked = claims.shared(meta["name"])
+            # Nothing makes volumes here, and a pod that waits for one is never given its devices for good.
+            for pod in pods:
+                pod["spec"] |= {"resourceClaims": asked, "volumes": []}
 
     def _room(self):
         cpu, dice = self.dice.choice([2, 4, 4, 8]), self.dice

@@ -53,7 +53,12 @@ class Stage:
     def objects(self, prefix):
         """What the API server holds of one case."""
         wanted = [kinds.NODE, kinds.CSI_NODE, kinds.DAEMON_SET, kinds.POD]
-        wanted += [kinds.PERSISTENT_VOLUME, kinds.PERSISTENT_VOLUME_CLAIM]
+        wanted += [
+            kinds.PERSISTENT_VOLUME,
+            kinds.PERSISTENT_VOLUME_CLAIM,
+            kinds.RESOURCE_SLICE,
+            kinds.RESOURCE_CLAIM,
+        ]
         found = [body for kind in wanted for body in self.client.list(kind)]
         return [*self.background, *(body for body in found if name_of(body).startswith(f"{prefix}-"))]
 
@@ -67,6 +72,25 @@ class Stage:
         pod = self.client.create(kinds.POD, manifest("Pod", f"round-{mark['round']}", spec=spec))
         wait_for(lambda: self.client.get(kinds.POD, *address(pod))["spec"].get("nodeName"), "the scheduler")
         self.client.delete(kinds.POD, *address(pod), grace=0)
+
+    def await_claims(self, pods):
+        """Return once each of these pods has had its own claims made."""
+        for pod in pods:
+            if any("resourceClaimTemplateName" in each for each in pod["spec"].get("resourceClaims", ())):
+                wait_for(
+                    lambda pod=pod: self.client.get(kinds.POD, *address(pod))["status"].get(
+                        "resourceClaimStatuses"
+                    ),
+                    f"the claims of {name_of(pod)}",
+                )
+
+    def allocated(self, prefix):
+        claims = self.client.list(kinds.RESOURCE_CLAIM)
+        return {
+            name_of(e)
+            for e in claims
+            if name_of(e).startswith(f"{prefix}-") and e["status"].get("allocation")
+        }
 
     def offer(self, name, namespace, node):
         """The node that a gated pod is given once let go, or None, and the scheduler's words.

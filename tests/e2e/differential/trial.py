@@ -7,11 +7,14 @@ from collections import Counter
 from provisor.api.files import load
 from provisor.api.units import write_resources
 from provisor.kube import kinds
+from provisor.model import keys
 from provisor.policy.decide import decide
+from provisor.policy.provisioning.ordering import after_choosier
 from provisor.solver import pod_fits
 from provisor.solver.verify import verify
 from provisor.solver.verify.sites import machine_site
-from tests.e2e.differential.cases import DRIVER, node
+from tests.claims import DEVICES
+from tests.e2e.differential.cases import DRIVER, node, resource_slices
 from tests.e2e.differential.stage import address, name_of
 from tests.e2e.harness import wait_for
 
@@ -21,7 +24,7 @@ _FILTERS = (
     *("Too many pods", "untolerated taint", "were unschedulable", "free ports"),
     *("node affinity/selector", "topology spread", "pod affinity", "match pod anti-affinity"),
     *("existing pods anti-affinity", "max volume count", "PersistentVolume's node affinity"),
-    *("available persistent volumes", "volume zone"),
+    *("available persistent volumes", "volume zone", "cannot allocate all claims"),
 )
 
 
@@ -47,7 +50,9 @@ class Trial:
 
     def _set_up(self):
         case = self.case
-        self.stage.create(*case.disks, *case.nodes, *case.claims, *case.daemon_sets)
+        self.stage.create(
+            *case.disks, *case.nodes, *case.slices, *case.claims, *case.device_claims, *case.daemon_sets
+        )
         wait_for(self._claims_are_bound, "the claims to be bound")
         self._await_daemons()
         self.stage.create(*case.bound, *case.pending, *case.spares)
@@ -66,6 +71,7 @@ class Trial:
                 wait_for(
                     lambda claim=claim: self.client.get(kinds.PERSISTENT_VOLUME_CLAIM, *claim), str(claim)
                 )
+        self.stage.await_claims(case.pending + case.spares)
         self.stage.catch_up()
 
     def _claims_are_bound(self):
@@ -122,26 +128,47 @@ class Trial:
     def _carry_out(self, problem, plan):
         unlaunched = {machine.name: machine for machine in plan.machines}
         together = self.case.dice.random() < 0.5
-        for index, placement in enumerate(plan.placements):
+        waiting, skipped = list(plan.placements), False
+        while waiting:
+            placement = waiting[0]
             if placement.node in unlaunched:
                 # A pod on an existing node need not wait for a machine, so none may come before it binds.
-                all_wait = all(later.node not in self.case.hosts for later in plan.placements[index:])
+                all_wait = all(later.node not in self.case.hosts for later in waiting)
                 names = list(unlaunched) if together and all_wait else [placement.node]
                 self._launch(problem, [unlaunched.pop(name) for name in names])
+            placement = self._choosiest(waiting)
+            skipped |= placement is not waiting[0]
+            waiting.remove(placement)
             pod = placement.pod
             home, words = self.stage.offer(pod.name, pod.namespace, placement.node)
             if home != placement.node:
                 raise Disagreement(f"{pod.key} was planned on {placement.node} and got {home}: {words}")
             self.tally["on hosts" if home in self.case.hosts else "on new machines"] += 1
+            self.tally["with claims"] += bool(pod.device_claims)
             self.homes[pod.name] = home
+        self.tally["reordered for devices"] += skipped
+
+    def _choosiest(self, waiting):
+        """The first placement, or the one for its node that steering would let in before it."""
+        first = waiting[0]
+        beside = [each for each in waiting if each.node == first.node and each.pod.device_claims]
+        if not first.pod.device_claims or len(beside) < 2:
+            return first
+        snapshot = self._read(self.file.with_suffix(".turns.json"))
+        host = next(each for each in snapshot.nodes if each.name == first.node)
+        pods = {pod.uid: pod for pod in snapshot.pods}
+        later = after_choosier([pods[each.pod.uid] for each in beside], host)
+        return next(each for each in beside if each.pod.uid not in later)
 
     def _launch(self, problem, machines):
         for machine in machines:
             shape = self.case.dice.choice(machine_site(problem, machine).shapes)  # the cloud may pick any
             taints = [{"key": each.key, "value": each.value, "effect": each.effect} for each in shape.taints]
-            room = write_resources(shape.allocatable)
+            room = write_resources(shape.allocatable.lasting())
+            room.pop(DEVICES, None)
             self.stage.create(
-                *node(machine.name, shape.labels, room, taints, False, shape.attach_limits[DRIVER])
+                *node(machine.name, shape.labels, room, taints, False, shape.attach_limits[DRIVER]),
+                *resource_slices(machine.name, self.case.slices_of.get(shape.labels[keys.INSTANCE_TYPE], ())),
             )
         self._await_daemons()
         self.stage.catch_up()
@@ -152,7 +179,10 @@ class Trial:
         left = [pod for pod in self.case.pending if name_of(pod) in unplaced] + self.case.spares
         problem = self._decide(left, self.file.with_suffix(".after.json")).problem
         names = sorted(host.node.name for host in problem.hosts)
+        allocated = self.stage.allocated(self.case.prefix)
         for pod in sorted(problem.pods, key=lambda each: each.name):
+            if any(volume.follows for volume in pod.volumes):
+                continue  # It is planned only after the pod that is charged for their claim.
             refusals = {name: reason for name in names if (reason := pod_fits(problem, pod, name))}
             target = dice.choice(sorted(refusals) or names)
             home, words = self.stage.offer(pod.name, pod.namespace, target)
@@ -167,3 +197,8 @@ class Trial:
             if words == "provisioning":
                 return  # the scheduler keeps its room for a while, even once it is deleted
             self.client.delete(kinds.POD, pod.name, pod.namespace, grace=0)
+            if home and pod.device_claims:
+                wait_for(
+                    lambda: self.stage.allocated(self.case.prefix) == allocated, "its devices to be free"
+                )
+                self.stage.catch_up()

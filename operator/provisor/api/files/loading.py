@@ -27,9 +27,11 @@ from provisor.api.wire import Body, Document
 from provisor.model import keys
 from provisor.model.catalog import Catalog
 from provisor.model.cluster import Node
+from provisor.model.devices import DeviceObjects
 from provisor.model.errors import InvalidInput
 from provisor.model.machines import Machine, MachineStatus, Phase
 from provisor.model.offerings import choice_of, place_of
+from provisor.model.pods import Daemon
 from provisor.model.provisioners import Provisioner
 from provisor.model.settings import Settings
 from provisor.model.snapshot import Snapshot
@@ -57,6 +59,9 @@ class Loaded(Value, frozen=True):
     assumptions: tuple[str, ...] = ()  # in a few words, those of the notices that move a cost
     has_provisioners: bool = True  # false if one was assumed
     edited: tuple[str, ...] = ()  # stored Provisioners that a later manifest changes
+    # The DaemonSets before their claims were counted, and the classes and templates that those name.
+    daemons: tuple[Daemon, ...] = ()
+    devices: DeviceObjects = DeviceObjects()
 
 
 def load_catalog(path: Path | str) -> Catalog:
@@ -136,12 +141,13 @@ def load_found(
         catalogs=FrozenMap({each.name: sold.get(each.name, offered) for each in snapshot.provisioners}),
         workloads=workloads.deployments_of(snapshot.pods, found[kinds.DEPLOYMENT]),
     )
+    devices = DeviceObjects(store.device_objects.classes, store.device_objects.templates)
     errors = tuple(each.error for each in jobs.all if each.error)
     warnings = _first([f"left out {each}" for each in errors], "more jobs are wrong, and left out")
     warnings += (text for kind in _skipped(found) for text in skipped.warnings(kind, found[kind]))
     edited = (each.name for each in snapshot.provisioners if _differs(stored.get(each.name, each), each))
     return Loaded(
-        snapshot,
+        store.counted(snapshot),
         offered,
         tuple(notices),
         tuple(warnings),
@@ -150,6 +156,8 @@ def load_found(
         tuple(assumptions),
         has_provisioners,
         tuple(edited),
+        snapshot.daemons,
+        devices,
     )
 
 

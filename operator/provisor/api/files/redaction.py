@@ -46,6 +46,8 @@ def redacted(kind: Kind, body: Body) -> Body:
         body = head | _project(body, inspect.type_info(shape))
     elif kind == store.NODE:
         body = body | {"status": _only(body.get("status", {}), _NODE_STATUS)}
+    elif kind == store.DEVICE_CLAIM:  # The rest of its status has drivers' own data, and addresses.
+        body = body | {"status": _only(body.get("status", {}), ("allocation",))}
     elif kind == store.PROVISIONER:
         body = masked_provisioner(body)
     elif kind == store.MACHINE and "template" in (spec := body.get("spec", {})):

@@ -51,7 +51,7 @@ _POD_SPEC = _fields(
     nodeSelector serviceAccountName serviceAccount automountServiceAccountToken nodeName hostNetwork hostPID
     hostIPC shareProcessNamespace securityContext imagePullSecrets hostname subdomain schedulerName
     hostAliases priorityClassName priority dnsConfig readinessGates runtimeClassName enableServiceLinks
-    preemptionPolicy overhead setHostnameAsFQDN os hostUsers schedulingGates resourceClaims
+    preemptionPolicy overhead setHostnameAsFQDN os hostUsers schedulingGates resourceClaims schedulingGroup
     hostnameOverride""",
     containers=[_CONTAINER],
     initContainers=[_CONTAINER],

@@ -86,6 +86,7 @@ class Market:
                         attach_limits=nodes.attach_limits(shape),
                         image=booted,
                         on_request=nodes.on_request(shape),
+                        slices=shape.slices,
                     )
                 )
         currency = "CNY" if partition_of(self.region) == "aws-cn" else "USD"

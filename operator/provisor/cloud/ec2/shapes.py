@@ -5,7 +5,9 @@ import re
 from collections.abc import Iterator
 
 from provisor.cloud.ec2.aws import Json
+from provisor.cloud.ec2.slices import slices_of
 from provisor.model import keys
+from provisor.model.devices import Slice
 from provisor.model.labels import Labels
 from provisor.model.resources import CPU, EPHEMERAL_STORAGE, MEMORY, PODS, Resources
 from provisor.model.template import Kubelet, Threshold
@@ -56,6 +58,7 @@ class Shape(Value, frozen=True):
     efas: int
     nvme_gb: int  # of instance store
     placements: tuple[str, ...]  # the strategies of the placement groups that it can be in
+    slices: tuple[Slice, ...] = ()
 
     @property
     def addresses(self) -> int:
@@ -92,6 +95,7 @@ def read_shape(info: Json) -> Shape | None:
         efas=network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0),
         nvme_gb=_nvme_gb(info),
         placements=tuple(info.get("PlacementGroupInfo", {}).get("SupportedStrategies", ())),
+        slices=tuple(slices_of(info)),
     )
 
 

@@ -1,5 +1,6 @@
 """Play the kubelet of every fake instance. No container runs: pods are only reported as running."""
 
+import logging
 import math
 import time
 from collections import defaultdict
@@ -13,12 +14,14 @@ import msgspec
 from provisor.cloud.fake import reports
 from provisor.cloud.fake.agenda import Agenda
 from provisor.cloud.fake.objects import FAKE_INSTANCE, ObjectStore, read_record
-from provisor.cloud.fake.records import Record, node_of
+from provisor.cloud.fake.records import Record, node_of, slices_of
 from provisor.cloud.fake.reports import Seen
-from provisor.kube import AlreadyExists, Body, Client, Conflict, NotFound, Watcher, kinds
+from provisor.kube import AlreadyExists, Body, Client, Conflict, Forbidden, Invalid, NotFound, Watcher, kinds
 from provisor.model.cluster import Node
 from provisor.model.instances import InstanceState
 from provisor.model.labels import Taint
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 HEARTBEAT_SECONDS = 15.0
@@ -67,6 +70,7 @@ class Kubelets:
         self._pods = _Table(_read, lambda pod: pod.metadata.uid, self._pod_changed)
         self._pods_on: defaultdict[str, set[str]] = defaultdict(set)
         self._registered: set[str] = set()  # by this process, which the watches may not show yet
+        self._published: set[str] = set()  # the instances whose slices this process has made
         self._renew_at: dict[str, float] = {}
         self._watchers = [
             Watcher(client, FAKE_INSTANCE, self._records),
@@ -92,6 +96,7 @@ class Kubelets:
     def _record_changed(self, name: str, before: Record | None, after: Record | None) -> None:
         if after is None:
             self._registered.discard(name)
+            self._published.discard(name)
         self._node_work.add(name)
 
     def _node_changed(self, name: str, before: Seen | None, after: Seen | None) -> None:
@@ -170,9 +175,21 @@ class Kubelets:
             self._client.patch(
                 kinds.NODE, node.name, {"status": status}, subresource="status", strategic=True
             )
+        if record.id not in self._published and (slices := slices_of(record, now)):
+            for each in slices:
+                self._publish(reports.slice_body(seen, each))
+            self._published.add(record.id)
         kept = [each for each in seen.spec.taints if _taint(each) not in record.startup_taints]
         if now >= record.cleared_at and len(kept) < len(seen.spec.taints):
             self._client.patch(kinds.NODE, node.name, _as_seen(seen) | {"spec": {"taints": kept}})
+
+    def _publish(self, body: Body) -> None:
+        try:
+            self._client.create(kinds.RESOURCE_SLICE, body)
+        except (AlreadyExists, NotFound):
+            pass  # Before Kubernetes 1.34 there are none.
+        except (Forbidden, Invalid) as error:
+            log.warning("cannot publish %s: %s", body["metadata"]["name"], error)
 
     def _heartbeat(self, record: Record, seen: Seen, now: float) -> None:
         lease = reports.lease_body(seen, now)

@@ -8,14 +8,16 @@ from provisor.cloud.fake.faults import Faults
 from provisor.model import keys
 from provisor.model.catalog import InstanceType, Offering
 from provisor.model.cluster import Node
+from provisor.model.devices import PublishedDevice, ResourceSlice, Slice, one_by_one
 from provisor.model.instances import Failure, Instance, InstanceState, LaunchRequest
 from provisor.model.labels import Taint
 from provisor.model.resources import MEMORY, Resources, is_extended
-from provisor.model.template import as_launched, node_labels
+from provisor.model.template import as_launched, as_published, node_labels
 from provisor.model.values import FrozenMap, Value
 
 PROVIDER_ID_PREFIX = "fake:///"
 WARNING_SECONDS = 120.0
+_SLICE_DEVICES = 128  # the most that Kubernetes allows
 
 
 class Record(Value, frozen=True, rename="camel"):
@@ -53,6 +55,7 @@ class Record(Value, frozen=True, rename="camel"):
     reservation: str = ""
     reserved_until: float | None = None  # after which it runs on as on-demand
     later_price: float = 0.0  # and costs this
+    slices: tuple[Slice, ...] = ()  # published at `devices_at`
 
     @property
     def provider_id(self) -> str:
@@ -91,10 +94,13 @@ def boot(
     name: str, request: LaunchRequest, kind: InstanceType, offering: Offering, faults: Faults, now: float
 ) -> Record:
     """A new instance of a catalog's type."""
-    kind = as_launched(kind.bought_for(request.requests), request.template)
+    kind = as_launched(as_published(kind.bought_for(request.requests), request.template), request.template)
     ready_at = now + (faults.boot_seconds or 0.0)
     missing = {MEMORY: int(kind.capacity[MEMORY] * (100 - faults.memory_percent) / 100)}
     startup = request.template.startup_taints
+    in_slices = {
+        name for each in request.template.devices if each.slice for name in (each.source, each.resource)
+    }
     record = Record(
         id=name,
         launch_id=request.id,
@@ -106,7 +112,9 @@ def boot(
         launched_at=now,
         visible_at=now + faults.visibility_seconds,
         labels=node_labels(request.provisioner, request.labels, kind, offering),
-        capacity=dict(kind.capacity - missing),
+        capacity={
+            name: amount for name, amount in (kind.capacity - missing).items() if name not in in_slices
+        },
         allocatable=dict((kind.allocatable - missing).at_least({})),
         attach_limits=dict(kind.attach_limits),
         taints=tuple(taint for taint in request.taints if taint not in startup),
@@ -116,6 +124,7 @@ def boot(
         devices_at=None if faults.never_devices else ready_at + faults.device_seconds,
         cleared_at=ready_at + faults.startup_taint_seconds,
         reservation=offering.reservation,
+        slices=kind.slices,
     )
     if offering.capacity_type == keys.SPOT and (
         rate := offering.interruption_rate + faults.interruptions_per_hour
@@ -158,6 +167,23 @@ def node_of(record: Record, now: float) -> Node | None:
     if record.devices_at is not None and now >= record.devices_at:
         return node
     return replace(node, allocatable=_bare(node.allocatable), capacity=_bare(node.capacity))
+
+
+def slices_of(record: Record, now: float) -> list[ResourceSlice]:
+    """What the instance's DRA drivers have published by now: one pool each, named for the Node."""
+    found, published = [], record.devices_at is not None and now >= record.devices_at
+    for driver in dict.fromkeys(each.driver for each in record.slices if published):
+        own = one_by_one(each for each in record.slices if each.driver == driver)
+        devices = tuple(PublishedDevice(f"device-{at}", each) for at, each in enumerate(own))
+        starts = range(0, len(devices), _SLICE_DEVICES)
+        found += [
+            ResourceSlice(
+                f"{record.id}-{driver.lower()}-{at}", driver, record.id, record.id,
+                devices[start : start + _SLICE_DEVICES], 1, len(starts),
+            )
+            for at, start in enumerate(starts)
+        ]  # fmt: skip
+    return found
 
 
 def _bare(resources: Resources) -> Resources:

@@ -5,9 +5,11 @@ from datetime import UTC, datetime
 
 import msgspec
 
+from provisor.api.devices import write_facts
 from provisor.cloud.fake.objects import GROUP
 from provisor.kube import Body
 from provisor.model.cluster import Node
+from provisor.model.devices import ResourceSlice
 from provisor.model.resources import Resources, show
 
 MADE_BY_US = f"{GROUP}/instance"  # node annotation
@@ -113,6 +115,19 @@ def csi_node_body(node: Seen, limits: dict[str, int]) -> Body:
         {"name": each, "nodeID": name, "allocatable": {"count": most}} for each, most in limits.items()
     ]
     return {"metadata": {"name": name, "ownerReferences": [_owner(node)]}, "spec": {"drivers": drivers}}
+
+
+def slice_body(node: Seen, published: ResourceSlice) -> Body:
+    pool = {
+        "name": published.pool,
+        "generation": published.generation,
+        "resourceSliceCount": published.slice_count,
+    }
+    devices = [{"name": each.name, **write_facts(each.device)} for each in published.devices]
+    return {
+        "metadata": {"name": published.name, "ownerReferences": [_owner(node)]},
+        "spec": {"driver": published.driver, "nodeName": published.node, "pool": pool, "devices": devices},
+    }
 
 
 def running(pod: Seen, ready: bool, now: float) -> Body:

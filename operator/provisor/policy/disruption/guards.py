@@ -173,7 +173,7 @@ class Guards:
             for volume in (volume for volume in pod.volumes if volume.single_node):
                 if (other := mounting.setdefault(volume.id, pod)) is not pod:
                     message = (
-                        f"pods {other.key} and {pod.key} share the ReadWriteOnce claim {volume.id}, and the "
+                        f"pods {other.key} and {pod.key} share the {volume.title}, and the "
                         "scheduler would not keep their successors on one node"
                     )
                     return Reason(Code.SHARED_VOLUME, message)

@@ -20,7 +20,7 @@ from provisor.policy.disruption.simulation import Proposal, Simulator
 from provisor.policy.disruption.spare_room import SpareRoom
 from provisor.policy.eviction import closing, replicas, successors
 from provisor.policy.eviction.pod_budgets import PodBudgets
-from provisor.policy.provisioning.ordering import has_topology_rules
+from provisor.policy.provisioning.ordering import choosiest, has_topology_rules
 from provisor.policy.provisioning.purchase import buy
 from provisor.policy.state import Changes, Cluster, Nominations
 
@@ -115,7 +115,7 @@ def announce(
     cluster, sources, plan = changes.cluster, proposal.sources, proposal.plan
     targets = {pod.uid: nominations.hosts.get(pod.uid, "") for source in sources for pod in source.pods}
     targets |= {placed.pod.uid: placed.node for placed in plan.placements}
-    ordered = in_order(turn)
+    ordered = choosiest(in_order(turn))
     # Nothing keeps room on an open node, so the pods that need it go before others can take it.
     exposed = {pod.uid for pod in ordered if targets[pod.uid] and not _reserving(cluster, targets[pod.uid])}
     ordered = allowed(cluster, budgets, sorted(ordered, key=lambda pod: pod.uid not in exposed), cause)

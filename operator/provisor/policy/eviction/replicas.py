@@ -52,8 +52,8 @@ def why_not_first(cluster: Cluster, budgets: PodBudgets, pod: Pod) -> str:
         return f"it tolerates the taint {keys.DISRUPTED}"
     # An ephemeral claim is named for its pod, so the successor has one of its own.
     own = f"{pod.key}-"
-    if claim := next((v.id for v in pod.volumes if v.single_node and not v.id.startswith(own)), ""):
-        return f"only one node can mount its claim {claim}"
+    if claim := next((v for v in pod.volumes if v.single_node and not v.id.startswith(own)), None):
+        return f"only one node can {'use its' if claim.of_devices else 'mount its claim'} {claim.id}"
     if pod.spec.unmodelled or pod.problem:
         return "provisor cannot tell where it would fit"
     return next(filter(None, map(_objection, budgets.covering(pod))), "")

@@ -67,6 +67,9 @@ class Feasibility:
                 pod.labels if ruled else EMPTY,
                 str(n),
                 volumes=pod.volumes,
+                device_claims=tuple(
+                    replace(each, claim="") if each.template else each for each in pod.device_claims
+                ),
             )
             for n, pod in enumerate(pods)
         )

@@ -40,7 +40,7 @@ def update_queues(cluster: Cluster, changes: Changes, groups: Groups) -> None:
         # Volcano's Queue has no place for a problem, and its controller must be alone in writing the state.
         status = QueueStatus(
             state=before.state,
-            allocated=parts[0] if len(parts := allocated[name]) == 1 else Resources.total(parts),
+            allocated=(parts[0] if len(parts := allocated[name]) == 1 else Resources.total(parts)).lasting(),
             pending=phases[name, GroupPhase.PENDING],
             inqueue=phases[name, GroupPhase.INQUEUE],
             running=phases[name, GroupPhase.RUNNING],

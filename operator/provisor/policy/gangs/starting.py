@@ -1,6 +1,5 @@
 """Take an admitted group to its release: through a preemption, its machines' start, and its deadlines."""
 
-
 from msgspec.structs import replace
 
 from provisor.model import keys

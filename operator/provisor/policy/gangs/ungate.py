@@ -1,5 +1,7 @@
 """Let a gang's pods go to the room that was kept for them."""
 
+from collections import defaultdict
+
 from provisor.model import keys
 from provisor.model.actions import NominatePod, SteerPod
 from provisor.model.pods import Pod
@@ -7,7 +9,7 @@ from provisor.model.values import EMPTY, FrozenMap
 from provisor.policy.gangs import uniform
 from provisor.policy.gangs.group import GroupState
 from provisor.policy.gangs.members import is_gated
-from provisor.policy.provisioning.ordering import has_topology_rules
+from provisor.policy.provisioning.ordering import after_choosier, has_topology_rules, takes_turns
 from provisor.policy.state import Changes, Cluster, Nominations, hosts
 
 
@@ -45,17 +47,32 @@ def are_published(cluster: Cluster, nominations: Nominations, state: GroupState)
     return all(pod.nominated == _nominated_node(cluster, nominations, state, pod) for pod in gated)
 
 
+def _after_choosier(cluster: Cluster, nominations: Nominations, state: GroupState) -> set[str]:
+    """On an open node only its gate keeps a pod from a choosier one's devices, until that has been tried."""
+    by_host: dict[str, list[Pod]] = defaultdict(list)
+    for pod in (pod for pod in state.waiting if pod.counted):
+        if is_gated(pod) and pod.uid in nominations.confirmed:
+            by_host[nominations.hosts[pod.uid]].append(pod)
+        elif not (pod.gates or pod.unschedulable):
+            by_host[pod.nominated].append(pod)
+    open_hosts = (host for host in by_host if host in cluster.nodes and hosts.is_open(cluster, host))
+    return {uid for host in open_hosts for uid in after_choosier(by_host[host], cluster.nodes[host])}
+
+
 def ungate(cluster: Cluster, nominations: Nominations, changes: Changes, state: GroupState) -> None:
     """Remove the gate of each pod whose room is ready. That also finishes a release after a crash."""
-    selector = _domain_selector(state)
+    selector, later = _domain_selector(state), _after_choosier(cluster, nominations, state)
     for pod in filter(is_gated, state.nominated):
-        if pod.uid in nominations.confirmed and pod.nominated == _nominated_node(
-            cluster, nominations, state, pod
+        if (
+            pod.uid not in later
+            and pod.uid in nominations.confirmed
+            and pod.nominated == _nominated_node(cluster, nominations, state, pod)
         ):
             host = nominations.hosts[pod.uid]
             machine = None if hosts.is_open(cluster, host) else cluster.machine_of(host)
             # Where the order of binding matters, steering adds the toleration when the pod's turn comes.
-            let_in = machine.name if machine and not has_topology_rules(pod) else ""
+            ordered = has_topology_rules(pod) or takes_turns(pod, cluster.nodes.get(host))
+            let_in = machine.name if machine and not ordered else ""
             wanted = uniform.selector(cluster, state.group, pod, host) | selector
             added = {key: value for key, value in wanted.items() if key not in pod.spec.node_selector}
             changes.act(SteerPod(pod, let_in, ungate=True, node_selector=FrozenMap(added)))

@@ -36,6 +36,7 @@ def forget_stale(changes: Changes) -> None:
                 outages=shared,
                 observed=EMPTY,
                 measured=EMPTY,
+                slices=EMPTY,
                 backoffs=tuple(cleared),
                 generation=provisioner.generation,
             )

@@ -137,7 +137,9 @@ def needs_room_at(cluster: Cluster, machine: Machine, pods: Sequence[Pod]) -> di
 
 def _is_detaching(cluster: Cluster, node: Node) -> bool:
     """Whether unused volumes are still attached. Each would be kept from its next pod for six minutes."""
-    in_use = {volume.id for pod in cluster.pods_on(node.name) for volume in pod.volumes}
+    in_use = {
+        volume.id for pod in cluster.pods_on(node.name) for volume in pod.volumes if not volume.of_devices
+    }
     return node.ready and node.attached_volumes > len(in_use)
 
 

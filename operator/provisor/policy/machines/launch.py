@@ -176,7 +176,9 @@ def _bind(cluster: Cluster, changes: Changes, machine: Machine, instance: Instan
         image=instance.image,
     )
     if kind := offerings.type_of(cluster, machine, choice):
-        changes.edit_status(machine.name, capacity=kind.capacity, allocatable=kind.allocatable)
+        changes.edit_status(
+            machine.name, capacity=kind.capacity.lasting(), allocatable=kind.allocatable.lasting()
+        )
     if bound.deleted is None:
         changes.edit_status(machine.name, reason=None)
     bought = f"{instance.id}: {', '.join(instance.place)}, {choice.price:g} per hour"

@@ -13,6 +13,7 @@ from provisor.policy.machines import (
     registration,
     reservation_ends,
     setbacks,
+    slices,
     termination,
 )
 from provisor.policy.state import Changes, Cluster, Nominations, taints
@@ -34,6 +35,7 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
     _learn_from_notices(cluster, changes)
     interruptions.count(cluster, changes)
     measuring.measure(cluster, changes)
+    slices.learn(cluster, changes)
     setbacks.note_unused(cluster, changes)
     for machine in cluster.snapshot.machines:
         status, node = machine.status, cluster.node_of(machine)

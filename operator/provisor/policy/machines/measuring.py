@@ -91,6 +91,7 @@ def _least_devices(known: Resources, samples: list[_Sample]) -> Resources:
     least = dict(known)
     for machine, node in samples:
         for name, listed in machine.status.allocatable.items() if machine.status.phase != Phase.READY else ():
-            if is_extended(name) and 0 < node.allocatable[name] < least.get(name, listed):
-                least[name] = node.allocatable[name]
+            advertised = (node.devices.advertised if node.devices else node.allocatable)[name]
+            if is_extended(name) and 0 < advertised < least.get(name, listed):
+                least[name] = advertised
     return Resources(least)

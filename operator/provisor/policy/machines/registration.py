@@ -10,9 +10,9 @@ from provisor.model.cluster import Node
 from provisor.model.labels import Taint
 from provisor.model.machines import Machine
 from provisor.model.reasons import Code, Reason
-from provisor.model.resources import is_extended
+from provisor.model.resources import DEVICES, is_extended
 from provisor.model.values import FrozenMap
-from provisor.policy.machines import availability
+from provisor.policy.machines import availability, slices
 from provisor.policy.state import Changes, Cluster, hosts, phases, taints
 
 _LAST_TRIES_SECONDS = 60.0
@@ -100,7 +100,14 @@ def initialize(cluster: Cluster, changes: Changes, machine: Machine, node: Node 
         if not changes.wait_until(phases.deadline(machine, timeouts)):
             device = _missing_device(machine, node) if obstacle.code == Code.DEVICE_MISSING else ""
             message = f"after {timeouts.initialization:.0f} s, {obstacle}"
-            _give_up(changes, machine, Reason(Code.INITIALIZATION_TIMEOUT, message), device)
+            reason = Reason(Code.INITIALIZATION_TIMEOUT, message)
+            if device.endswith(DEVICES) and node.devices:
+                # The type is of no use to claims. It is not hidden, since other pods may do well on it.
+                slices.note_absent(changes, machine, node.devices.slices)
+                changes.delete_machine(machine.name, reason, warning=True)
+                changes.solve_now()
+            else:
+                _give_up(changes, machine, reason, device)
     elif not _wait_for_daemons(cluster, changes, machine, node):
         changes.put_node(taints.tainted(taints.uncordoned(node), reservation))
         enforce_write(changes, machine, node, phases.deadline(machine, cluster.timeouts))
@@ -125,23 +132,33 @@ def _obstacle(machine: Machine, node: Node) -> Reason | None:
     for taint in node.taints:
         if taints.is_transient(taint, machine.template.startup_taints):
             return Reason(Code.STARTUP_TAINT, f"the Node still has the taint {taint}")
-    if name := _missing_device(machine, node):
+    if (name := _missing_device(machine, node)).endswith(DEVICES):
+        driver = name.removesuffix(DEVICES)
+        return Reason(
+            Code.DEVICE_MISSING, f"the Node has no complete ResourceSlices of {driver}; check that driver"
+        )
+    if name:
         return Reason(Code.DEVICE_MISSING, f"the Node advertises no {name}; check its device plugin")
     return None
 
 
 def _missing_device(machine: Machine, node: Node) -> str:
-    return min(
-        (name for name in machine.requests if is_extended(name) and not node.allocatable[name]), default=""
-    )
+    if node.devices and node.devices.missing:
+        return node.devices.missing
+    plugins = (name for name in machine.requests if is_extended(name) and not name.endswith(DEVICES))
+    return min((name for name in plugins if not node.allocatable[name]), default="")
 
 
 def _wait_for_daemons(cluster: Cluster, changes: Changes, machine: Machine, node: Node) -> bool:
-    """Give daemon pods a little time to be bound. Returns whether they are still waited for."""
-    if not hosts.absent_daemons(cluster, hosts.once_started(node, machine)):
+    """Give daemon pods a little time to be bound and to publish. Returns whether that goes on."""
+    unbound = hosts.absent_daemons(cluster, hosts.once_started(node, machine))
+    if not (unbound or (node.devices and node.devices.short)):
         return False
     since = machine.status.initialized_at or cluster.now
-    reason = Reason(Code.WAITING_FOR_DAEMONS, "daemon pods are not bound yet")
+    reason = Reason(
+        Code.WAITING_FOR_DAEMONS,
+        "daemon pods are not bound yet" if unbound else "some of its devices have not come yet",
+    )
     changes.edit_status(machine.name, initialized_at=since, reason=reason)
     return changes.wait_until(since + cluster.timeouts.daemons)
 

@@ -87,6 +87,9 @@ def why_waits(cluster: Cluster, pod: Pod, backoffs: Backoffs) -> Wait | None:
     """What keeps an unbound pod from the solver, if anything does."""
     if pod.gates:
         return Wait(Reason(Code.GATED, f"held by the scheduling gate {', '.join(pod.gates)}"))
+    if not pod.unschedulable and pod.counted and pod.problem:
+        # The scheduler never calls such a pod unschedulable, and may say nothing of it at all.
+        return Wait(Reason(Code.BLOCKED, pod.problem), warning=True)
     if not pod.unschedulable:
         return Wait(Reason(Code.NOT_TRIED, f"{pod.scheduler} has not tried to place it yet"))
     if wait := preemption_wait(cluster, pod):
@@ -120,6 +123,7 @@ def keep_waiting(nominations: Nominations, changes: Changes, waits: Mapping[Pod,
             nominations.hold([pod], wait.host)
         if wait.until is not None:
             changes.solve_by(wait.until)
-        if wait.warning and changes.cluster.snapshot.window_closed:
+        # A pod that is blocked before the scheduler has tried it opens no batch window.
+        if wait.warning and (changes.cluster.snapshot.window_closed or wait.reason.code == Code.BLOCKED):
             changes.notify(pod, wait.reason, warning=True)
     return {pod.uid: wait.reason for pod, wait in waits.items() if not wait.host}

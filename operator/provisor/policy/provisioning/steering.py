@@ -11,7 +11,7 @@ from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import NOTHING, Resources
 from provisor.policy.machines import outcomes, registration, setbacks
-from provisor.policy.provisioning.ordering import has_topology_rules, out_of_turn
+from provisor.policy.provisioning.ordering import after_choosier, has_topology_rules, out_of_turn
 from provisor.policy.state import Changes, Cluster, Nominations, phases, taints
 
 _SAME_PLAN_SECONDS = 10.0
@@ -41,7 +41,8 @@ def steer(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
             if pods:
                 changes.solve_now()
             continue
-        all_let_in = _let_in(nominations, changes, machine, pods, early)
+        due = [pod for pod in pods if pod.uid not in nominations.withheld and pod.uid not in early]
+        all_let_in = _let_in(nominations, changes, machine, pods, early, after_choosier(due, node))
         if machine.name not in nominations.kept_reserved and (
             all_let_in or machine.status.released_at is not None
         ):
@@ -94,11 +95,22 @@ def _unbound_in_order(
 
 
 def _let_in(
-    nominations: Nominations, changes: Changes, machine: Machine, awaited: list[Pod], early: set[str]
+    nominations: Nominations,
+    changes: Changes,
+    machine: Machine,
+    awaited: list[Pod],
+    early: set[str],
+    later: set[str],
 ) -> bool:
     """Give the toleration to the pods whose turn it is. Returns whether none is left waiting for it."""
     all_let_in = True
     turn_ends = (machine.status.reserved_at or 0) + changes.cluster.timeouts.order
+    # A gang may be let go long after its Machine was reserved, and a choosier pod's time counts from then.
+    groups = {pod.group for pod in awaited if later and pod.group}
+    released = (
+        each.status.released_at or 0 for each in changes.cluster.snapshot.groups if each.name in groups
+    )
+    devices_end = max(turn_ends, max(released, default=0) + changes.cluster.timeouts.order)
     for pod in awaited:
         if machine.name in pod.reserved_for:
             continue
@@ -106,6 +118,7 @@ def _let_in(
             pod.uid in nominations.withheld
             or pod.gates
             or (pod.uid in early and changes.wait_until(turn_ends))
+            or (pod.uid in later and changes.wait_until(devices_end))
         ):
             all_let_in = False
         else:

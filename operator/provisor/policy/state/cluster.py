@@ -157,11 +157,18 @@ class Cluster:
         """A pod's workload with a digest of what it asks of a node. All of a gang's pods have one shape."""
         if pod.group or pod.provisioning_request:
             return workload_of(pod)
-        places = tuple(volume.terms for volume in pod.volumes) if pod.volumes else ()
-        key = pod.namespace, pod.owner, pod.spec, places
+        # What stands for its claims changes from one snapshot to the next, so their names stand in.
+        spec = pod.counted.written if pod.counted else pod.spec
+        places: tuple[object, ...] = ()
+        if pod.volumes or pod.device_claims:
+            places = (
+                *(each.terms for each in pod.volumes if not each.of_devices),
+                *map(str, pod.device_claims),
+            )
+        key = pod.namespace, pod.owner, spec, places
         if (shape := self._shapes.get(key)) is None:
             name = _CRON_RUN.sub(r"\1", workload_of(pod))
-            shape = self._shapes[key] = f"{name}#{digest_of_values(pod.spec, places)}"
+            shape = self._shapes[key] = f"{name}#{digest_of_values(spec, places)}"
         return shape
 
     @cached_property

@@ -237,7 +237,7 @@ def unforeseen(cluster: Cluster, machine: Machine, node: Node) -> Resources:
         and not daemon.spec.admits(expected.labels, expected.taints, expected.name)
         and daemon.spec.admits(started.labels, started.taints, started.name)
     ]
-    return Resources.total([*static, *late])
+    return Resources.total([*static, *late]).lasting()
 
 
 def _less_overhead_to_come(cluster: Cluster, machine: Machine, node: Node) -> Node:

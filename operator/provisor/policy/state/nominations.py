@@ -138,7 +138,7 @@ class Nominations:
         self._changes.edit_machine(
             machine.name,
             pods=(*earlier, *entries),
-            requests=machine.requests + requests,
+            requests=machine.requests + requests.lasting(),
             workloads=tuple(sorted(shapes)),
         )
         self.hold((pod for _, pod in ordered), self._cluster.host_name(machine))
