@@ -173,6 +173,14 @@ spec:
                 type: string
                 description: When its back-off ends; for a gang that was let go, when the last wait for the scheduler
                   does.
+              expected:
+                type: integer
+                description: 'How many bound pods make it whole: the minimum that it ran with, less those that have
+                  succeeded.'
+              preemptAfter:
+                format: date-time
+                type: string
+                description: It has evicted others in vain, and evicts nobody until then.
               belowMinimumSince:
                 format: date-time
                 type: string

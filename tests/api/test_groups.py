@@ -337,6 +337,7 @@ def test_uniform_and_the_recovery_timeout_are_read_from_fields_annotations_and_p
         ),
         (request(parameters={"provisor.dev/uniform": "a b"}), "parameter provisor.dev/uniform: "),
         (body(Source.PROVISOR, "Queue", capability={"costPerHour": "$5"}), "spec.capability.costPerHour"),
+        (body(Source.PROVISOR, "Queue", modelCapability={"": 8}), "a model has no name"),
         (body(Source.PROVISOR, "Queue", preemption={"reclam": True}), "did you mean reclaim?"),
     ],
 )

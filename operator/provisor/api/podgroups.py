@@ -131,6 +131,10 @@ class PodGroupStatus(Schema):
     """When it last went to the back of its line."""
     retry_at: Time | None = None
     """When its back-off ends; for a gang that was let go, when the last wait for the scheduler does."""
+    expected: int | None = None
+    """How many bound pods make it whole: the minimum that it ran with, less those that have succeeded."""
+    preempt_after: Time | None = None
+    """It has evicted others in vain, and evicts nobody until then."""
     below_minimum_since: Time | None = None
     """Since when it has lacked a member. The recovery timeout runs from here."""
     stopped_at: Time | None = None
@@ -244,6 +248,8 @@ def read_status(data: object) -> GroupStatus:
         status.failed,
         below_since=status.below_minimum_since,
         stopped_at=status.stopped_at,
+        expected=status.expected,
+        preempt_after=status.preempt_after,
         preemption=_read_preemption(status.preemption) if status.preemption else None,
     )
 
@@ -284,6 +290,8 @@ def write_record(status: GroupStatus) -> dict[str, Any]:
         retry_at=status.retry_at,
         below_minimum_since=status.below_since,
         stopped_at=status.stopped_at,
+        expected=status.expected,
+        preempt_after=status.preempt_after,
         preemption=_write_preemption(status.preemption) if status.preemption else None,
     ).dump()
 

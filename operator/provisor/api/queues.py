@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Annotated, Any, Literal
 
 from msgspec.structs import replace
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
 from provisor.api import units
 from provisor.api.provisioners import COST
@@ -57,6 +57,12 @@ Capability = Annotated[
 ]
 
 
+def _named(model: str) -> str:
+    if not model:
+        raise InvalidInput(cause="a model has no name", fix="write it like a100")
+    return model
+
+
 class PreemptionSpec(Schema):
     """What this queue's groups may take when nothing can be bought for them. Off by default."""
 
@@ -73,7 +79,7 @@ class QueueSpec(Schema):
     """The Queue above this one. What this one uses also counts there."""
     capability: Capability | None = None
     """The hard cap, on resources and on costPerHour. Up to it, the queue borrows what others leave idle."""
-    model_capability: dict[LabelValue, Count] | None = None
+    model_capability: dict[Annotated[LabelValue, AfterValidator(_named)], Count] | None = None
     """The most accelerators of each model, by the value of the node label that names it, such as a100."""
     capability_percent: Annotated[float, Field(ge=0, le=100)] | None = None
     """The cap on what capability does not name, as a share of the parent's cap or of the cluster."""

@@ -72,6 +72,8 @@ class GroupStatus(Value, frozen=True):
     below_since: float | None = None  # when it fell below its minimum; the recovery timeout runs from it
     stopped_at: float | None = None  # set while the pods that it had then are being evicted
     preemption: Preemption | None = None
+    expected: int | None = None  # the bound pods that make it whole: its minimum, less those that succeeded
+    preempt_after: float | None = None  # its last victims were evicted in vain, and no more are until then
 
 
 class PodSet(Value, frozen=True):

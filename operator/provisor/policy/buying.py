@@ -80,15 +80,15 @@ def for_pods_and_groups(
     groups = gather.gather(cluster, nominations, changes, backoffs)
     (pending, displaced), single_waits = _single_pods(cluster, nominations, changes, backoffs)
     quotas = NodeQuotas(cluster, nominations.hosts, groups.queues, groups.queue_of)
-    question = Question(cluster, nominations.hosts, groups, Feasibility(cluster), backoffs, quotas, pending)
+    question = Question(
+        cluster, nominations.hosts, groups, Feasibility(cluster), backoffs, quotas, pending, displaced
+    )
     admitted, problem, plan = admit(question, Findings()), None, Plan()
     waiting = groups.waiting | demand.keep_waiting(nominations, changes, admitted.demand.waits)
-    unsolved = solve.ask_for_turn(cluster, changes, [admitted.single, displaced, admitted.demand])
+    unsolved = solve.ask_for_turn(cluster, changes, [admitted.single, admitted.demand])
     blocked: dict[Pod, None] = {}
     while unsolved:
-        problem, plan = solve.solve(
-            cluster, nominations, changes, [admitted.single, displaced, admitted.demand]
-        )
+        problem, plan = solve.solve(cluster, nominations, changes, [admitted.single, admitted.demand])
         blocked |= dict.fromkeys(_at_a_limit(plan))
         # A gang that the plan leaves out gives up its quota, which may let another in.
         admitted, unsolved = readmit(question, admitted, plan)

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from provisor.model.catalog import Choice
-from provisor.model.labels import Requirement
+from provisor.model.labels import Requirement, Taint
 from provisor.model.offerings import Launchable
 from provisor.model.plan import NewMachine, Placement, Plan, Problem, Uniform, Unplaced
 from provisor.model.pods import Pod
@@ -58,6 +58,7 @@ class _Node(NamedTuple):
     name: str
     allocatable: Resources
     price: float  # 0 for a host
+    taints: tuple[Taint, ...]
     in_stock: bool = True
 
 
@@ -77,14 +78,24 @@ class _Nodes:
     @cached_property
     def all(self) -> list[_Node]:
         hosts = (host for host in self.problem.hosts if not host.closed)
-        found = [_Node(host.node.labels, host.node.name, host.node.allocatable, 0.0) for host in hosts]
+        found = [
+            _Node(host.node.labels, host.node.name, host.node.allocatable, 0.0, host.node.taints)
+            for host in hosts
+        ]
         for pool in self.problem.pools:
-            offers = Launchable(pool.provisioner, pool.types)
+            offers, taints = Launchable(pool.provisioner, pool.types), pool.provisioner.template.taints
             for kind in pool.types:
                 for each in (each for each in kind.offerings if offers.allows(kind, each)):
                     in_stock = each.available and each.remaining != 0
                     found += (
-                        _Node(chosen | offers.labels(kind, each), "", kind.allocatable, each.price, in_stock)
+                        _Node(
+                            chosen | offers.labels(kind, each),
+                            "",
+                            kind.allocatable,
+                            each.price,
+                            taints,
+                            in_stock,
+                        )
                         for chosen in offers.label_choices
                     )
         return found
@@ -137,7 +148,7 @@ def _options(nodes: _Nodes, rule: Uniform, pods: Sequence[Pod]) -> list[Uniform]
     for spec, count in specs.items():
         least: dict[str, float] = {}
         for node in nodes.all:
-            if (value := node.labels.get(rule.key)) and spec.selects(node.labels, node.name):
+            if (value := node.labels.get(rule.key)) and spec.admits(node.labels, node.taints, node.name):
                 fit = min((node.allocatable[name] // n for name, n in spec.requests.items()), default=count)
                 if fit:
                     price = node.price * ceil(count / fit) if node.in_stock else inf

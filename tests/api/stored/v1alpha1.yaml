@@ -248,6 +248,8 @@ status:
   succeeded: 0
   failed: 0
   attempts: 0
+  expected: 2
+  preemptAfter: "2027-01-15T06:00:00Z"
   belowMinimumSince: "2027-01-15T07:00:00Z"
   stoppedAt: "2027-01-15T07:10:00Z"
   preemption:

@@ -98,7 +98,7 @@ def test_the_cap_on_cost_holds_for_gangs_single_pods_and_fallbacks():
     start(w, "a", 2, "team", gpu=4)
     submit(w, "b", 2, "team", gpu=4)
     w.run(120)
-    assert "queue team would go past its cap of 13 per hour" in status(w, "b").reason.message
+    assert status(w, "b").reason.code == Code.QUEUE_FULL and "13 per hour" in status(w, "b").reason.message
     w.cloud.set_faults(stock=(Stock("g4", limit=0),))
     w.add(pods(2, gpu=4))
     w.run(600)
@@ -121,3 +121,42 @@ def test_past_use_counts_in_the_order_until_it_has_faded(half_life, rest, first)
         submit(w, name, 4, name)
     w.run(300)
     assert list(running(w)) == [first] and len(bound(w, first)) == 4
+
+
+@pytest.mark.parametrize("cap", [{"max_cost": 5}, {"model_capability": {"a100": 4}}])
+def test_a_gang_that_its_own_cap_holds_keeps_nobody_else_waiting(cap):
+    w = world(provisioner(limits=limits(gpu=64)), queue("poor", **cap), types=[model("a100", 4)])
+    submit(w, "big", 2, "poor", gpu=4)
+    w.run(400)
+    start(w, "other", 1, "default", gpu=4)
+    assert "queue poor would go past its cap" in status(w, "big").reason.message
+
+
+def test_free_room_that_is_too_dear_gives_way_to_a_cheaper_machine():
+    w = world(provisioner(), queue("poor", max_cost=3), types=[model("t4", 2), model("h100", 40, gpu=8)])
+    start(w, "rich", 1, "default", gpu=4, pods={"node_selector": {MODEL: "h100"}})
+    start(w, "job", 1, "poor", gpu=4)
+    assert models(w) == ["h100", "t4"]
+
+
+@pytest.mark.parametrize("cap", [{"max_cost": 5}, {"model_capability": {"h100": 0}}])
+def test_the_caps_hold_for_a_pod_whose_machine_is_taken_back(cap):
+    w = world(
+        provisioner(),
+        queue("team", namespaces=("default",), **cap),
+        types=[model("a100", 4), model("h100", 9)],
+    )
+    w.scale(pod("web", gpu=4), 1)
+    w.run(200)
+    w.cloud.set_faults(stock=(Stock("a100-4", limit=0),))
+    w.cloud.interrupt(next(iter(w.nodes)), seconds=120)
+    w.run(900)
+    assert w.kubelets.started == 1
+
+
+def test_a_model_that_no_machine_has_is_reported():
+    w = world(provisioner(), queue("team", model_capability={"H100": 0}), types=[model("h100", 9)])
+    w.run(5)
+    assert any(
+        "H100" in each.reason.message and "one of: h100" in each.reason.message for each in w.tally.events
+    )

@@ -200,3 +200,75 @@ def test_a_group_that_gave_way_runs_when_its_pods_come():
     w.add(members("old", 2, cpu=4))
     w.finish(bound(w, "new"))
     assert runs(w, "old")
+
+
+def test_members_that_succeed_and_are_cleaned_up_one_by_one_are_not_lost():
+    w = world(provisioner(), gang("job", 4))
+    assert runs(w)
+    for done in bound(w)[:2]:
+        w.finish([done])
+        w.run(30)
+        w.delete(done)
+        w.run(30)
+    w.run(HOUR)
+    assert len(bound(w)) == 2
+
+
+def test_a_minimum_that_is_raised_loses_nothing():
+    w = training(size=4, limit=16)
+    w.add(replace(w.objects.groups["default/job"], min_member=5))
+    w.scale(pod("job", gpu=4, group="job"), 5, "Job")
+    w.run(HOUR)
+    assert len(bound(w)) == 4 and not w.tally.evicted
+
+
+def test_a_gang_that_is_scaled_below_its_minimum_is_left_running():
+    w = world(provisioner(), group("job", 4))
+    for replicas in (4, 3):
+        w.scale(pod("job", group="job"), replicas, "StatefulSet")
+        w.run(HOUR)
+        assert len(bound(w)) == replicas
+
+
+def test_the_pods_of_an_earlier_job_hide_no_loss():
+    w = training(size=4, limit=16)
+    w.finish(bound(w))
+    w.run(600)
+    w.scale(pod("again", gpu=4, group="job"), 4, "Job")
+    assert runs(w)
+    w.cloud.set_faults(stock=(Stock(limit=0),))
+    lose_node(w)
+    w.run(700)
+    assert not bound(w)
+
+
+def test_a_pod_that_never_finishes_ending_is_lost_after_its_grace_period():
+    w = world(NOTHING_FOR_SALE, [node(f"n{n}", 8, gpu=4) for n in range(3)])
+    start(w, "job", 3, "default", gpu=4)
+    stuck = bound(w)[0]
+    w.add(replace(w.nodes[stuck.node], ready=False))
+    w.delete(stuck)
+    w.run(700)
+    assert not bound(w)
+
+
+def test_an_operator_that_was_down_tries_a_replacement_before_it_stops_a_gang():
+    w = training(size=4)
+    w.set_faults(over_quota=["job"])
+    lose_node(w)
+    w.run(10)
+    w.downtime = 700
+    w.crash()
+    w.set_faults(over_quota=[])
+    w.run(1200)
+    assert len(bound(w)) == 4 and len(w.tally.evicted) <= 1
+
+
+def test_a_lost_member_holds_up_no_pod_that_can_go_elsewhere():
+    own = [node(f"n{n}", 8, gpu=4, labels={"pool": "gpu"}) for n in range(3)]
+    w = world(provisioner(), own)
+    start(w, "job", 3, "default", gpu=4, pods={"cpu": 7, "node_selector": {"pool": "gpu"}})
+    lose_node(w)
+    w.run(30)
+    w.add(web := pod("web", 2))
+    assert w.run(45, until=lambda: w.pods[web.uid].node)

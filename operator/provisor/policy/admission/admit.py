@@ -168,6 +168,8 @@ class AdmissionRound:
         return Admission(True, None, group.blocked_since)
 
     def _note_no_room(self, group: WaitingGroup, no_room: Reason) -> float | None:
+        if no_room.code == Code.QUEUE_FULL:
+            return None  # Its own cap on a model or on cost holds it, and nobody's yielding would help.
         if (key := (group.eligible, group.size)) not in self._short:
             self._short[key] = self._scarce(group)
         return self._note_blocked(group, Refusal(no_room, self._short[key]))
@@ -199,13 +201,8 @@ class AdmissionRound:
 
     def _refusal(self, group: WaitingGroup) -> Refusal | None:
         usage, size = group.usage, group.size
-        if group.protected and (beyond := usage.beyond_share(size)):
-            message = (
-                f"do-not-disrupt or a PodDisruptionBudget protects its pods, so it may not borrow "
-                f"{', '.join(sorted(beyond))} beyond the share of queue {usage.queue.name}; "
-                "remove the protection, or raise the share"
-            )
-            return Refusal(Reason(Code.NOT_PREEMPTIBLE, message), (), usage.queue.name)
+        if group.protected and (reason := not_preemptible(usage, size)):
+            return Refusal(reason, (), usage.queue.name)
         if group.admitted:
             # Its pods may ask for more than it was admitted with, or the cap may have been lowered since.
             grown = any(name != PODS for name in size.beyond(group.promised))
@@ -331,6 +328,18 @@ class AdmissionRound:
             amount > self._capacity.total(group.eligible - wanted).get(name, 0)
             for name, amount in asked.items()
         )
+
+
+def not_preemptible(usage: QueueUsage, size: Resources) -> Reason | None:
+    """Why pods that could not be evicted may not have this much more."""
+    if not (beyond := usage.beyond_share(size)):
+        return None
+    return Reason(
+        Code.NOT_PREEMPTIBLE,
+        "do-not-disrupt or a PodDisruptionBudget protects its pods, so it may not borrow "
+        f"{', '.join(sorted(beyond))} beyond the share of queue {usage.queue.name}; "
+        "remove the protection, or raise the share",
+    )
 
 
 def _may_reclaim(group: WaitingGroup, more: Resources) -> bool:

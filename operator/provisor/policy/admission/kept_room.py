@@ -4,6 +4,7 @@ That is a running gang's lost member, and what a preemption frees. Only sums are
 """
 
 from collections import Counter
+from math import inf
 from typing import NamedTuple
 
 from provisor.model.reasons import Code, Reason
@@ -17,6 +18,7 @@ class Owed(NamedTuple):
     eligible: Eligible
     amount: Resources
     why: str
+    until: float = inf
 
 
 class KeptRoom:
@@ -43,7 +45,11 @@ class KeptRoom:
                 for name in sorted(each.amount)
                 if name != PODS and size[name] and used[name] + coming[name] + size[name] > total.get(name, 0)
             ]
-            if short:
+            if short and not self._has_room(eligible - each.eligible, size):
                 message = f"it leaves {', '.join(short)} to the group {each.key}, which {each.why}"
                 return Reason(Code.YIELDING, message)
         return None
+
+    def _has_room(self, elsewhere: Eligible, size: Resources) -> bool:
+        total, used = self._capacity.total(elsewhere), self._capacity.used(elsewhere)
+        return all(used[name] + amount <= total.get(name, 0) for name, amount in size.items())

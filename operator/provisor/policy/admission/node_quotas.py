@@ -30,11 +30,13 @@ class _Site(Value, frozen=True):
     price: float
     allocatable: Resources
 
-    def charge(self, pod: Pod) -> Counter[str]:
-        asked = pod.spec.requests
+    def cost(self, asked: Resources) -> int:
         sizes = ((name, size) for name, size in self.allocatable.items() if size)
         shares = (asked[name] / size for name, size in sizes if name in (CPU, MEMORY) or is_extended(name))
-        cost = Counter({_COST: int(micros(self.price) * min(1.0, max(shares, default=0.0)))})
+        return int(micros(self.price) * min(1.0, max(shares, default=0.0)))
+
+    def charge(self, pod: Pod) -> Counter[str]:
+        cost = Counter({_COST: self.cost(pod.spec.requests)})
         return cost + Counter({self.model: _accelerators([pod])} if self.model else {})
 
 
@@ -44,6 +46,10 @@ def _accelerators(pods: Iterable[Pod]) -> int:
 
 def _model(labels: Mapping[str, str]) -> str:
     return next((labels[key] for key in keys.ACCELERATOR_MODELS if key in labels), "")
+
+
+def _moving(plan: Plan) -> frozenset[str]:
+    return frozenset(each.pod.uid for each in plan.placements if each.pod.node)
 
 
 def _caps(queue: Queue) -> dict[str, int]:
@@ -102,22 +108,55 @@ class NodeQuotas:
     def _held(self) -> dict[str, Counter[str]]:
         return self._held_by()
 
-    def steer(self, pods: Sequence[Pod], without: frozenset[str] = frozenset()) -> list[Pod]:
-        """Pods that go together, kept off the models of which their queue cannot have as many more."""
-        if not (self._caps and pods and (count := _accelerators(pods))):
-            return list(pods)
-        held = self._held_by(without) if without else self._held
-        full = {
-            model
+    def _full_models(self, pods: Sequence[Pod], held: Mapping[str, Counter[str]]) -> dict[str, str]:
+        """The models of which a queue has too few left for these pods, each with that queue."""
+        count = _accelerators(pods)
+        return {
+            model: name
             for name in self._capping(pods[0])
             for model, most in self._caps[name].items()
-            if model != _COST and held[name][model] + count > most
+            if count and model != _COST and held[name][model] + count > most
         }
-        specs = {pod.spec: pod.spec for pod in pods if _accelerators([pod])}
-        for key in self._cluster.model_keys if full else ():
-            rule = Requirement(key, "NotIn", tuple(sorted(full)))
-            specs = {old: new.requiring(rule) for old, new in specs.items()}
-        return [replace(pod, spec=specs.get(pod.spec, pod.spec)) for pod in pods]
+
+    def why_barred(self, pods: Sequence[Pod]) -> str:
+        """The caps that keep these pods off some model."""
+        if not (self._caps and pods):
+            return ""
+        full = sorted(self._full_models(pods, self._held).items())
+        caps = [
+            f"queue {name} would go past its cap of {self._caps[name][model]} {model}" for model, name in full
+        ]
+        return ", ".join(
+            caps + ["some nodes cost more than its queue has left"] * bool(self._dear_nodes(pods, self._held))
+        )
+
+    def _dear_nodes(self, pods: Sequence[Pod], held: Mapping[str, Counter[str]]) -> tuple[str, ...]:
+        """The nodes whose free room the solver would take for free, though it costs more than is left."""
+        capped = (name for name in self._capping(pods[0]) if _COST in self._caps[name])
+        if (
+            left := min((self._caps[name][_COST] - held[name][_COST] for name in capped), default=None)
+        ) is None:
+            return ()
+        alike = Counter(pod.spec.requests for pod in pods).items()
+        return tuple(
+            node.labels.get(keys.HOSTNAME, name)
+            for name, node in sorted(self._cluster.nodes.items())
+            if sum(self._host(name).cost(asked) * count for asked, count in alike) > max(0, left)
+        )
+
+    def steer(self, pods: Sequence[Pod], without: frozenset[str] = frozenset()) -> list[Pod]:
+        """Pods that go together, kept off the models and the nodes that would take their queue past a cap."""
+        if not (self._caps and pods and self._capping(pods[0])):
+            return list(pods)
+        held = self._held_by(without) if without else self._held
+        full, dear = tuple(sorted(self._full_models(pods, held))), self._dear_nodes(pods, held)
+        specs = {pod.spec: pod.spec for pod in pods}
+        for spec in specs:
+            for key in self._cluster.model_keys if full and any(map(is_accelerator, spec.requests)) else ():
+                specs[spec] = specs[spec].requiring(Requirement(key, "NotIn", full))
+            if dear:
+                specs[spec] = specs[spec].requiring(Requirement(keys.HOSTNAME, "NotIn", dear))
+        return [replace(pod, spec=specs[pod.spec]) for pod in pods]
 
     def over(
         self, plan: Plan, gangs: Sequence[Gang], without: frozenset[str] = frozenset()
@@ -125,9 +164,9 @@ class NodeQuotas:
         """By uid, the pods that a plan places beyond a cap. Gangs come first, and each is taken whole."""
         if not self._caps:
             return {}
-        held, over = self._held_by(without), dict[str, Reason]()
+        held, over = self._held_by(without | _moving(plan)), dict[str, Reason]()
         new = {each.name: self._offer(each, each.choices[0]) for each in plan.machines}
-        placed = {each.pod.uid: each for each in plan.placements if not each.pod.node}
+        placed = {each.pod.uid: each for each in plan.placements}
         units = [[placed.pop(uid) for uid in gang.pods if uid in placed] for gang in gangs]
         for unit in filter(None, (*units, *([each] for each in placed.values()))):
             charge: Counter[str] = Counter()
@@ -152,8 +191,8 @@ class NodeQuotas:
         """The plan with only those alternatives that keep the caps, whichever the cloud picks for all."""
         if not self._caps or not plan.machines:
             return plan
-        held, planned = self._held_by(), defaultdict(list)
-        for placement in (each for each in plan.placements if not each.pod.node):
+        held, planned = self._held_by(_moving(plan)), defaultdict(list)
+        for placement in plan.placements:
             planned[placement.node].append(placement.pod)
 
         def charges(site: _Site, name: str) -> dict[str, Counter[str]]:

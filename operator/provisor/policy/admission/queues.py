@@ -45,6 +45,7 @@ class QueueUsage:
         self.waiting: Counter[str] = Counter()  # groups that ask for admission, by namespace
         self.starting = 0
         self.starting_size: Counter[str] = Counter()
+        self.weight = queue.weight
         self.past: dict[str, float] = {}  # its average use, if it has a half-life
         self._due: dict[str, float] = {}
         self._share: list[float] | None = None
@@ -89,12 +90,12 @@ class QueueUsage:
         if self.deserved:
             return self.deserved.get(name, self.parent.due(name))
         spoken_for, weights = self.parent.deserved_below
-        return (self.parent.due(name) - spoken_for[name]) * self.queue.weight / weights
+        return (self.parent.due(name) - spoken_for[name]) * self.queue.weight / (weights or 1)
 
     @cached_property
     def deserved_below(self) -> tuple[Resources, int]:
         """What its children are said to deserve, and the sum of the weights of the others."""
-        weights = sum(each.queue.weight for each in self.children if not each.deserved)
+        weights = sum(each.weight for each in self.children if not each.deserved)
         return Resources.total(each.deserved for each in self.children), weights
 
     def share(self) -> list[float]:

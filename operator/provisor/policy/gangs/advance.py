@@ -99,7 +99,7 @@ class _Steps:
         self._cluster, self._nominations, self._changes = changes.cluster, nominations, changes
         self._machines, self._admitted = machines, admitted
         self._starting = Starting(nominations, changes, machines, groups, admitted)
-        self._overdue = stopping.overdue(changes, groups.states.values())
+        self._overdue = stopping.overdue(nominations, changes, groups.states.values())
         self._solved_for = {pod.uid for pod in admitted.demand.pods}
 
     def next_status(self, state: GroupState, preemption: Preemption | None) -> GroupStatus:
@@ -107,23 +107,29 @@ class _Steps:
         # A dry run stores nothing, so a group gets no further than its admission.
         afresh = self._cluster.snapshot.dry_run and state.phase is GroupPhase.INQUEUE
         phase = GroupPhase.PENDING if afresh else state.phase
-        before = state.group.status
         if preemption:
             status = self._starting.claim(state, preemption)
         elif self._overdue.get(state.key) == "" and not self._cluster.snapshot.dry_run:
             status = self._stop(state)
         else:
             status = _STEPS[phase, admission.admitted](self, state, admission)
-        below = status.stopped_at is None and stopping.is_below_minimum(state)
-        below_since = (before.below_since or self._cluster.now) if below else None
-        if below_since != status.below_since:
-            status = replace(status, below_since=below_since)
-        # While it runs, a pod that has succeeded and been cleaned up must not come to look lost.
-        still_runs = before.phase is status.phase is GroupPhase.RUNNING
-        counts = len(state.bound), max(state.succeeded, before.succeeded * still_runs), state.failed
-        if counts != (status.running, status.succeeded, status.failed):
-            status = replace(status, running=counts[0], succeeded=counts[1], failed=counts[2])
-        return status
+        return self._with_counts(state, status)
+
+    def _with_counts(self, state: GroupState, status: GroupStatus) -> GroupStatus:
+        """Add what is kept up in every phase."""
+        before, now = state.group.status, self._cluster.now
+        below = status.stopped_at is None and stopping.is_below_minimum(state, now)
+        expected, preempt_after = before.expected, status.preempt_after or before.preempt_after
+        if status.phase is GroupPhase.RUNNING:
+            began = before.phase is not GroupPhase.RUNNING
+            expected, preempt_after = min(state.minimum, len(state.bound)) if began else state.expected, None
+        elif status.phase is GroupPhase.COMPLETED:
+            expected = preempt_after = None
+        return replace(
+            status, running=len(state.bound), succeeded=state.succeeded, failed=state.failed,
+            below_since=(before.below_since or now) if below else None, expected=expected,
+            preempt_after=preempt_after,
+        )  # fmt: skip
 
     def tend_pods(self, state: GroupState, reason: Reason) -> dict[str, Reason]:
         """Publish nominations and ask for the next solve. Returns why pods were not solved for."""

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from provisor.model import keys
-from provisor.model.groups import GroupPhase
+from provisor.model.groups import RECOVERY_SECONDS, GroupPhase
 from provisor.model.plan import Gang, Plan, Uniform
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import NOTHING, Resources
-from provisor.policy.admission.admit import Admission, AdmissionRound
+from provisor.policy.admission.admit import Admission, AdmissionRound, not_preemptible
 from provisor.policy.admission.eligible import Eligible
 from provisor.policy.admission.fair_order import WaitingGroup
 from provisor.policy.admission.kept_room import KeptRoom, Owed
@@ -49,6 +49,7 @@ class Question(NamedTuple):
     backoffs: Backoffs
     quotas: NodeQuotas
     pending: Demand  # the pods outside any group
+    displaced: Demand  # those of them whose Machine is going
 
 
 class Admitted(NamedTuple):
@@ -57,6 +58,7 @@ class Admitted(NamedTuple):
     admissions: dict[str, Admission]  # for every group that is not over
     held_back: dict[str, Reason]  # by uid: pods of admitted groups that must wait all the same
     findings: Findings
+    kept: KeptRoom
     starves_at: list[float]  # when a blocked group will go first, or a reservation lapse
 
 
@@ -84,7 +86,9 @@ def readmit(question: Question, before: Admitted, plan: Plan) -> tuple[Admitted,
             return admit(question, replace(known, unplaced={**known.unplaced, **left})), True
     if not (failed := learning.left_out(groups, before.demand.gangs, plan)):
         return before, False
-    after = admit(question, learning.learn(cluster, groups, question.feasibility, known, failed, plan))
+    after = admit(
+        question, learning.learn(cluster, groups, question.feasibility, question.quotas, known, failed, plan)
+    )
     placed = {pod.uid for pod in before.demand.pods}.difference(*(gang.pods for gang in failed))
     return after, placed != {pod.uid for pod in after.demand.pods} or after.single.pods != before.single.pods
 
@@ -95,7 +99,7 @@ class _Admitter:
     def __init__(self, question: Question, findings: Findings) -> None:
         self._cluster, self._nominated, self._groups, self._feasibility = question[:4]
         self._backoffs, self._quotas, self._pending = question.backoffs, question.quotas, question.pending
-        self._findings = findings
+        self._findings, self._displaced = findings, question.displaced
         capacity, states, feasibility = question.groups.capacity, question.groups.states, question.feasibility
         root, self._usages = question.groups.usages(question.cluster.now)
         self._kept = KeptRoom(capacity, [owed for state in states.values() if (owed := self._owed(state))])
@@ -144,7 +148,7 @@ class _Admitter:
         if any(admission.blocked_since == self._cluster.now for admission in admissions.values()):
             blocked.append(self._cluster.now)
         starves_at = [since + self._cluster.timeouts.starvation for since in blocked]
-        more_at = self._add_displaced()
+        more_at = min([self._add_displaced(), *(each.until for each in self._kept.owed)])
         owed = {each.key for each in self._kept.owed}
         gangs = tuple(sorted(self._gangs, key=lambda gang: gang.name not in owed))
         demand = Demand(tuple(self._pods), gangs, self._waits, more_at, tuple(self._uniform))
@@ -152,20 +156,32 @@ class _Admitter:
             self._groups, self._usages, self._kept, self._quotas, self._findings, self._pending
         )
         return Admitted(
-            demand, single, admissions, self._held_back, self._findings, starves_at + self._lapses_at
+            demand,
+            single,
+            admissions,
+            self._held_back,
+            self._findings,
+            self._kept,
+            starves_at + self._lapses_at,
         )
 
     def _owed(self, state: GroupState) -> Owed | None:
+        until = inf
         if state.missing and not state.taken:
             amount, why = state.missing, "has lost a member"
+            since = state.group.status.below_since or self._cluster.now
+            # One that waits without end does not make others do so.
+            until = since + (state.group.recovery_timeout or RECOVERY_SECONDS)
+            if self._cluster.now >= until:
+                return None
         elif state.preemption and (amount := requests_of(self._unnominated(state.min_pods))):
             why = "has had it freed"
         else:
             return None
-        return Owed(state.key, state.priority, self._eligible(state, NOTHING), amount, why)
+        return Owed(state.key, state.priority, self._eligible(state, NOTHING), amount, why, until)
 
     def _add_displaced(self) -> float:
-        """Buy for the members of running gangs whose Machine is going, before their successors exist."""
+        """Buy for the pods whose Machine is going, before their successors exist."""
         states = self._groups.states
 
         def runs(pod: Pod) -> bool:
@@ -180,9 +196,15 @@ class _Admitter:
             staying = [(pod, pod.node) for pod in state.bound if pod not in pods]
             # A gang that loses all it has starts afresh, wherever there is stock.
             if staying:
-                self._pods += map(state.within_domain, pods)
+                pods = self._within_quota(map(state.within_domain, pods))
+                self._pods += pods
                 self._uniform += uniform.rules(self._cluster, state.group, pods, staying)
-        return found.more_at
+        self._pods += self._within_quota(self._displaced.pods)
+        return min(found.more_at, self._displaced.more_at)
+
+    def _within_quota(self, pods: Iterable[Pod]) -> list[Pod]:
+        allowed = (pod for pod in pods if pod.uid not in self._findings.over_quota)
+        return [each for pod in allowed for each in self._quotas.steer([pod], frozenset([pod.uid]))]
 
     def _enter(self, state: GroupState, place: int) -> WaitingGroup | Admission | None:
         """Charge what a group holds. Returns what it asks for, or its admission if that is settled."""
@@ -270,7 +292,10 @@ class _Admitter:
             return None
         if self._cluster.snapshot.window_closed:
             return self._findings.no_room.get(state.key)
-        stands = state.was(Code.NO_ROOM) and self._unnominated(state.min_pods)
+        left_out = state.was(Code.NO_ROOM) or (
+            state.phase is GroupPhase.INQUEUE and state.was(Code.QUEUE_FULL)
+        )
+        stands = left_out and self._unnominated(state.min_pods)
         return state.group.status.reason if stands else None
 
     def _unnominated(self, pods: Iterable[Pod]) -> list[Pod]:
@@ -326,12 +351,15 @@ class _Admitter:
             return []
         usage, counted = self._usages[group.queue], {pod.uid for pod in coming}
         unspent, extras = state.promised().beyond(requests_of(coming)), list[Pod]()
+        protected = self._groups.queues.may_lose_share(group.queue) and self._is_protected(state)
         for pod in state.waiting:
             if pod.uid in counted or not (pod.gates == _OUR_GATE or self._may_buy_for(pod)):
                 continue
             more = pod.spec.requests.beyond(unspent)
             refusal = usage.over_cap(more) or usage.over_user_limit(group.namespace, more)
             reason = refusal.reason if refusal else self._findings.over_quota.get(pod.uid)
+            if protected and not reason:
+                reason = not_preemptible(usage, more)
             if self._kept.owed and not (reason or (state.missing and len(extras) < state.lost)):
                 reason = self._kept.objection(self._eligible(state, NOTHING), pod.spec.requests)
             if reason:

@@ -31,6 +31,12 @@ def cause_among(unplaced: Sequence[Unplaced], gang: str) -> str:
     return f"{cause} (pod {first.pod.name})" if first else cause
 
 
+def may_sell_more(cluster: Cluster) -> bool:
+    """Whether a Provisioner's catalog is still being read. It may be the one that can serve a gang."""
+    owners = cluster.provisioners.values()
+    return any(not owner.problem and owner.name not in cluster.snapshot.catalogs for owner in owners)
+
+
 class Feasibility:
     """Solves for a gang on the cluster with all other work gone and everything in stock."""
 

@@ -12,6 +12,7 @@ from provisor.model.plan import Gang, Plan
 from provisor.model.pods import PodSpec
 from provisor.model.reasons import Code, Reason
 from provisor.model.values import EMPTY, FrozenMap, Value
+from provisor.policy.admission.node_quotas import NodeQuotas
 from provisor.policy.gangs import uniform
 from provisor.policy.gangs.feasibility import Feasibility, cause_among
 from provisor.policy.gangs.gather import Groups
@@ -89,6 +90,7 @@ def learn(
     cluster: Cluster,
     groups: Groups,
     feasibility: Feasibility,
+    quotas: NodeQuotas,
     before: Findings,
     gangs: Sequence[Gang],
     plan: Plan,
@@ -106,6 +108,8 @@ def learn(
             continue
         cause = cause_among([unplaced[uid] for uid in gang.pods if uid in unplaced], key)
         no_room[key] = Reason(Code.NO_ROOM, f"for now {cause}{hidden}")
+        if state and (capped := quotas.why_barred(pods)):
+            no_room[key] = Reason(Code.QUEUE_FULL, f"{capped}, and otherwise {cause}{hidden}")
         # The check is a solve, so a gang that is known to be only waiting has it again only near the front.
         waited = state and state.was(Code.NO_ROOM, Code.YIELDING)
         if (not waited or len(no_room) <= _MOST_RECHECKS) and (
@@ -126,7 +130,7 @@ def beyond_quota(
         if (reason := over.get(gang.pods[0])) and (pods := groups.states[gang.name].min_pods):
             over = {uid: why for uid, why in over.items() if uid not in gang.pods}
             if {pod.uid for pod in pods}.issuperset(gang.pods):
-                no_room[gang.name] = Reason(Code.NO_ROOM, f"for now {reason}")
+                no_room[gang.name] = reason
             else:
                 cut.add(gang.name)
     singly = FrozenMap({**before.over_quota, **over})

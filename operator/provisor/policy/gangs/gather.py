@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from provisor.model.actions import NominatePod
-from provisor.model.groups import GroupVerdict, PodGroup, Preemption, Source, request_key
+from provisor.model.groups import DEFAULT_QUEUE, GroupVerdict, PodGroup, Preemption, Source, request_key
 from provisor.model.machines import Phase
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
@@ -41,6 +41,12 @@ class Groups(NamedTuple):
     # By queue and namespace: the requests of their pods, and of the bound pods outside any group.
     held: dict[tuple[str, str], Resources]
 
+    @property
+    def uses_default(self) -> bool:
+        return DEFAULT_QUEUE in self.queues.of_namespace.values() or any(
+            each.queue == DEFAULT_QUEUE and not each.pod_sets for each in self.known.values()
+        )
+
     def queue_of(self, pod: Pod) -> str:
         """The queue that a pod is charged to, if any."""
         group = self.known.get(f"{pod.namespace}/{pod.group}") if pod.group else None
@@ -49,6 +55,12 @@ class Groups(NamedTuple):
     def usages(self, now: float) -> tuple[QueueUsage, dict[str, QueueUsage]]:
         """The root and each queue by name, charged so far only with what is `held`."""
         root, usages = self.queues.usages(lambda: self.capacity.total(self.capacity.everything), now)
+        if (default := usages.get(DEFAULT_QUEUE)) and not (
+            default.queue.uid or default.children or self.uses_default
+        ):
+            default.weight = (
+                0  # Nobody made it and nobody uses it, so it takes no part of the others' shares.
+            )
         for (queue, namespace), size in self.held.items():
             usages[queue].charge(namespace, size)
         return root, usages

@@ -47,6 +47,8 @@ class GroupState(Members):
     ) -> None:
         super().__init__(group, pods)
         self.key, status = group.key, group.status
+        if self.lost and _is_scaled_down(cluster, self):
+            self.lost = 0
         self.observed = group.source is Source.VOLCANO and _is_left_to_volcano(cluster, pods)
         self.phase = phase_of(self)
         if self.observed and self.phase is GroupPhase.PENDING and status.phase in ADMITTED_PHASES:
@@ -215,6 +217,15 @@ def _cannot_run(cluster: Cluster, pods: Sequence[Pod]) -> Reason | None:
             "--volcano observer, and if not, set their schedulerName to default-scheduler",
         )
     return None
+
+
+def _is_scaled_down(cluster: Cluster, members: Members) -> bool:
+    """Whether its controllers want fewer pods than its minimum, so that starting over could not help."""
+    pods = (*members.bound, *members.waiting)
+    owners = {pod.owner and f"{pod.namespace}/{pod.owner.kind}/{pod.owner.name}" for pod in pods}
+    return (
+        sum(cluster.snapshot.replicas.get(owner or "", members.minimum) for owner in owners) < members.minimum
+    )
 
 
 def _is_left_to_volcano(cluster: Cluster, pods: Sequence[Pod]) -> bool:

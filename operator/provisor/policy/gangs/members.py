@@ -68,15 +68,28 @@ class Members:
             # What an earlier Job has left behind under the same group is no part of this run.
             owners = {pod.owner for pod in (*self.bound, *self.waiting)}
             self.placed = [*self.bound, *(pod for pod in done if pod.owner in owners)]
+            if (expected := self.group.status.expected) is not None:
+                # These are known to have succeeded in this run, such as an initializer with a Job of its own.
+                others = [pod for pod in done if pod.owner not in owners]
+                self.placed += others[: max(0, self.minimum - expected - (len(done) - len(others)))]
         if self.bound or self.ending:
             self.allocated = requests_of((*self.bound, *self.ending))
 
+    @property
+    def expected(self) -> int:
+        """How many bound pods make it whole. Successes are counted off, since such pods may be cleaned up."""
+        status = self.group.status
+        if status.expected is None:
+            left = self.minimum - self.succeeded
+        else:
+            left = status.expected - max(0, self.succeeded - status.succeeded)
+        return min(self.minimum, max(left, len(self.bound)))
+
     def _lost(self) -> int:
         """How many members it lacks while others are bound. One that has succeeded is not missed."""
-        short = max(self.shortfall, self.roles_lacking().total()) if self.group.min_roles else self.shortfall
-        # Finished pods may have been cleaned up since they were counted.
-        done = max(self.succeeded, self.group.status.succeeded) - (len(self.placed) - len(self.bound))
-        return max(0, short - done)
+        if self.group.min_roles and not self.shortfall and self.group.status.expected == self.minimum:
+            return self.roles_lacking().total() if self.succeeded <= self.group.status.succeeded else 0
+        return min(self.shortfall, max(0, self.expected - len(self.bound)))
 
     def roles_lacking(self) -> Counter[str]:
         roles = self.group.min_roles
@@ -84,12 +97,12 @@ class Members:
 
     def surplus(self) -> list[Pod]:
         """The bound pods that it can do without, the latest first."""
-        spare, found = Counter(pod.role for pod in self.placed), list[Pod]()
+        spare, found = Counter(pod.role for pod in self.bound), list[Pod]()
         spare.subtract(self.group.min_roles)
         latest = sorted(self.bound, key=lambda pod: (pod.bound_at or 0, pod.created, len(pod.name), pod.name))
         # The first pod stays in any case. It may be the one that drives the others.
         for pod in reversed(latest[1:]):
-            if len(found) < len(self.placed) - self.minimum and spare[pod.role] > 0:
+            if len(found) < len(self.bound) - self.minimum and spare[pod.role] > 0:
                 spare[pod.role] -= 1
                 found.append(pod)
         return found

@@ -6,17 +6,18 @@ Nothing is evicted here. The choice is stored on the group, and `stopping` carri
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from typing import NamedTuple
 
-from provisor.model.groups import Preemption, Victim
+from provisor.model.groups import GroupPhase, Preemption, Victim
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code
 from provisor.model.resources import NOTHING, PODS, Resources, is_extended
 from provisor.model.values import FrozenMap
 from provisor.policy.gangs import uniform
 from provisor.policy.gangs.demand import Admitted, Question
+from provisor.policy.gangs.feasibility import may_sell_more
 from provisor.policy.gangs.group import GroupState
 from provisor.policy.gangs.members import is_gated, requests_of
 from provisor.policy.gangs.trial import Fit, Trial, Vacated
@@ -26,6 +27,7 @@ from provisor.policy.state import Changes, Nominations, hosts
 _BLOCKED = (Code.NO_ROOM, Code.QUEUE_FULL, Code.OVERCOMMITTED, Code.USER_LIMIT, Code.YIELDING)
 # What one decision tries: unlike gangs, topology domains for each, and sets of victims for each.
 _MOST_GANGS, _MOST_DOMAINS, _MOST_SETS = 8, 6, 200
+_AGAIN_SECONDS = 10.0
 
 
 class Room(NamedTuple):
@@ -95,11 +97,16 @@ class _Search:
     def first_preemption(self) -> dict[str, Preemption]:
         queues, seen, tried = self._groups.queues.queues, set(), 0
         holdings: Holdings | None = None
+        if may_sell_more(self._cluster) or self._cluster.cannot_read("Machine"):
+            return {}  # It cannot be shown that nothing can be bought.
         for key in self._admitted.admissions:
             state = self._groups.states[key]
             if state.released or state.obstacle or state.observed or state.preemption:
                 continue
             if not (queues[state.group.queue].preemption.is_on and self._was(state, *_BLOCKED)):
+                continue
+            if (after := state.group.status.preempt_after) and self._cluster.now < after:
+                self._changes.solve_by(after)
                 continue
             # Only a gate and a nomination keep the freed room from the scheduler's other pods.
             if not (pods := self._unplaced(state.min_pods)) or not all(map(is_gated, pods)):
@@ -118,11 +125,13 @@ class _Search:
             seen.add(kind)
             holdings = holdings or Holdings(self._cluster, self._groups)
             size = NOTHING if state.is_under_way else requests_of(pods)
-            claim = Claim(holdings, state, size, self._lacks(holdings, state, pods), self._cluster.now)
+            lacks = self._lacks(holdings, state, pods)
+            claim = Claim(holdings, state, size, lacks, self._cluster.now, partial(self._may_take, pods))
             if candidates := claim.candidates():
-                if preemption := self._choose(
-                    self._trial(state, pods), claim, candidates, group.topology_key
-                ):
+                preemption = self._choose(self._trial(state, pods), claim, candidates, group.topology_key)
+                if preemption and self._may_lose_less(state, preemption):
+                    return {}
+                if preemption:
                     self._changes.solve_now()
                     return {key: preemption}
                 tried += 1
@@ -130,6 +139,33 @@ class _Search:
             if tried == _MOST_GANGS:
                 break
         return {}
+
+    def _may_take(self, pods: Sequence[Pod], size: Resources) -> bool:
+        kept = self._admitted.kept
+        return not (
+            kept.owed
+            and kept.objection(self._groups.capacity.eligible({pod.spec for pod in pods}, NOTHING), size)
+        )
+
+    def _may_lose_less(self, claimant: GroupState, preemption: Preemption) -> bool:
+        """Whether to wait for a better victim: a gang that is starting, or one that is giving up pods."""
+        known, states = self._groups.known, self._groups.states.values()
+        queues = {known[each.group].queue for each in preemption.victims if each.whole}
+        unsettled = (
+            state
+            for state in states
+            if (state.taken and not state.taken.victim.whole)
+            or (state.is_under_way and state.phase is GroupPhase.INQUEUE)
+        )
+        until = (claimant.group.status.changed_at or 0) + self._cluster.timeouts.starvation
+        waits = self._cluster.now < until and any(
+            each.group.queue in queues
+            and (each.group.queue != claimant.group.queue or each.priority < claimant.priority)
+            for each in unsettled
+        )
+        if waits:
+            self._changes.solve_by(min(until, self._cluster.now + _AGAIN_SECONDS))
+        return waits
 
     def _lacks(self, holdings: Holdings, state: GroupState, pods: Sequence[Pod]) -> list[str]:
         """The resources that a group is short of. If there is enough in sum, its devices or else all."""
@@ -162,11 +198,21 @@ class _Search:
     def _orders(
         self, trial: Trial, candidates: Sequence[Candidate], topology_key: str
     ) -> Iterator[Sequence[Candidate]]:
-        """Least loss first; then node by node, for a pod that needs much of one; then domain by domain."""
+        """Least loss first; on nodes that it can use; node by node, for a large pod; domain by domain."""
+        yield candidates
+        # A queue's excess must not be spent on nodes that the gang cannot use.
+        specs = {pod.spec for pod in trial.pods}
+        nodes_of = (
+            hosts.usable_node(self._cluster, name) for name in {p.node for c in candidates for p in c.pods}
+        )
+        usable = {
+            n.name for n in nodes_of if n and any(spec.admits(n.labels, n.taints, n.name) for spec in specs)
+        }
+        candidates = sorted(candidates, key=lambda each: not any(pod.node in usable for pod in each.pods))
         yield candidates
         on_node = defaultdict(list)
         for each in candidates:
-            for node in {pod.node for pod in each.pods}:
+            for node in {pod.node for pod in each.pods} & usable:
                 on_node[node].append(each)
         largest = NOTHING
         for requests in {pod.spec.requests for pod in trial.pods}:

@@ -9,6 +9,7 @@ from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.values import FrozenMap
 from provisor.policy.gangs.bookings import RequestState
+from provisor.policy.gangs.feasibility import may_sell_more
 from provisor.policy.gangs.machines import GangMachines
 from provisor.policy.gangs.status import RETRY_SECONDS, SOON_SECONDS, record
 from provisor.policy.provisioning import steering
@@ -53,10 +54,7 @@ def advance(
 def _failure(cluster: Cluster, group: PodGroup, never_fits: Reason | None) -> GroupStatus | None:
     if group.problem:
         return GroupStatus(GroupPhase.FAILED, Reason(Code.INVALID_SPEC, group.problem))
-    # A Provisioner whose catalog is still being read may be the one that can serve it.
-    owners = cluster.provisioners.values()
-    unsure = any(not owner.problem and owner.name not in cluster.snapshot.catalogs for owner in owners)
-    return GroupStatus(GroupPhase.FAILED, never_fits) if never_fits and not unsure else None
+    return GroupStatus(GroupPhase.FAILED, never_fits) if never_fits and not may_sell_more(cluster) else None
 
 
 def _progress(

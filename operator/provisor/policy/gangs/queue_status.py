@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from msgspec.structs import replace
 
 from provisor.model.actions import UpdateQueue
-from provisor.model.groups import GroupPhase, QueueStatus, Source
+from provisor.model.groups import GroupPhase, Queue, QueueStatus, Source
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import Resources
 from provisor.model.values import FrozenMap
@@ -53,7 +53,7 @@ def update_queues(cluster: Cluster, changes: Changes, groups: Groups) -> None:
                 status = _averaged(before, status, cluster.now, half_life)
         if status != before:
             changes.act(UpdateQueue(queue, replace(queue, status=status)))
-            for note in queue.ignored:
+            for note in (*queue.ignored, *_unknown_models(cluster, queue)):
                 changes.notify(queue.ref, Reason(Code.IGNORED, note), warning=True)
 
 
@@ -65,3 +65,18 @@ def _averaged(before: QueueStatus, status: QueueStatus, now: float, half_life: f
     return replace(
         status, average=FrozenMap({n: each for n, each in average.items() if each}), averaged_at=now
     )
+
+
+def _unknown_models(cluster: Cluster, queue: Queue) -> list[str]:
+    if not (queue.model_capability and cluster.snapshot.catalogs):
+        return []
+    labelled = [kind.labels for catalog in cluster.snapshot.catalogs.values() for kind in catalog.types]
+    labelled += [each.template.labels for each in cluster.provisioners.values()]
+    labelled += [node.labels for node in cluster.nodes.values()]
+    known = {labels[key] for labels in labelled for key in cluster.model_keys if key in labels}
+    return [
+        f"spec.modelCapability.{model}: no node or instance type has this model, so it caps nothing; "
+        f"use one of: {', '.join(sorted(known)[:12]) or 'none is labelled'}"
+        for model in queue.model_capability
+        if model not in known
+    ]

@@ -15,7 +15,7 @@ from provisor.policy.admission.admit import Admission
 from provisor.policy.gangs import stopping, ungate, uniform
 from provisor.policy.gangs.demand import Admitted
 from provisor.policy.gangs.gather import Groups
-from provisor.policy.gangs.group import GroupState
+from provisor.policy.gangs.group import GroupState, has_begun
 from provisor.policy.gangs.machines import GangMachines
 from provisor.policy.gangs.members import is_gated
 from provisor.policy.gangs.status import ADMITTED, RETRY_SECONDS
@@ -23,6 +23,7 @@ from provisor.policy.machines.outcomes import LONGEST_PURCHASE_WAIT
 from provisor.policy.state import Changes, Nominations
 
 _MOST_NAMED = 5
+_AFTER_VAIN_EVICTIONS = Growth(600.0, 7 * 86_400.0, factor=4)
 _RELEASED = Reason(Code.RELEASED, "its pods have been let go, and wait for the scheduler")
 
 
@@ -171,6 +172,9 @@ class Starting:
         if state.observed:  # Its status is never stored.
             self._nominations.release(state.waiting)
             self._machines.give_back(state.key, reason.message)
+        evicted = state.preemption and any(
+            has_begun(self._cluster, each) for each in state.preemption.victims
+        )
         wait = Growth(self._cluster.timeouts.backoff, LONGEST_PURCHASE_WAIT).after(attempts)
         return GroupStatus(
             GroupPhase.PENDING,
@@ -179,6 +183,7 @@ class Starting:
             requeued_at=now,
             retry_at=now + wait,
             attempts=attempts,
+            preempt_after=now + _AFTER_VAIN_EVICTIONS.after(attempts) if evicted else None,
         )
 
     def _warn_of_preemption(self, state: GroupState) -> None:

@@ -28,6 +28,8 @@ class Steady:
             status.phase is GroupPhase.RUNNING
             and status.running == count >= group.min_member
             and status.reason == RUNNING
+            and status.expected == group.min_member
+            and not status.succeeded
             and self._live
             and group.source is Source.PROVISOR
             and not (group.min_roles or group.problem or group.ignored or status.failed or status.below_since)

@@ -81,19 +81,22 @@ def carry_out(
 # Recovery.
 
 
-def is_below_minimum(state: GroupState) -> bool:
+def is_below_minimum(state: GroupState, now: float) -> bool:
     """Whether part of a gang holds nodes, and is not simply starting. Without gates it could not be held."""
     if state.observed or state.stopped_at is not None or not state.lost:
         return False
-    if state.group.status.below_since is None and len(state.ending) >= state.lost:
-        return False  # The time runs from the end of the pod.
+    ending = [pod for pod in state.ending if now < (pod.deleted or 0)]
+    if state.group.status.below_since is None and len(ending) >= state.lost:
+        return False  # The time runs from the end of the pod, or of its grace period.
     return state.phase is GroupPhase.RUNNING or (not state.is_under_way and any(map(is_gated, state.waiting)))
 
 
-def overdue(changes: Changes, states: Iterable[GroupState]) -> dict[str, str]:
+def overdue(nominations: Nominations, changes: Changes, states: Iterable[GroupState]) -> dict[str, str]:
     """The gangs past their recovery timeout, by key: each with what keeps it, or nothing if it is to stop."""
     cluster, found, states = changes.cluster, dict[str, str](), list(states)
-    below = [state for state in states if state.group.status.below_since and is_below_minimum(state)]
+    for pod in (pod for state in states if state.lost for pod in state.ending):
+        changes.wait_until(pod.deleted or 0)
+    below = [each for each in states if each.group.status.below_since and is_below_minimum(each, cluster.now)]
     if not below:
         return found
     budgets, timeouts = PodBudgets(cluster.snapshot.budgets), cluster.timeouts
@@ -105,11 +108,16 @@ def overdue(changes: Changes, states: Iterable[GroupState]) -> dict[str, str]:
         if (timeout := state.group.recovery_timeout) is None:
             continue
         due = (state.group.status.below_since or 0) + timeout
-        if len(state.nominated) >= state.lost:
+        if sum(pod in nominations for pod in state.waiting) >= state.lost:
             due += timeouts.gang  # Its replacements are on their way.
         elif freeing:
             due += timeouts.nomination  # The room of another that stops may make it whole.
-        if not changes.wait_until(due):
-            found[state.key] = objection(cluster, budgets, state.to_evict(cluster.now))
-            freeing = freeing or not found[state.key]
+        if changes.wait_until(due):
+            continue
+        if kept := objection(cluster, budgets, state.to_evict(cluster.now)):
+            found[state.key] = kept
+        elif cluster.snapshot.window_closed:
+            found[state.key], freeing = "", True
+        else:
+            changes.solve_now()  # One more try to replace it, since the operator may have been down.
     return found

@@ -5,7 +5,7 @@ queues that are above theirs. A group takes from those of lower priority in its 
 between borrowers.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from math import inf
 from typing import NamedTuple
@@ -97,9 +97,19 @@ class Claim:
     """What the rules allow one group."""
 
     def __init__(
-        self, holdings: Holdings, state: GroupState, size: Resources, lacks: Collection[str], now: float
+        self,
+        holdings: Holdings,
+        state: GroupState,
+        size: Resources,
+        lacks: Collection[str],
+        now: float,
+        may_take: Callable[[Resources], bool],
     ) -> None:
-        """`size` is what it asks for beyond what its queue is charged with already."""
+        """`size` is what it asks for beyond what its queue is charged with already.
+
+        `may_take` says whether it may have this much of the room that is free, which others may be owed.
+        """
+        self._may_take = may_take
         self._holdings, self._state, self._size, self._lacks, self._now = holdings, state, size, lacks, now
         self._usage = holdings.usages[state.group.queue]
         self._policy, asked = self._usage.queue.preemption, requests_of(state.min_pods)
@@ -137,6 +147,11 @@ class Claim:
         above = [each for each in theirs.path if each not in self._within]
         return any(
             all(each.used[name] > each.due(name) for each in above)
+            # A parent's own groups have no share beside its children's, but lose nothing while it has room.
+            and (
+                above
+                or theirs.used[name] + self._size[name] > min(theirs.due(name), theirs.cap.get(name, inf))
+            )
             for name in self._lacks
             if any(pod.spec.requests[name] for pod in victim.pods)
         )
@@ -159,13 +174,13 @@ class Claim:
         return not budgets.selects(pods[-1]) or len(budgets.allowed(pods)) == len(pods)
 
     def within_caps(self, victims: Iterable[Candidate]) -> bool:
-        """Whether its queue would admit it with these gone."""
+        """Whether it would be admitted with these gone."""
         usages, usage = self._holdings.usages, self._usage
         gone = {pod: usages[each.state.group.queue] for each in victims for pod in each.pods}
         _charge(gone, -1)
         refusal = usage.over_cap(self._size) or usage.over_user_limit(self._state.group.namespace, self._size)
         _charge(gone, 1)
-        return refusal is None
+        return refusal is None and self._may_take(self._size.beyond(requests_of(gone)))
 
 
 def _charge(pods: Mapping[Pod, QueueUsage], sign: int) -> None:

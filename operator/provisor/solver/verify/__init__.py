@@ -104,6 +104,9 @@ def _uniform_faults(problem: Problem, plan: Plan, sites: dict[str, Site]) -> Ite
             len(own) > 1 or rule.value
         )
         # A pod that selects nodes itself may have made a rule lapse.
-        selective = any(each.pod.spec.node_selector or each.pod.spec.node_terms for each in own)
+        selective = any(
+            each.pod.spec.node_selector or each.pod.spec.node_terms or each.pod.spec.tolerations
+            for each in own
+        )
         if (several and (rule.strict or not selective)) or (rule.strict and None in values and len(own) > 1):
             yield f"gang {rule.gang}: its nodes do not have one value of {rule.key}"
