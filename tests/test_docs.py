@@ -37,7 +37,7 @@ SHOWN = {
 
 def needs_only_the_checkout(arguments):
     files = [each for each in arguments if each == "-" or re.search(r"\.(ya?ml|json|csv|gz)$", each)]
-    live = arguments[0] == "explain" and not files
+    live = "--cluster" in arguments or (arguments[0] == "explain" and not files)
     return arguments[0] in OFFLINE and not live and all((ROOT / each).exists() for each in files)
 
 

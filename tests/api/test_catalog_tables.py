@@ -57,6 +57,12 @@ def test_a_table_reads_the_same_however_it_was_saved(read, content):
     assert read(content) == read(CLEAN)
 
 
+@pytest.mark.parametrize("mark", ".,")
+def test_a_column_of_whole_numbers_has_thousands_and_no_fractions(read, mark):
+    [kind] = read(f'name,vcpu,memory_mib,allocatable_cpu_milli,price\ns,4,"8{mark}192","3{mark}920",1').types
+    assert (kind.capacity["memory"], kind.allocatable["cpu"]) == (2**33, 3920)
+
+
 def test_a_price_files_totals_are_no_type_either(tmp_path):
     (tmp_path / "p.csv").write_text("name,usd_per_hour\nm5.large,1\nc5.large,2\nTOTAL,3\n")
     assert [each.instance_type for each in read_price_file(tmp_path / "p.csv")] == ["m5.large", "c5.large"]

@@ -65,5 +65,5 @@ def test_a_kind_that_is_forbidden_is_noted_and_the_rest_is_read(cluster):
     done = cluster.provisor("dump", "--kubeconfig", path)
     info, node = json.loads(done.stdout)["items"]
     assert node["metadata"]["name"] == "one" and "pods" in info["unread"]
-    assert "you may not list" in done.stderr and "does not have" in done.stderr
+    assert "you may not list" in done.stderr and "does not have them" in done.stderr
     assert "which could not be listed" in cluster.provisor("plan", "-", "--repack", input=done.stdout).stdout

@@ -34,7 +34,7 @@ def dump(
     whole = {"apiVersion": "v1", "kind": "List", "items": [dumps.info(time.time(), found.forbidden), *items]}
     options.write(json_text(whole) if output == Format.JSON else write_yaml([whole]).rstrip())
     if found.missing:
-        options.notify([f"the cluster does not have {', '.join(found.missing)}"])
+        options.notify([f"left out, as the cluster does not have them: {', '.join(found.missing)}"])
     if found.forbidden:
         options.notify([f"you may not list {', '.join(found.forbidden)}, so the dump lacks them"], "warning")
     counts = Counter(each["kind"] for each in items)

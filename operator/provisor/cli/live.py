@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -16,6 +17,7 @@ from provisor.model.settings import Settings
 
 if TYPE_CHECKING:
     from provisor.api.files import Loaded
+    from provisor.cloud import Provider
 
 
 def with_flags(running: Settings, asked: Settings) -> Settings:
@@ -43,17 +45,25 @@ def load_cluster(
     info = dumps.info(time.time(), captured.forbidden)
     about = Document("the cluster", info["apiVersion"], info["kind"], msgspec.json.encode(info))
 
+    @cache
+    def cloud() -> "Provider":
+        assert leader is not None
+        return providers.open_provider(
+            leader.provider, client, cluster_name=leader.cluster, region=leader.region, read_only=True
+        )
+
     def sells(owners: Sequence[Provisioner]) -> dict[str, Catalog]:
-        if leader is None:
-            return {}
-        try:
-            cloud = providers.open_provider(
-                leader.provider, client, cluster_name=leader.cluster, region=leader.region, read_only=True
-            )
-            return {each.name: cloud.catalog(each) for each in owners}
-        except ProvisorError as error:
-            options.notify([f"the operator's prices cannot be read from here: {error}"], "warning")
-            return {}
+        sold = {}
+        for owner in owners if leader else ():
+            try:
+                sold[owner.name] = cloud().catalog(owner)
+            except ProvisorError as error:
+                options.notify(
+                    [f"the prices of Provisioner {owner.name} cannot be read from here: {error}"], "warning"
+                )
+                if not cloud.cache_info().currsize:
+                    break
+        return sold
 
     documents = (about, *captured.documents, *(each for listed in given.values() for each in listed))
     settings = with_flags(leader.settings, asked) if leader else asked

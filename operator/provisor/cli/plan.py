@@ -83,7 +83,11 @@ def _plan(loaded: "Loaded", output: Format) -> str:
     decision = decide(loaded.snapshot)
     seconds = time.perf_counter() - began
     bound = solver.lower_bound(decision.problem, decision.plan) if decision.problem else 0.0
-    drift = drift_of(loaded.snapshot) if loaded.edited or loaded.snapshot.machines else None
+    drift = (
+        drift_of(loaded.snapshot)
+        if loaded.has_provisioners and (loaded.edited or loaded.snapshot.machines)
+        else None
+    )
     shown = drift if drift and (drift.nodes or loaded.edited) else None
     report = plans.PlanReport(loaded, decision, bound, seconds, bill_of(loaded.snapshot, decision), shown)
     if output == Format.HTML:

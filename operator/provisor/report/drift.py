@@ -32,8 +32,18 @@ def summary(drift: Drift, currency: str) -> list[str]:
     ]
 
 
+def headline(drift: Drift, currency: str) -> page.Html:
+    places = decimals([drift.bill_now, drift.bill_after])
+    return page.figures(
+        [
+            (f"Now, {currency} per hour", money(drift.bill_now, places), ""),
+            ("Afterwards", money(drift.bill_after, places), counted(len(drift.machines), "new machine")),
+            ("Drifted nodes", f"{len(drift.nodes):,}", ""),
+            ("Evictions", f"{len(drift.evicted):,}", ""),
+        ]
+    )
+
+
 def section(drift: Drift, currency: str) -> page.Html:
     notes = map(page.note, summary(drift, currency))
-    return page.section(
-        "What would be replaced", *notes, *[page.table(HEADERS, rows(drift))] * bool(drift.nodes)
-    )
+    return page.section("Drifted nodes", *notes, *[page.table(HEADERS, rows(drift))] * bool(drift.nodes))

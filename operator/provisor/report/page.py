@@ -87,12 +87,17 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]]) -> Html:
     if not lines:
         return note("None.")
     kinds = ["number" if isinstance(cell, int | float) else None for cell in lines[0]]
-    places = decimals(cell for row in lines for cell in row if isinstance(cell, float))
+    places = [
+        decimals(cell for cell in column if isinstance(cell, float)) for column in zip(*lines, strict=True)
+    ]
     head = (tag("th", tag("button", name), class_=kind) for name, kind in zip(headers, kinds, strict=True))
     body = (
         tag(
             "tr",
-            *(tag("td", _number(cell, places), class_=kind) for cell, kind in zip(row, kinds, strict=True)),
+            *(
+                tag("td", _number(cell, exact), class_=kind)
+                for cell, kind, exact in zip(row, kinds, places, strict=True)
+            ),
             hidden="" if index >= PAGE_ROWS else None,
         )
         for index, row in enumerate(lines)

@@ -16,15 +16,25 @@ def as_page(report: PlanReport) -> str:
     catalog = report.loaded.catalog
     placed = counted(len(report.decision.plan.placements), "pod")
     return page(
-        f"{counted(len(report.bought), 'new machine')} for {placed}",
+        "What would be replaced"
+        if _is_all_drift(report)
+        else f"{counted(len(report.bought), 'new machine')} for {placed}",
         f"Catalog: {catalog.name}, {counted(len(catalog.types), 'instance type')}. "
         f"Solved in {elapsed(report.seconds)}.",
         *_parts(report),
     )
 
 
+def _is_all_drift(report: PlanReport) -> bool:
+    return report.drift is not None and not report.bought
+
+
 def _parts(report: PlanReport) -> Iterator[Html]:
-    yield _headline(report)
+    yield (
+        drift.headline(report.drift, report.currency)
+        if report.drift and not report.bought
+        else _headline(report)
+    )
     yield from map(note, report.basis)
     if report.drift:
         yield drift.section(report.drift, report.currency)
@@ -51,9 +61,8 @@ def _parts(report: PlanReport) -> Iterator[Html]:
             for why, pods in report.by_reason.items()
         )
         yield section("Unplaced pods", table(("Pods", "Reason", "Detail"), rows))
-    if report.risks:
-        risks = ((each.code, each.subject, each.message) for each in report.risks)
-        yield section("Risks", table(("Risk", "Of", "Detail"), risks))
+    risks = ((each.code, each.subject, each.message) for each in report.risks)
+    yield section("Risks", table(("Risk", "Of", "Detail"), risks))
     if report.bought:
         yield section(
             "New machines", _machines(report), note("Fill is what pods and daemons request of allocatable.")

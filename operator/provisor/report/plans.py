@@ -363,7 +363,8 @@ def _summary(report: PlanReport) -> Iterator[str]:
         yield f"Reserved machines are prepaid. On demand they would cost {worth} per hour."
     if report.bought or report.drift:
         yield from report.basis
-    yield f"Solved in {elapsed(report.seconds)}."
+    if report.bought or not report.drift:
+        yield f"Solved in {elapsed(report.seconds)}."
 
 
 def elapsed(seconds: float) -> str:

@@ -110,7 +110,10 @@ def as_table(repack: Repack, loaded: Loaded) -> str:
 def _sections(repack: Repack, loaded: Loaded) -> Iterator[str]:
     if changes := _changes(repack):
         exact = decimals(row[4] for row in changes)
-        yield shortened(_CHANGES, [(*row[:4], "+" * (row[4] > 0) + money(row[4], exact)) for row in changes])
+        yield shortened(
+            (*_CHANGES[:-1], f"{loaded.catalog.currency}/h"),
+            [(*row[:4], "+" * (row[4] > 0) + money(row[4], exact)) for row in changes],
+        )
     if repack.moves:
         targets: dict[str, Counter[str]] = defaultdict(Counter)
         for move in repack.moves:
@@ -182,9 +185,9 @@ def as_page(repack: Repack, loaded: Loaded) -> str:
         *map(page.note, _basis(repack, loaded)),
         page.columns(
             page.section("Saving per hour", page.bars(_sources(repack))),
-            page.section("Changes", page.table(_CHANGES, _changes(repack))),
             page.section("Nodes by zone", page.table(("Zone", "Now", "Repacked"), repack.zones)),
         ),
+        page.section("Changes", page.table(_CHANGES, _changes(repack))),
         page.section("Risks", page.table(("Risk", "Of", "Detail"), map(astuple, repack.risks))),
         page.section("Nodes to remove", page.table(described, removed)),
         page.section("Machines to add", page.table(described, machines)),

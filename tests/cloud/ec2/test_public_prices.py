@@ -12,7 +12,10 @@ from typer.testing import CliRunner
 from provisor.api.catalogs import read_catalog
 from provisor.cli.main import app
 from provisor.model import keys
+from tests import manual
+from tests.test_docs import SHOWN
 
+EXAMPLES = manual.ROOT / "examples"
 ROOT = "/offers/v1.0/aws/AmazonEC2"
 LINUX = {
     "SKU": "X",
@@ -169,3 +172,12 @@ def test_an_unknown_region_or_a_page_that_is_no_list_is_named(server):
         path: text if path.endswith("json") else "<html>Log in</html>" for path, text in server.files.items()
     }
     assert "is not in the form of AWS's price list" in str(run(server).exception)
+
+
+def test_the_manuals_way_to_real_prices_works(server, tmp_path):
+    [shown] = [each for each in SHOWN if "--public" in each]
+    (tmp_path / "ec2.json").write_text(run(server, *shown[1:]).stdout)
+    planned = CliRunner().invoke(
+        app, ["plan", str(EXAMPLES / "web.yaml"), f"--catalog={tmp_path / 'ec2.json'}"]
+    )
+    assert "USD per hour" in planned.stdout and "Prices are of 2026-07-01." in planned.stdout

@@ -59,6 +59,9 @@ def read_catalog_table(path: Path | str) -> Catalog:
     currency = _currency(table)
     table.units["price"] = re.compile(f"{currency}|{re.escape(_SIGNS.get(currency, currency))}")
     table.units["memory"] = _MEMORY_UNIT
+    table.whole |= {"allocatable_cpu_milli", "allocatable_memory_mib", "max_pods"}
+    if _bare(table.written[table.positions["memory"]]) in ("memory_mib", "memory_mb"):
+        table.whole.add("memory")
     shapes: dict[str, InstanceType] = {}
     prices: dict[str, dict[tuple[str, str], float]] = {}
     unpriced = set()

@@ -79,6 +79,7 @@ class Table:
     written: tuple[str, ...]  # the columns before they were renamed
     rows: list[Row] = field(default_factory=list)
     units: dict[str, re.Pattern[str]] = field(default_factory=dict)  # by column: what may stand by a number
+    whole: set[str] = field(default_factory=set)  # columns that can have no fractions
     _marks: dict[str, set[str]] = field(default_factory=dict)
 
     def __iter__(self) -> Iterator[Row]:
@@ -106,8 +107,12 @@ class Table:
         """What `1,234` or `1.234` means, going by the numbers in its column that can be read only one way."""
         if column not in self._marks:
             unit = self.units.get(column, _DECORATION)
-            each = (_marks(_DECORATION.sub("", unit.sub("", row.text(column)))) for row in self.rows)
-            self._marks[column] = {mark for marks in each if len(marks) == 1 for mark in marks}
+            texts = [_DECORATION.sub("", unit.sub("", row.text(column))) for row in self.rows]
+            found = {mark for marks in map(_marks, texts) if len(marks) == 1 for mark in marks}
+            if column in self.whole and not found:
+                grouped = (each for each in texts if _AMBIGUOUS.fullmatch(each) and not each.endswith("000"))
+                found = {"," if "." in each else "." for each in grouped}
+            self._marks[column] = found
         plain = "." in doubtful and self.separator != ";"
         return self._marks[column] or ({"."} if plain else set())
 

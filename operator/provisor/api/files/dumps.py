@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 
+from msgspec import field
+
 from provisor.api import karpenter, store
 from provisor.api.files import workloads
 from provisor.api.store import Kind
 from provisor.api.units import write_time
-from provisor.api.wire import Body, Document, Reader, Wire
+from provisor.api.wire import Body, Document, Meta, Reader, Wire
 from provisor.model import keys
 
 KINDS: tuple[Kind, ...] = (*store.KINDS, *sorted(workloads.KINDS), *karpenter.KINDS)
@@ -14,6 +16,7 @@ INFO = keys.GROUP, "DumpInfo"
 
 
 class _Info(Wire):
+    metadata: Meta = field(default_factory=Meta)
     unread: tuple[str, ...] = ()
 
 
@@ -28,3 +31,8 @@ def info(taken_at: float, unread: Sequence[str]) -> Body:
 def unread(documents: Sequence[Document]) -> Iterator[str]:
     for document in documents:
         yield from _info(document.raw).unread
+
+
+def times(documents: Sequence[Document]) -> list[float]:
+    """When each was taken."""
+    return [_info(document.raw).metadata.created for document in documents]

@@ -112,6 +112,11 @@ def load_found(
     for document in documents:
         found[document.group, document.kind].append(document)
     _check_kinds(found)
+    for document in found[dumps.INFO]:
+        try:
+            dumps.times([document])
+        except InvalidInput as error:
+            raise _placed(error, document) from None
     given = load_catalog(catalog) if catalog else _only_catalog(found[_CATALOG]) if found[_CATALOG] else None
     stored = _stored_provisioners(found)
     store, read, jobs = _fill(found), _workloads(found), _jobs(found)
@@ -137,7 +142,7 @@ def load_found(
     notices += _omissions(store, found, snapshot)
     snapshot = replace(
         _with_machines(snapshot, offered, stored),
-        now=max(_times(snapshot), default=0.0),
+        now=max((*_times(snapshot), *dumps.times(found[dumps.INFO])), default=0.0),
         catalogs=FrozenMap({each.name: sold.get(each.name, offered) for each in snapshot.provisioners}),
         workloads=workloads.deployments_of(snapshot.pods, found[kinds.DEPLOYMENT]),
     )
