@@ -14,6 +14,8 @@ import yaml
 from provisor.api.files import load
 from provisor.cli.main import COMMANDS, app
 from provisor.model.reasons import Code
+from provisor.policy.decide import decide
+from tests.api.samples import pod, save
 from tests.manual import PAGES, ROOT, blocks
 
 OFFLINE = ("plan", "explain", "simulate", "import", "iam-policy")
@@ -77,6 +79,15 @@ def test_a_manifest_that_is_shown_is_read_without_a_problem(text, tmp_path):
         snapshot = load([tmp_path / "shown.yaml"]).snapshot
         ours = (*snapshot.provisioners, *snapshot.groups, *snapshot.queues)
         assert [each.problem for each in ours if each.problem] == []
+
+
+def test_each_recipes_provisioner_buys_for_a_pod(tmp_path):
+    shown = [text for place, text in blocks("yaml") if place.startswith("recipes") and "Provisioner" in text]
+    assert shown
+    for text in shown:
+        (tmp_path / "recipe.yaml").write_text(text)
+        tolerant = save(tmp_path, pod(tolerations=[{"operator": "Exists"}]))
+        assert decide(load([tmp_path / "recipe.yaml", tolerant]).snapshot).plan.placements, text
 
 
 def test_the_python_example_runs():

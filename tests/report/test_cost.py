@@ -7,12 +7,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from provisor.analysis.costs import by_namespace, costs
+from provisor.api.files import load
+from provisor.api.files.redaction import redacted
 from provisor.controller.metrics import MOST_NAMESPACES, Metrics, State
 from provisor.model import keys
 from provisor.model.machines import Phase
 from provisor.model.snapshot import Decision
 from tests import builders as b
-from tests.api.samples import manifest
+from tests import claims
+from tests.api.samples import manifest, save
 from tests.report.clusters import host, run, running
 
 CLUSTER = [
@@ -99,3 +102,19 @@ def test_the_metrics_have_a_bounded_number_of_namespaces():
     assert len(values["provisor_namespace_cost_per_hour"]) == MOST_NAMESPACES + 1
     assert sum(values["provisor_namespace_cost_per_hour"]) == pytest.approx(1)
     assert values["provisor_idle_cost_per_hour"] == [1]
+
+
+def test_a_claimed_device_is_paid_for_by_the_pod_that_holds_it(tmp_path):
+    host = claims.node("x")
+    host["metadata"]["labels"] = {keys.INSTANCE_TYPE: "two", keys.ZONE: "a"}
+    items = [
+        claims.catalog(claims.instance_type("two", 8, claims.cards(2, 24))),
+        claims.device_class(),
+        host,
+        claims.resource_slice("x", 24, 24),
+        claims.claim("card", on="x", given=[0]),
+        claims.pod("train", claims.shared("card"), nodeName="x"),
+    ]
+    for each in (items, [redacted((e["apiVersion"].rpartition("/")[0], e["kind"]), e) for e in items]):
+        split = costs(load([save(tmp_path, *each)]).snapshot, by_namespace)
+        assert (split.rows[0].cost, split.idle) == (4, 4)

@@ -9,7 +9,7 @@ from provisor.model.catalog import Choice
 from provisor.model.cluster import Node
 from provisor.model.offerings import place_of, price_of
 from provisor.model.pods import Pod
-from provisor.model.resources import CPU, MEMORY, MICROS, Resources, is_accelerator, micros
+from provisor.model.resources import CPU, DEVICES, MEMORY, MICROS, Resources, is_accelerator, micros
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import EMPTY, Value
 from provisor.policy.admission.queues import Hierarchy
@@ -80,7 +80,7 @@ def costs(snapshot: Snapshot, name_of: Namer) -> Costs:
                 members[name].append(pod.spec.requests)
                 given += part
     rows = (
-        Row(name, amounts[name] / MICROS, len(members[name]), Resources.total(members[name]))
+        Row(name, amounts[name] / MICROS, len(members[name]), Resources.total(members[name]).lasting())
         for name in sorted(members, key=lambda name: (-amounts[name], name))
     )
     total = max(micros(spend.bill(plans)), amounts.total())
@@ -93,7 +93,7 @@ def _shares(node: Node, pods: Sequence[Pod]) -> list[float]:
     room = [
         (name, size)
         for name, size in node.allocatable.items()
-        if name in (CPU, MEMORY) or is_accelerator(name)
+        if name in (CPU, MEMORY) or is_accelerator(name) or name.endswith(DEVICES)
     ]
     shares = [max((pod.spec.requests[name] / size for name, size in room), default=0.0) for pod in pods]
     whole = max(1.0, sum(shares))

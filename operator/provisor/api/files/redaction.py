@@ -96,7 +96,7 @@ def _cleaned(value: Any, key: str = "") -> Any:
         return [_cleaned(each) for each in value]
     if not isinstance(value, dict):
         return _digest(value) if key == "userData" else value
-    if key in ("labels", "matchLabels"):
+    if key in ("labels", "matchLabels", "attributes", "capacity"):
         return value
     if isinstance(value.get("spec"), dict) and "containers" in value["spec"]:
         return _pod(value)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from provisor.analysis.health import Finding, Level
 from provisor.controller.config import LEASE, SHADOW_LEASE
 from provisor.controller.status.leader import Leader
-from provisor.controller.watched import OPTIONAL, REQUIRED
+from provisor.controller.watched import DISPENSABLE, OPTIONAL, REQUIRED
 from provisor.kube import Client, Forbidden, Kind, kinds
 
 _CHART = "app.kubernetes.io/name=provisor"
@@ -72,11 +72,10 @@ def finding(client: Client, leader: Leader) -> Finding:
     if not missing:
         return Finding("rights", Level.OK, f"{user} has every right that it needs")
     lacks = "; ".join(f"{' or '.join(verbs)} {resource}" for resource, verbs in missing.items())
+    # Without those it goes on, and only leaves the pods that use them alone.
+    level = Level.WARNING if missing.keys() <= {kind.name for kind in DISPENSABLE} else Level.FAULT
     return Finding(
-        "rights",
-        Level.FAULT,
-        f"{user} may not {lacks}",
-        "add that to its ClusterRole, as `helm upgrade` does",
+        "rights", level, f"{user} may not {lacks}", "add that to its ClusterRole, as `helm upgrade` does"
     )
 
 
