@@ -300,10 +300,7 @@ spec:
                               string:
                                 type: string
                               int:
-                                exclusiveMaximum: true
-                                minimum: -9223372036854775808
                                 type: integer
-                                maximum: 9223372036854775808
                               bool:
                                 type: boolean
                               version:

@@ -225,10 +225,7 @@ spec:
                           string:
                             type: string
                           int:
-                            exclusiveMaximum: true
-                            minimum: -9223372036854775808
                             type: integer
-                            maximum: 9223372036854775808
                           bool:
                             type: boolean
                           version:
@@ -682,10 +679,7 @@ spec:
                                 string:
                                   type: string
                                 int:
-                                  exclusiveMaximum: true
-                                  minimum: -9223372036854775808
                                   type: integer
-                                  maximum: 9223372036854775808
                                 bool:
                                   type: boolean
                                 version:

@@ -28,6 +28,9 @@ def test_a_row_is_a_type_with_its_labels_and_what_was_assumed_is_said(read):
     [kind] = catalog.types
     assert (kind.capacity["cpu"], kind.capacity["memory"], kind.capacity["pods"]) == (4000, 2**33, 58)
     assert (kind.allocatable["cpu"], kind.allocatable["nvidia.com/gpu"]) == (3920, 1)
+    assert [(each.driver, each.count, each.capacity[0].value) for each in kind.slices] == [
+        ("gpu.nvidia.com", 1, "15Gi")
+    ]
     facts = {key.rpartition("instance-")[2]: value for key, value in kind.labels.items()}
     assert (
         facts.items() >= {keys.ARCH: "arm64", "category": "g", "generation": "5", "gpu-name": "t4g"}.items()

@@ -134,6 +134,29 @@ def test_a_watch_that_ends_resumes_without_another_list(cluster, started, monkey
     assert not watcher.synced
 
 
+def test_a_dispensable_kind_is_empty_until_it_may_be_listed_and_never_again(cluster, started, monkeypatch):
+    client, mirror, allowed = Client.connect(cluster.kubeconfig), Mirror(), []
+    cluster.client.create(kinds.CONFIG_MAP, note("a"))
+    list_raw = client.list_raw
+
+    def guarded(*args, **fields):
+        if not allowed:
+            raise Forbidden("may not list", 403)
+        return list_raw(*args, **fields)
+
+    monkeypatch.setattr(client, "list_raw", guarded)
+    watcher = started(
+        Watcher(client, kinds.CONFIG_MAP, mirror, namespace="default", dispensable=True, recheck=0.1)
+    )
+    assert watcher.wait_synced(30) and not mirror.items()
+    allowed.append(True)
+    wait_for(mirror.items, "the listing")
+    allowed.clear()
+    with pytest.raises(Forbidden):
+        watcher._list()
+    assert names(mirror.items()) == ["a"]
+
+
 def test_a_fault_in_the_sink_loses_no_change(cluster, started):
     class Flaky(Mirror):
         def remove(self, item):

@@ -22,9 +22,7 @@ def _quantity(value: object) -> str:
 
 class AttributeSpec(Schema):
     string: str | None = None
-    number: Annotated[int, Field(strict=True, ge=-(2**63), lt=2**63)] | None = Field(
-        default=None, alias="int"
-    )
+    number: Annotated[int, Field(strict=True)] | None = Field(default=None, alias="int")
     truth: Annotated[bool, Field(strict=True)] | None = Field(default=None, alias="bool")
     version: str | None = None
     """Like 8.0.0."""
@@ -34,6 +32,10 @@ class AttributeSpec(Schema):
         if len(self.dump()) != 1:
             raise InvalidInput(
                 cause="it needs exactly one value", fix="give one of string, int, bool or version"
+            )
+        if not -(2**63) <= (self.number or 0) < 2**63:
+            raise InvalidInput(
+                field="int", cause="it is out of range", fix="use a number that fits in 64 bits"
             )
         if self.version is not None and not cel.is_version(self.version):
             cause = f"{units.quoted(self.version)} is not a semantic version"

@@ -61,7 +61,7 @@ class Watcher:
     A watch that ends in good order resumes from the last version. After any failure the kind is
     listed again, because a resumed watch gives no sign of when it has caught up. An `optional` kind
     that is not served counts as empty, and is looked for again every `recheck` seconds. So does a
-    `dispensable` one that we may not list.
+    `dispensable` one that we have never been allowed to list.
     """
 
     def __init__(
@@ -155,7 +155,8 @@ class Watcher:
             self._sink.replace([])
             return None
         except Forbidden as error:
-            if not self._dispensable:
+            # An API server that is starting refuses for a moment, and what was listed has not gone.
+            if not self._dispensable or self.listed_version:
                 raise
             if not self._warned:
                 log.warning("going on without %s: %s", self.kind.name, error)

@@ -40,6 +40,12 @@ def has_fewer(declared: Iterable[Slice], real: Iterable[Slice]) -> bool:
     return bool(by_driver(declared) - by_driver(real))
 
 
+def completed(believed: Iterable[Slice], real: tuple[Slice, ...]) -> tuple[Slice, ...]:
+    """What a node shows, and what was believed of any driver that it lacks and was not waited for."""
+    drivers = by_driver(real)
+    return (*real, *(each for each in believed if each.driver not in drivers))
+
+
 def difference(declared: Sequence[Slice], real: Sequence[Slice]) -> str:
     """What a node lacks of the declared devices, in words. It may have more of them, and more attributes."""
     had = by_driver(real)

@@ -132,7 +132,8 @@ class Driver:
                 trigger = max(trigger, *(trigger_of(old.get(name), new.get(name)) for name in changed))
                 self._cache[kind] = dict(new)
         if self._devices is not self._objects.devices:
-            self._devices, trigger = self._objects.devices, max(trigger, Trigger.ROOM)
+            matters = self._devices.classes or self._objects.devices.classes or self._objects.has_claims
+            self._devices, trigger = self._objects.devices, max(trigger, Trigger.ROOM) if matters else trigger
         self._reconciler.observe(trigger, self._objects.clock.now)
         self._monitor.follow(self._cache["provisioners"].values())
 

@@ -1,6 +1,7 @@
 """Say why each pod that has no place has none."""
 
 from collections.abc import Hashable, Iterator
+from functools import cached_property
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def size_filters(encoding: Encoding, group: int) -> Iterator[Filter]:
         if amount:
             title = sizing.titles[column]
             words = (
-                f"its {title}"
+                f"its {title.partition(' [')[0]}"
                 if title.startswith(CLAIM)
                 else f"its request for {title} {show(title, amount)}"
             )
@@ -44,11 +45,12 @@ def unjudged(pod: Pod) -> Reason | None:
     return None
 
 
-def _no_devices(pod: Pod, title: str) -> str:
+def _no_devices(pod: Pod, title: str, *, declared: bool) -> str:
     if title.startswith(UNJUDGED):
         return f"provisor cannot judge {title.removeprefix(UNJUDGED)}, so it buys nothing for this pod"
     sources = f", from {' and '.join(map(str, pod.device_claims))}" if pod.device_claims else ""
-    return f"no offering has devices that meet its {title.partition(' [')[0]}{sources}"
+    fix = "" if declared else "; no type has slices, so declare them in the Catalog or in spec.devices"
+    return f"no offering has devices that meet its {title.partition(' [')[0]}{sources}{fix}"
 
 
 class Reasons:
@@ -125,6 +127,10 @@ class Reasons:
             parts.append(f"and {len(named) - _POOLS_NAMED} more")
         return Reason(Code.LIMIT_REACHED if Code.LIMIT_REACHED in codes else Code.NO_FIT, "; ".join(parts))
 
+    @cached_property
+    def _has_slices(self) -> bool:
+        return any(kind.slices for pool in self._encoding.shapes.pools for kind in pool.types)
+
     def _shortage(self, offer: int) -> str:
         t = self._encoding.tables
         for rule, passing in self._limits:
@@ -178,7 +184,7 @@ class Reasons:
             encoding.sizing.titles, t.need[group].tolist(), largest.tolist(), strict=True
         ):
             if amount > most and title.startswith(CLAIM):
-                return Code.NO_FIT, _no_devices(pod, title)
+                return Code.NO_FIT, _no_devices(pod, title, declared=self._has_slices)
             if amount > most:
                 has = f"the most that an offering has beside its daemons is {show(title, most)}"
                 has += self._largest_daemon(offers, title, amount)

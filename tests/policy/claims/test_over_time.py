@@ -11,10 +11,11 @@ from provisor.api.pods import read_pod
 from provisor.api.provisioners import read_valid_provisioner
 from provisor.api.slices import SliceSpec
 from provisor.api.store import Store
-from provisor.model.groups import PodGroup, Queue
+from provisor.model.groups import PodGroup, PreemptionPolicy, Queue
 from provisor.model.machines import Phase
 from provisor.model.reasons import Code
 from provisor.model.resources import CLAIM
+from provisor.model.values import FrozenMap
 from provisor.policy.state import Cluster
 from provisor.simulate.replay import Setup, replay
 from provisor.simulate.trace import read_trace
@@ -165,12 +166,32 @@ def test_s6_every_pod_of_a_shared_claim_waits_for_a_choosier_one():
     assert w.run(60, until=lambda: not waiting(w)) and w.kubelets.started == 1
 
 
+def test_s6_a_single_pod_waits_for_a_gangs_choosier_one():
+    w = world(types=[MIXED])
+    w.add(PodGroup("default", "job", min_member=1), pod("b", own("large"), group="job"), pod("a", own("any")))
+    assert w.run(60, until=lambda: not waiting(w)) and w.kubelets.started == 1
+
+
 def test_a_queue_shows_its_devices_and_comes_to_rest():
     w = world()
     w.add(Queue("ml"), PodGroup("default", "job", min_member=2, queue="ml"))
     w.add(pod("a", own("any"), group="job"), pod("b", own("large"), group="job"))
     w.settle()
     assert dict(w.objects.queues["ml"].status.allocated) == {"cpu": 2000, "pods": 2, DEVICES: 2}
+
+
+def test_a_queue_reclaims_devices_for_its_gang():
+    w = world(types=[M], limits={DEVICES: "4"})
+    share = {"deserved": FrozenMap({DEVICES: 2})}
+    w.add(Queue("a", **share), Queue("b", preemption=PreemptionPolicy(reclaim=True, min_runtime=0), **share))
+    for name in ("one", "two"):
+        w.add(PodGroup("default", name, min_member=2, queue="a"))
+        w.add([pod(f"{name}-{n}", own("any"), group=name) for n in range(2)])
+    w.settle()
+    w.add(PodGroup("default", "late", min_member=2, queue="b"))
+    w.add([pod(f"late-{n}", own("any"), group="late") for n in range(2)])
+    assert w.run(900, until=lambda: not waiting(w))
+    assert (len(w.pods), types(w)) == (4, ["m"])
 
 
 def test_the_first_node_corrects_every_type_with_its_card_and_buying_stops():
@@ -221,6 +242,14 @@ def test_a_driver_that_never_publishes_costs_little_and_holds_up_no_other_pod():
     assert w.kubelets.started <= 7
     w.set_faults(slices={})
     assert w.run(2 * 3600, until=lambda: not waiting(w))
+
+
+def test_a_node_that_was_bought_for_its_plugin_says_nothing_of_a_driver_that_it_lacks():
+    w = world(types=[instance_type("both", 1, {"driver": "gpu.nvidia.com"}, **{GPU: "1"})])
+    w.set_faults(slices={"both": published({"driver": "network.example.com"})})
+    w.add(pod("plugin", [], limits={GPU: "1"}))
+    w.settle()
+    assert (waiting(w), told(w, Code.SLICES_DIFFER)) == ([], [])
 
 
 def test_an_extended_resource_that_a_class_backs_is_waited_for_in_slices():

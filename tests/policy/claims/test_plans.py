@@ -100,6 +100,10 @@ def test_v3_counts(plan, count, types):
         assert "meet its claim for 9 of class gpu, from ResourceClaimTemplate some" in found.reasons["p"]
 
 
+def test_a_catalog_with_no_slices_says_where_to_declare_them(plan):
+    assert "declare them in the Catalog" in plan(pod("p", own("any")), types=[PLAIN]).reasons["p"]
+
+
 def test_all_takes_every_device_of_a_larger_type_too(plan):
     found = plan(
         template("all", devices("All")), pods(2, "whole", own("all")), pod("p", own("any")), types=[M]

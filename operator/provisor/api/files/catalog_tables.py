@@ -6,6 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from provisor.api import nvidia
 from provisor.api.catalogs import MOST_OFFERINGS, MOST_TYPES
 from provisor.api.files.csv_files import Row, Table, read_table
 from provisor.model import keys
@@ -181,7 +182,8 @@ def _shape(row: Row) -> InstanceType:
         if allocatable[resource] > capacity[resource]:
             raise row.error(column, "it is more than the machine has", "check the units of both")
     labels = FrozenMap(_labels(row, name, capacity))
-    return InstanceType(name, Resources.of(capacity), Resources.of(allocatable), labels=labels)
+    slices = (nvidia.cards(row.text("gpu_name"), capacity[_GPU]),) if capacity[_GPU] else ()
+    return InstanceType(name, Resources.of(capacity), Resources.of(allocatable), labels=labels, slices=slices)
 
 
 def _labels(row: Row, name: str, capacity: dict[str, int]) -> dict[str, str]:

@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Iterator
 
+from provisor.api import nvidia
 from provisor.cloud.ec2.aws import Json
-from provisor.cloud.ec2.slices import slices_of
 from provisor.model import keys
 from provisor.model.devices import Slice
 from provisor.model.labels import Labels
@@ -95,7 +95,7 @@ def read_shape(info: Json) -> Shape | None:
         efas=network.get("EfaInfo", {}).get("MaximumEfaInterfaces", 0),
         nvme_gb=_nvme_gb(info),
         placements=tuple(info.get("PlacementGroupInfo", {}).get("SupportedStrategies", ())),
-        slices=tuple(slices_of(info)),
+        slices=tuple(_slices(info)),
     )
 
 
@@ -174,6 +174,15 @@ def _devices(info: Json) -> Iterator[dict[str, int]]:
     for chip in info.get("NeuronInfo", {}).get("NeuronDevices", ()):
         cores = chip["Count"] * chip.get("CoreInfo", {}).get("Count", 0)
         yield {_NEURON_DEVICES: chip["Count"], _NEURON_CORES: cores}
+
+
+def _slices(info: Json) -> Iterator[Slice]:
+    # A fraction of a card needs another driver.
+    for gpu in info.get("GpuInfo", {}).get("Gpus", ()):
+        if gpu.get("Manufacturer") == "NVIDIA" and gpu.get("Count"):
+            yield nvidia.cards(
+                gpu.get("Name", ""), gpu["Count"], gpu.get("MemoryInfo", {}).get("SizeInMiB", 0)
+            )
 
 
 def _labels(info: Json) -> dict[str, str]:

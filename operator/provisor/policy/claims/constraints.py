@@ -6,7 +6,8 @@ constraints get their devices. Where the selected sets nest, no others could.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, reduce
+from operator import or_
 
 from provisor.model.resources import Resources
 from provisor.model.values import EMPTY, FrozenMap, Value
@@ -107,19 +108,31 @@ def _of_matches(
     for name, parts in taking.items():
         if not (matched := _matched(parts)):
             continue
-        room, left = 0, free
-        while allocation := allocate([(part,) for part in parts], left):
-            room, left = room + 1, left & ~taken_by(allocation)
-        earlier = (other for other in taking if other != name and ranks[other] <= ranks[name])
-        weights = {other: lost for other in earlier if (lost := min(room, _spoils(taking[other], matched)))}
-        yield Constraint(FrozenMap({**weights, name: 1}), room)
+        room, certain, weights = _repeats(parts, free), free, {name: 1}
+        for other in (other for other in taking if other != name and ranks[other] <= ranks[name]):
+            # A pod is charged nothing if the room would be the same without any device that it could take.
+            if _repeats(parts, without := certain & ~_selected(taking[other])) >= room:
+                certain = without
+            elif lost := min(room, _spoils(taking[other], matched)):
+                weights[other] = lost
+        yield Constraint(FrozenMap(weights), room)
+
+
+def _repeats(parts: Sequence[Part], free: int) -> int:
+    """How many like pods get their devices, one after another."""
+    count = 0
+    while allocation := allocate([(part,) for part in parts], free):
+        count, free = count + 1, free & ~taken_by(allocation)
+    return count
+
+
+def _selected(parts: Sequence[Part]) -> int:
+    return reduce(or_, (part.devices for part in parts))
 
 
 def _spoils(parts: Sequence[Part], matched: Sequence[Part]) -> int:
     """For how many pods with `matched` devices one pod with `parts` might use up the room."""
-    devices = 0
-    for part in matched:
-        devices |= part.devices
+    devices = _selected(matched)
     taken = _at_most(parts, devices)
     groups = [[values for _, values in each.matches] for each in (*parts, *matched)]
     if len(groups) == 2 and groups[0] == groups[1]:  # It takes them all from one group.

@@ -101,13 +101,15 @@ def types_of(
         )
         if name not in kinds or machine.template != template:
             continue
+        known = owner.status.slices.get(name)
+        shown = slices.completed(known.slices if known else kinds[name].slices, published.anonymous)
         # What a new node shows counts at once, since the next purchase may not wait for the status.
         if phase == Phase.RESERVED or (
             phase in STARTING and not slices.has_fewer(kinds[name].slices, published.devices)
         ):
-            new[name] = published.anonymous
+            new[name] = shown
         elif phase == Phase.READY:
-            old[name] = published.anonymous
+            old[name] = shown
     # An older node may have been changed since, so it only adds to what was declared.
     real = {
         name: had for name, had in old.items() if dry_run or not slices.difference(kinds[name].slices, had)

@@ -6,7 +6,7 @@ from provisor.model.devices import MOST_DEVICES, LearnedSlices, Slice
 from provisor.model.machines import Machine, Phase
 from provisor.model.provisioners import Provisioner
 from provisor.model.reasons import Code, Reason
-from provisor.model.slices import by_driver, difference, has_fewer
+from provisor.model.slices import by_driver, completed, difference, has_fewer
 from provisor.model.values import FrozenMap
 from provisor.policy.state import Changes, Cluster, offerings
 from provisor.policy.state.phases import STARTING
@@ -29,7 +29,9 @@ def learn(cluster: Cluster, changes: Changes) -> None:
             young = status.phase == Phase.READY and cluster.now < (status.ready_at or 0) + _YOUNG_SECONDS
             whole = status.phase in STARTING and not has_fewer(_declared(cluster, owner.name, kind), real)
             if young or whole or status.phase == Phase.RESERVED:
-                shown[owner.name][kind].append(real)
+                earlier = owner.status.slices.get(kind)
+                believed = earlier.slices if earlier else _declared(cluster, owner.name, kind)
+                shown[owner.name][kind].append(completed(believed, real))
     for name, owner in cluster.provisioners.items():
         if (name in shown or owner.status.slices) and name in cluster.snapshot.catalogs:
             known = {

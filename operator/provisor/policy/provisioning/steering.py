@@ -41,7 +41,7 @@ def steer(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
             if pods:
                 changes.solve_now()
             continue
-        due = [pod for pod in pods if pod.uid not in nominations.withheld and pod.uid not in early]
+        due = [pod for pod in pods if pod.uid not in early]
         all_let_in = _let_in(nominations, changes, machine, pods, early, after_choosier(due, node))
         if machine.name not in nominations.kept_reserved and (
             all_let_in or machine.status.released_at is not None
