@@ -112,7 +112,7 @@ def simulate(
         run = replay(workload, setup, periods, lambda done: bar.update(task, completed=done))
     options.notify(run.notices)
     render = {Format.TABLE: report.as_text, Format.JSON: report.as_json, Format.HTML: report.as_html}[output]
-    options.write(render(replace(run, notices=(*notices, *run.notices))))
+    options.write(render(replace(run, notices=(*notices, *run.notices), currency=setup.catalog.currency)))
 
 
 def _read(flag: str, read: Callable[[str], Any], text: str) -> Any:

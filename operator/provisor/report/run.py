@@ -50,7 +50,7 @@ def as_html(run: Run) -> str:
         "lower bound": series("lower_bound_per_hour"),
     }
     figures = [
-        ("Bill", money(run.provisor.bill), _against_baseline(run)),
+        (f"Bill, {run.currency}", money(run.provisor.bill), _against_baseline(run)),
         ("Baseline", money(run.baseline.bill), "first-fit, removing only empty nodes"),
         ("Lower bound", money(run.lower_bound), "sampled" if run.lower_bound_sampled else "proven"),
         ("Evictions", f"{run.provisor.evictions:,}", f"for {counted(run.pods, 'pod')}"),
@@ -60,7 +60,9 @@ def as_html(run: Run) -> str:
         _subject(run),
         page.figures(figures),
         *map(page.note, run.notices),
-        page.section("Cost per hour", page.chart(costs, unit="per hour"), page.note(_bound_note(run))),
+        page.section(
+            "Cost per hour", page.chart(costs, unit=f"{run.currency} per hour"), page.note(_bound_note(run))
+        ),
         page.section("Pods wanted", page.chart({"pods": series("pods")}, unit="pods")),
         page.section(
             "Side by side",
@@ -149,7 +151,7 @@ def _against_baseline(run: Run) -> str:
 
 
 def _verdict(run: Run) -> str:
-    bills = f"provisor's bill is {money(run.provisor.bill)}, {_against_baseline(run)}"
+    bills = f"provisor's bill is {money(run.provisor.bill)} {run.currency}, {_against_baseline(run)}"
     return f"{bills}. The lower bound is {money(run.lower_bound)}."
 
 

@@ -71,3 +71,4 @@ class Run(Value, frozen=True, rename="camel"):
     queues: tuple[QueueOutcome, ...] = ()
     gpu_hours_paid: float = 0.0
     gpu_hours_idle: float = 0.0
+    currency: str = "USD"
