@@ -104,6 +104,11 @@ def test_a_catalog_with_no_slices_says_where_to_declare_them(plan):
     assert "declare them in the Catalog" in plan(pod("p", own("any")), types=[PLAIN]).reasons["p"]
 
 
+def test_a_misspelt_field_of_a_claim_is_noted(save):
+    (notice,) = load([save(provisioner(), template("t", devices(selector=[])))]).notices
+    assert "requests[0].exactly.selector" in notice and "did you mean selectors?" in notice
+
+
 def test_all_takes_every_device_of_a_larger_type_too(plan):
     found = plan(
         template("all", devices("All")), pods(2, "whole", own("all")), pod("p", own("any")), types=[M]

@@ -78,6 +78,17 @@ def _workload(names: str) -> Shape:
     return _fields(names, selector=_SELECTOR, template=_fields("metadata", spec=_POD_SPEC))
 
 
+_DEVICE_SELECTORS: Shape = [_fields(cel=_fields("expression"))]
+_DEVICES = _fields(
+    "name deviceClassName allocationMode count adminAccess tolerations capacity", selectors=_DEVICE_SELECTORS
+)
+_CLAIM = _fields(
+    devices=_fields(
+        "config",
+        requests=[_DEVICES | {"exactly": _DEVICES, "firstAvailable": [_DEVICES]}],
+        constraints=[_fields("requests matchAttribute distinctAttribute")],
+    )
+)
 _ROLLING = "minReadySeconds revisionHistoryLimit"
 SPECS: dict[tuple[str, str], Shape] = {
     ("", "Pod"): _POD_SPEC,
@@ -93,6 +104,9 @@ SPECS: dict[tuple[str, str], Shape] = {
         backoffLimitPerIndex maxFailedIndexes manualSelector ttlSecondsAfterFinished completionMode suspend
         podReplacementPolicy managedBy"""
     ),
+    ("resource.k8s.io", "DeviceClass"): _fields("config extendedResourceName", selectors=_DEVICE_SELECTORS),
+    ("resource.k8s.io", "ResourceClaim"): _CLAIM,
+    ("resource.k8s.io", "ResourceClaimTemplate"): _fields("metadata", spec=_CLAIM),
     ("policy", "PodDisruptionBudget"): _fields(
         "minAvailable maxUnavailable unhealthyPodEvictionPolicy", selector=_SELECTOR
     ),
