@@ -1,11 +1,12 @@
 """Each Machine gets at most one instance, whatever is lost or repeated on the way."""
 
+import pytest
 from msgspec.structs import replace
 
 from provisor.model import keys
 from provisor.model.actions import Launch, Terminate, UpdateProvisioner
 from provisor.model.catalog import Scope
-from provisor.model.instances import CloudView, Failure, FailureKind, Instance, LaunchResult
+from provisor.model.instances import CloudView, Failure, FailureKind, Instance, InstanceState, LaunchResult
 from provisor.model.labels import Taint
 from provisor.model.machines import Batch, Phase
 from provisor.model.values import FrozenMap
@@ -165,3 +166,27 @@ def test_a_machine_whose_node_joined_before_its_launch_was_stored_still_takes_po
     decision = decide(snapshot(machine("new", L, planned=[first]), joined, instance, first, pod("second", 3)))
     assert bought(decision) == []
     assert [each.node for each in decision.plan.placements] == ["new"]
+
+
+def test_the_rest_of_a_call_is_asked_for_again_while_one_of_its_instances_runs():
+    one, two = pair()
+    first = written(decide(snapshot(one, two, instance("i-1"))), one)
+    [call] = actions(decide(snapshot(first, two, instance("i-1"), now=NOW + 20)), Launch)
+    assert (call.request.id, call.request.count) == ("call", 2)
+
+
+@pytest.mark.parametrize("listed", [[], [replace(instance("i-1"), state=InstanceState.TERMINATED)]])
+def test_a_call_whose_instances_have_all_ended_is_not_sent_again_after_a_restart(listed):
+    one, two = pair()
+    first = written(decide(snapshot(one, two, instance("i-1"))), one)
+
+    def after(seconds, listed_after=None):
+        shown = FrozenMap({each.id: each for each in listed})
+        cloud = CloudView(shown, NOW + (listed_after or seconds), visibility=30)
+        decision = decide(snapshot(first, two, now=NOW + seconds, cloud=cloud))
+        assert not actions(decision, Launch)
+        return written(decision, two)
+
+    assert after(20).batch == PAIR, "the listing may yet show an instance for it"
+    assert after(40).batch.id != PAIR.id and after(40).batch.count == 1
+    assert after(300, listed_after=20).status.reason.code == "LaunchTimeout"

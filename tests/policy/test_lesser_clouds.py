@@ -4,12 +4,14 @@ from msgspec.structs import replace
 
 from provisor.cloud.fake import Stock
 from provisor.model import keys
-from provisor.model.actions import Terminate
+from provisor.model.actions import DeletePod, Terminate
 from provisor.model.catalog import Catalog, Scope
 from provisor.model.instances import InstanceState
 from provisor.model.labels import Taint
 from provisor.model.machines import Phase
+from provisor.model.outcomes import Setback, Tried
 from provisor.model.reasons import Code, Reason
+from provisor.model.values import FrozenMap
 from provisor.policy.decide import decide
 from provisor.simulate import World
 from tests.builders import (
@@ -20,6 +22,7 @@ from tests.builders import (
     node,
     pod,
     provisioner,
+    running,
     snapshot,
     with_status,
     written,
@@ -118,6 +121,28 @@ def test_half_a_gang_never_starts_and_its_machines_are_given_back():
     assert not any(each.node for each in world.pods.values())
     world.cloud.set_faults(stock=())
     assert world.run(7200, until=lambda: all(each.node for each in world.pods.values()))
+
+
+def test_a_gang_shows_what_the_cloud_says_its_machines_wait_for():
+    world = lesser_world()
+    world.cloud.set_faults(never_register=1)
+    world.add(gang(size=2, each=7))
+    world.run(120)
+    (job,) = world.objects.groups.values()
+    assert job.status.reason.message == f"it waits for its machines to be ready: {SOLD_OUT.message}"
+
+
+def test_a_machine_that_stays_for_its_records_leaves_the_next_node_of_its_server_alone():
+    machine, next_node, instance = running(deleted=NOW)
+    setback = Setback(Tried.PURCHASE, "default/web", NOW, "its pods did not stay")
+    machine = with_status(machine, phase=Phase.TERMINATING, setbacks=(setback,))
+    ended = replace(instance, state=InstanceState.TERMINATED)
+    for _ in range(2):
+        machine = written(decide(snapshot(machine, ended)), machine)
+    assert keys.FINALIZER in machine.finalizers
+    next_node, web = replace(next_node, labels=FrozenMap(), finalizers=()), pod(node=next_node.name)
+    decision = decide(snapshot(machine, ended, next_node, web))
+    assert written(decision, next_node) == next_node and not actions(decision, DeletePod)
 
 
 def test_a_node_is_not_ready_for_pods_until_cluster_api_has_lifted_its_taint():

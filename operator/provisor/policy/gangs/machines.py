@@ -10,6 +10,16 @@ from provisor.policy.state import Changes, Nominations, hosts
 _TELLING = (Code.LAUNCH_RETRYING, Code.STARTUP_TAINT, Code.DEVICE_MISSING)
 
 
+def _cause_of_wait(machine: Machine) -> str:
+    """Until it has a Node, a launched Machine's reason is its provider's, which has codes of its own."""
+    reason = machine.status.reason
+    return (
+        reason.message
+        if reason and (reason.code in _TELLING or machine.status.phase == Phase.LAUNCHED)
+        else ""
+    )
+
+
 class GangMachines:
     """The Machines that were bought for each group, this decision's purchases included."""
 
@@ -32,8 +42,7 @@ class GangMachines:
         ]
 
     def waits_for(self, key: str) -> Reason:
-        reasons = (machine.status.reason for machine in self.reserved_for(key))
-        cause = min((reason.message for reason in reasons if reason and reason.code in _TELLING), default="")
+        cause = min(filter(None, map(_cause_of_wait, self.reserved_for(key))), default="")
         return Reason(Code.STARTING, "it waits for its machines to be ready" + (cause and f": {cause}"))
 
     def _is_wanted(self, machine: Machine, leaving: PodGroup | None = None) -> bool:

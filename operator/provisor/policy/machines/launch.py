@@ -44,15 +44,18 @@ def advance(cluster: Cluster, changes: Changes) -> None:
             batches[machine.batch].append(machine)
     _batch_again(changes, batches.pop(None, []))
     owned = {machine.status.instance_id for machine in stored} if batches else set()
-    answered = {machine.batch for machine in stored if machine.status.instance_id} if batches else set()
+    answered: dict[Batch | None, float] = {}  # when a Machine of each batch last got an instance
+    for machine in stored if batches else ():
+        if machine.status.instance_id:
+            answered[machine.batch] = max(answered.get(machine.batch, 0), machine.status.launched_at or 0)
     for batch, members in batches.items():
         if batch:
             members.sort(key=lambda machine: machine.name)
-            _advance_batch(cluster, changes, batch, members, owned, batch in answered)
+            _advance_batch(cluster, changes, batch, members, owned, answered.get(batch))
 
 
 def _batch_again(changes: Changes, machines: list[Machine]) -> None:
-    """Start over with Machines for which no call was made. Deleted ones need no instance."""
+    """Start over with Machines to which no call can give an instance. Deleted ones need no instance."""
     assign_batches(changes, [machine for machine in machines if machine.deleted is None and machine.choices])
     for machine in machines:
         if machine.deleted is not None:
@@ -72,7 +75,12 @@ def _unshare_instances(cluster: Cluster, changes: Changes) -> None:
 
 
 def _advance_batch(
-    cluster: Cluster, changes: Changes, batch: Batch, members: list[Machine], owned: set[str], answered: bool
+    cluster: Cluster,
+    changes: Changes,
+    batch: Batch,
+    members: list[Machine],
+    owned: set[str],
+    answered_at: float | None,
 ) -> None:
     cloud = cluster.snapshot.cloud
     result = cloud.launches.get(batch.id)
@@ -80,8 +88,8 @@ def _advance_batch(
     started |= {
         instance.id: instance for instance in cloud.instances.values() if instance.launch_id == batch.id
     }
-    spare = [started[name] for name in sorted(started.keys() - owned)]
-    spare = [instance for instance in spare if instance.state != InstanceState.TERMINATED]
+    live = {name for name, instance in started.items() if instance.state != InstanceState.TERMINATED}
+    spare = [started[name] for name in sorted(live - owned)]
     for failure in result.failures if result and result.definite else ():
         availability.record_failure(changes, members[0].provisioner, failure)
     if spare:
@@ -91,16 +99,28 @@ def _advance_batch(
             _bind(cluster, changes, machine, instance)
     elif result and result.definite:
         _refused(changes, members, result)
-    elif answered or result or len(members) >= batch.count:
+    elif answered_at is not None and not live and cloud.listed_at is not None:
+        # A cloud may forget a call whose instances have all ended, and would start all of them again.
+        if cloud.listed_at > answered_at + cloud.visibility:
+            _batch_again(changes, members)
+        elif changes.wait_until(_deadline(cluster, members)):
+            changes.wake_by(cluster.now + _POLL_SECONDS)
+        else:
+            _send(cluster, changes, batch, members, result)  # which only gives them up
+    elif answered_at is not None or result or len(members) >= batch.count:
         _send(cluster, changes, batch, members, result)
     elif not changes.wait_until(max(machine.created for machine in members) + _STRAGGLER_SECONDS):
         _batch_again(changes, members)  # Part of the batch was never stored, so the call was never made.
 
 
+def _deadline(cluster: Cluster, members: list[Machine]) -> float:
+    return max(phases.deadline(each, cluster.timeouts) for each in members)
+
+
 def _send(
     cluster: Cluster, changes: Changes, batch: Batch, members: list[Machine], result: LaunchResult | None
 ) -> None:
-    cloud, deadline = cluster.snapshot.cloud, max(phases.deadline(each, cluster.timeouts) for each in members)
+    cloud, deadline = cluster.snapshot.cloud, _deadline(cluster, members)
     if all(machine.deleted is not None for machine in members):
         # The call may have been made. They stay, and count against the limits, until a listing would show it.
         last_call = min(deadline, max(machine.deleted or 0 for machine in members))

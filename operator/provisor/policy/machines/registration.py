@@ -21,7 +21,7 @@ _LAST_TRIES_SECONDS = 60.0
 def learn_provider_id(cluster: Cluster, changes: Changes, machine: Machine) -> bool:
     """Store a provider id that came after the launch. True if it has a Node, which the next decision sees."""
     instance = cluster.snapshot.cloud.instances.get(machine.status.instance_id)
-    if machine.status.provider_id or not (instance and instance.provider_id):
+    if machine.status.provider_id or machine.status.node or not (instance and instance.provider_id):
         return False
     changes.edit_status(machine.name, provider_id=instance.provider_id)
     return cluster.node_with(instance.provider_id) is not None

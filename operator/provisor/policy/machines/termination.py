@@ -33,14 +33,14 @@ def is_shutting_down(cluster: Cluster, instance_id: str) -> bool:
 def advance(cluster: Cluster, changes: Changes, machine: Machine, node: Node | None, since: float) -> None:
     if not machine.status.instance_id:
         if machine.status.phase == Phase.TERMINATING:
-            _remove_finalizer(changes, machine)
+            _remove_finalizer(changes, machine, node)
         return
     state = instance_state(cluster, machine, node)
     if state == InstanceState.TERMINATED:
         if node and is_shutting_down(cluster, machine.status.instance_id):
             changes.edit_status(machine.name, phase=Phase.TERMINATING)
         elif node is None or remove_node(changes, node):
-            _remove_finalizer(changes, machine)
+            _remove_finalizer(changes, machine, node)
         return
     if node and state == InstanceState.RUNNING and machine.status.phase != Phase.TERMINATING:
         obstacle = drain(cluster, changes, node, since, deadline_of(cluster, machine))
@@ -88,10 +88,13 @@ def remove_node(changes: Changes, node: Node) -> bool:
     return False
 
 
-def _remove_finalizer(changes: Changes, machine: Machine) -> None:
+def _remove_finalizer(changes: Changes, machine: Machine, node: Node | None) -> None:
     cluster = changes.cluster
     if cluster.machines[machine.name].status.evictions or not outcomes.are_stored(cluster, machine):
         changes.wake_by(cluster.now + _POLL_SECONDS)  # What it knows would be lost with it.
+        if node is None and machine.status.node:
+            # On bare metal the next Node of that server may have the same provider id, and is not this one's.
+            changes.edit_status(machine.name, provider_id="")
     elif keys.FINALIZER in machine.finalizers:
         changes.edit_machine(machine.name, finalizers=taints.without_finalizer(machine.finalizers))
         if cluster.unbound:
