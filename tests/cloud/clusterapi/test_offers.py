@@ -304,6 +304,25 @@ def test_a_machine_has_its_templates_content_and_no_label_by_which_a_machine_set
     assert server["metadata"]["ownerReferences"][0]["uid"] == "uid"
 
 
+def test_every_object_keeps_the_label_without_which_a_filtering_manager_would_not_see_it():
+    body = machine_deployment("md", labels={names.WATCH_FILTER: "capi"})
+    body["spec"]["selector"]["matchLabels"][names.WATCH_FILTER] = "capi"
+    sold, request = offer(body), LaunchRequest("launch", "default", ())
+    bodies = [
+        manifests.machine("m", sold, request, "md=1"),
+        *dict(manifests.parts(made(), sold, request)).values(),
+    ]
+    assert [each["metadata"]["labels"].get(names.WATCH_FILTER) for each in bodies] == ["capi"] * 3
+
+
+def test_one_whose_machines_would_be_born_paused_is_not_sold():
+    body = machine_deployment("md")
+    body["spec"]["template"]["metadata"]["annotations"] = {names.PAUSED: ""}
+    catalog = market(body, machine_deployment("good")).catalog(provisioner())
+    assert [each.name for each in catalog.types if each.offerings[0].available] == ["good"]
+    assert "in spec.template" in catalog.remarks[0]
+
+
 def test_a_machine_says_what_it_waits_for():
     def failing(kind):
         return {"conditions": [{"type": kind, "status": "False", "message": "* out of\n  luck"}]}

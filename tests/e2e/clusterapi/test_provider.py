@@ -10,7 +10,7 @@ from provisor.cloud import CloudError, Options
 from provisor.cloud.clusterapi import ClusterApi, names
 from provisor.cloud.clusterapi.provider import ABANDONED_SECONDS
 from provisor.cloud.conformance import ProviderSuite, Traits, launch_request
-from provisor.kube import Forbidden, Unknown
+from provisor.kube import Forbidden, Invalid, Unknown
 from provisor.model.errors import InvalidInput
 from provisor.model.instances import FailureKind, InstanceState
 from tests.builders import provisioner, require
@@ -141,6 +141,16 @@ def test_a_refused_object_is_a_definite_failure_that_leaves_nothing(rig):
     assert not rig.running() and not stand_ins.left_behind(rig.client)
 
 
+def test_a_refusal_names_the_field_and_does_not_quote_a_templates_content(rig):
+    def refuse(verb, kind, *_):
+        if (verb, kind) == ("create", objects.CONFIG):
+            raise Invalid('spec.files[0]: Invalid value: {"path":"/key","content":"a\nhunter2"}: twice', 422)
+
+    request, rig.wire.before = launch_request(rig, 1), refuse
+    (failure,) = rig.start().launch(request).failures
+    assert "spec.files[0]: Invalid value" in failure.message and "hunter2" not in failure.message
+
+
 def test_a_template_that_changes_during_a_launch_is_not_mixed_with_the_old(rig):
     request = launch_request(rig, 1)
     fail_at(rig, 1, took_effect=True)
@@ -226,6 +236,33 @@ def test_a_paused_cluster_is_not_written_to_and_is_no_shortage(rig):
     assert causes(provider.launch(request)) == {(FailureKind.CONFIG, "ClusterPaused")}
     assert [each.code for each in provider.terminate(started).values()] == ["ClusterPaused"]
     assert [each.paused for each in provider.instances()] == [True] and rig.wire.writes == writes
+
+
+def test_a_machine_that_is_taken_away_in_a_pause_as_by_clusterctl_move_has_not_ended(rig):
+    provider = rig.start()
+    started = ids(provider.launch(launch_request(rig, 1)))
+    rig.running()
+    rig.edit(names.CLUSTER, CLUSTER, spec={"paused": True})
+    rig.client.delete(names.MACHINE, started[0], NAMESPACE)
+    rig.edit(names.MACHINE, started[0], metadata={"finalizers": None})
+    assert provider.instances() == []
+    rig.edit(names.CLUSTER, CLUSTER, spec={"paused": False})
+    assert [each.state for each in provider.instances()] == [InstanceState.TERMINATED]
+
+
+def test_a_kind_of_template_that_cannot_be_listed_stops_only_those_that_use_it(rig):
+    def fail(verb, kind, *_):
+        if (verb, kind) == ("list", objects.CONFIG_TEMPLATE):
+            asked.append(kind)
+            raise Unknown("conversion webhook failed", status)
+
+    stand_ins.put(rig.client, *objects.offered("plain", 2, "1", bootstrap={"dataSecretName": "join"}))
+    asked, status, rig.wire.before = [], 500, fail
+    catalog = rig.start().catalog(rig.provisioner)
+    assert list(catalog.by_name) == ["plain"] and len(asked) == 1
+    assert ["conversion webhook failed" in each for each in catalog.remarks] == [True, True]
+    status = 0  # no answer at all
+    assert [each.code for each in rig.start().check(rig.provisioner)] == ["CloudUnavailable"]
 
 
 def test_a_failed_preflight_check_passes_a_launch_to_the_next_choice(rig):

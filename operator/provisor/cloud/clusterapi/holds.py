@@ -37,6 +37,11 @@ def on_deployment(deployment: Body, cluster: Body, control_plane: Body | None) -
     if hold := on_cluster(cluster) or _pause(DEPLOYMENT_PAUSED, deployment):
         return hold
     title = title_of(deployment)
+    if names.PAUSED in annotations_of(at(deployment, "spec.template")):
+        # Its Machines would never start, nor could they be removed, and no timeout would count against it.
+        return Reason(
+            DEPLOYMENT_PAUSED, f"{title} is paused by the annotation {names.PAUSED} in spec.template"
+        )
     skipped = {each.strip() for each in annotations_of(deployment).get(names.SKIP_PREFLIGHT, "").split(",")}
     for check, cause in _failed_checks(deployment, cluster, control_plane):
         if not skipped & {check, "All"}:

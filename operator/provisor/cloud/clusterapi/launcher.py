@@ -7,9 +7,11 @@ A launch has two steps, and nothing is remembered outside its Machines:
 2. For each, create its bootstrap and infrastructure objects, and remove the mark.
 
 Both steps end with the last Machine. So once that exists, or any is finished or deleted, the first step is
-over for good, and a Machine that is missing has ended and is not made again.
+over for good, and a Machine that is missing has ended and is not made again. Once all have gone,
+nothing tells the launch from a new one, so provisor does not send it again then.
 """
 
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -32,6 +34,7 @@ R = TypeVar("R")
 _THREADS = 8
 # The catalog shows these causes for as long as they last, so they need be hidden only until it is read.
 _PASSING_SECONDS = 10.0
+_QUOTED_VALUE = re.compile(r"((?:Invalid|Duplicate|Unsupported) value): .*", re.DOTALL)
 
 
 class Launcher:
@@ -81,9 +84,7 @@ class Launcher:
             except AlreadyExists:
                 return self._client.get(names.MACHINE, name, self._management.namespace)
             except (Forbidden, Invalid) as error:
-                raise _Refusal(
-                    Failure(FailureKind.CONFIG, "Refused", str(error), Scope(plan[index]))
-                ) from None
+                raise _Refusal(_refused(error, plan[index])) from None
 
         if not made:
             if not (plan := _plan(request, market, failures)):
@@ -113,7 +114,7 @@ class Launcher:
                 with suppress(AlreadyExists):
                     self._client.create(kind, body)
             except (Forbidden, Invalid) as error:
-                raise _Refusal(Failure(FailureKind.CONFIG, "Refused", str(error), Scope(name))) from None
+                raise _Refusal(_refused(error, name)) from None
         done = {"metadata": {"annotations": {names.UNFINISHED: None}}}
         return self._client.patch(names.MACHINE, name_of(machine), done, self._management.namespace)
 
@@ -150,6 +151,12 @@ def _plan(request: LaunchRequest, market: Market, failures: list[Failure]) -> li
             if left < wanted:
                 failures.append(_passing(FailureKind.CAPACITY, "MaxSizeReached", at_maximum(offer), name))
     return plan if len(plan) >= request.min_count else []
+
+
+def _refused(error: Exception, name: str) -> Failure:
+    """A refusal may quote a whole file or user of a template, and goes into events and logs."""
+    message = _QUOTED_VALUE.sub(r"\1 (not shown; it may hold a secret)", str(error))
+    return Failure(FailureKind.CONFIG, "Refused", message, Scope(name))
 
 
 def _withdrawn(market: Market, name: str) -> Failure:

@@ -6,7 +6,7 @@ import msgspec
 
 from provisor.cloud.clusterapi import names
 from provisor.cloud.clusterapi.bodies import at, is_deleted, labels_of, name_of
-from provisor.kube import Body, Client, Forbidden, Kind, NotFound
+from provisor.kube import Body, Client, Forbidden, Kind, NotFound, Unknown
 from provisor.model.errors import InvalidInput, ProvisorError
 
 RIGHTS = "grant that right, with the chart's provider.clusterapi values"
@@ -141,6 +141,7 @@ class _References:
         self._versions: dict[str, list[str]] = {}
         self._served: dict[str, dict[str, Kind]] = {}
         self._templates: dict[Kind, dict[str, Body]] = {}
+        self._failed: dict[tuple[str, str], InvalidInput] = {}  # by group and kind
 
     def deployment(self, body: Body) -> Deployment:
         bootstrap = "spec.template.spec.bootstrap.configRef"
@@ -162,6 +163,8 @@ class _References:
     def _template(self, deployment: Body, field: str) -> Template:
         ref = at(deployment, field) or {}
         group, named, name = (ref.get(key, "") for key in ("apiGroup", "kind", "name"))
+        if failed := self._failed.get((group, named)):
+            raise failed.within(field=field)
         try:
             if not (group and named.endswith("Template")):
                 raise InvalidInput(
@@ -172,6 +175,14 @@ class _References:
                 self._templates[kind] = {name_of(e): e for e in self._client.list(kind, self._namespace)}
         except Forbidden as error:
             raise InvalidInput(field=field, cause=str(error), fix=RIGHTS) from None
+        except (NotFound, Unknown) as error:
+            if not error.status:
+                raise  # The API server did not answer, which says nothing about this kind.
+            # As when its provider is down, and with it the webhook that converts its objects.
+            failed = self._failed[group, named] = InvalidInput(
+                cause=str(error), fix=f"check the provider of {named}"
+            )
+            raise failed.within(field=field) from None
         except InvalidInput as error:
             raise error.within(field=field) from None
         if name not in self._templates[kind]:

@@ -67,7 +67,8 @@ def _metadata(name: str, offer: Offer) -> Body:
     labels = {
         key: value
         for key, value in labels_of(template).items()
-        if key not in selecting and key.partition("/")[0] not in (names.GROUP, f"topology.{names.GROUP}")
+        if key == names.WATCH_FILTER
+        or (key not in selecting and key.partition("/")[0] not in (names.GROUP, f"topology.{names.GROUP}"))
     }
     return {
         "name": name,

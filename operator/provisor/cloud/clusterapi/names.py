@@ -12,6 +12,7 @@ KUBEADM_TEMPLATE = (f"bootstrap.{GROUP}", "KubeadmConfigTemplate")
 # Cluster API's own.
 CLUSTER_NAME = f"{GROUP}/cluster-name"
 PAUSED = f"{GROUP}/paused"
+WATCH_FILTER = f"{GROUP}/watch-filter"  # label; a manager with --watch-filter sees nothing that lacks it
 CLONED_FROM_NAME, CLONED_FROM_KIND = f"{GROUP}/cloned-from-name", f"{GROUP}/cloned-from-groupkind"
 SKIP_DRAIN = f"machine.{GROUP}/exclude-node-draining"
 SKIP_VOLUME_WAIT = f"machine.{GROUP}/exclude-wait-for-node-volume-detach"

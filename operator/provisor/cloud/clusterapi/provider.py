@@ -128,8 +128,10 @@ class ClusterApi:
             listed = {
                 name_of(e): machines.instance_of(e, cluster) for e in self._ours() if machines.is_finished(e)
             }
+            # Nothing ends in a pause, in which `clusterctl move` takes Machines from servers that run on.
+            missing = set() if holds.is_paused(cluster) else known - listed.keys()
             # One that has left the listing may only have been disowned, and its Node must then stay.
-            gone = {name for name in known - listed.keys() if self._management.machine(name) is None}
+            gone = {name for name in missing if self._management.machine(name) is None}
         except ProvisorError as error:
             raise CloudError(_failure(error)) from error
         with self._lock:
@@ -138,7 +140,7 @@ class ClusterApi:
             self._gone_at = {
                 n: at for n, at in ended.items() if n not in listed and now < at + _REMEMBERED_SECONDS
             }
-            dropped = (known | ended.keys()) - self._gone_at.keys()
+            dropped = (missing | ended.keys()) - self._gone_at.keys()
             self._seen = {name: each for name, each in self._seen.items() if name not in dropped} | listed
             return [*listed.values(), *(_as_gone(self._seen[e]) for e in self._gone_at if e in self._seen)]
 
