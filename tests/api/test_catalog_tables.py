@@ -1,5 +1,7 @@
 """A CSV of shapes and prices as a catalog."""
 
+import json
+
 import pytest
 
 from provisor.api.catalogs import read_catalog, write_catalog
@@ -79,6 +81,17 @@ def test_the_currency_is_kept(read, header, cell):
     assert (catalog.currency, catalog.types[0].offerings[0].price) == ("EUR", 0.1)
 
 
+def test_a_text_file_is_a_table_or_a_manifest(read, tmp_path):
+    (tmp_path / "table.txt").write_text(CLEAN.replace(",", "\t"))
+    (tmp_path / "catalog.json.txt").write_text(json.dumps(write_catalog(read(CLEAN))))
+    for name in ("table.txt", "catalog.json.txt"):
+        assert load_catalog(tmp_path / name).types == read(CLEAN).types
+
+
+def test_a_column_can_name_the_currency(read):
+    assert read("name,vcpu,memory_gib,price,Currency\ns,2,8,0.1,eur\nt,2,8,0.1,\n").currency == "EUR"
+
+
 def test_a_price_with_no_zone_holds_in_the_zones_of_the_other_rows(read):
     rows = "s,2,8,1,,\ns,2,8,0.3,a,Spot\ns,2,8,0.4,b,spot\nunknown,2,8,N/A,,"
     catalog = read(f"name,vcpu,memory_gib,price,zone,capacity_type\n{rows}")
@@ -117,8 +130,11 @@ def test_with_no_zone_column_it_sells_where_the_nodes_are(tmp_path):
         (CLEAN + "c5.large,2,4,-1", "line 4: price: -1 is out of range"),
         (CLEAN + "c5.large,2,4,€1", "line 4: price: '€1' is not a number"),
         (CLEAN.split()[0], "it has 0 instance types"),
+        ("name,vcpu,memory_gib,price,currency\ns,2,8,1,EUR\nt,2,8,1,USD", "line 3: currency: .*EUR"),
+        ("name,vcpu,memory_gib,usd_per_hour,currency\ns,2,8,1,EUR", "line 2: currency: .*USD"),
+        ("name,type,vcpu,memory_gib,price\ns,general,2,8,1", "the columns 'name' and 'type' both"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_what_cannot_be_read_for_sure_is_refused(read, content, message):
     with pytest.raises(InvalidInput, match=message):

@@ -2,7 +2,9 @@
 
 import json
 
-from provisor.api import karpenter
+import pytest
+
+from provisor.api import devices, karpenter
 from provisor.api.files import dumps, gather, load
 from provisor.api.files.redaction import redacted
 from provisor.model import keys
@@ -84,3 +86,54 @@ def test_an_import_does_not_take_a_digest_for_user_data(tmp_path):
     imported = karpenter.convert(gather([save(tmp_path, *shared([pool, CLASS]))]))
     assert "userData" not in imported.manifests[0]["spec"]["provider"]
     assert any("a dump leaves it out" in each.note for each in imported.findings)
+
+
+def test_what_a_cloud_or_a_webhook_answered_is_left_out():
+    said = f"UnauthorizedOperation: {SECRET}"
+    waits = {"outages": [{"reason": said, "strikes": 2}], "backoffs": [{"reason": said}]}
+    told = {"reason": "LaunchFailed", "message": said}
+    record = {"annotations": {"provisor.dev/status": json.dumps(told)}}
+    owner, machine, theirs, *others = shared(
+        [
+            provisioner() | {"status": waits},
+            manifest(
+                "Machine", api=keys.API_VERSION, spec={}, status=told | {"setbacks": [{"reason": said}]}
+            ),
+            manifest("PodGroup", meta=record, api="scheduling.volcano.sh/v1beta1"),
+            manifest("PodGroup", api=keys.API_VERSION, status=told),
+            manifest(
+                "ProvisioningRequest",
+                api="autoscaling.x-k8s.io/v1",
+                status={"provisioningClassDetails": {"a": SECRET}},
+            ),
+        ]
+    )
+    assert SECRET not in json.dumps([owner, machine, theirs, others])
+    assert owner["status"]["outages"] == [{"strikes": 2}] and machine["status"]["reason"] == "LaunchFailed"
+    assert json.loads(theirs["metadata"]["annotations"]["provisor.dev/status"]) == {"reason": "LaunchFailed"}
+
+
+def test_a_claim_for_an_extended_resource_is_still_known_as_one():
+    owner = {"apiVersion": "v1", "kind": "Pod", "name": "p", "uid": "p", "controller": True}
+    meta = {"annotations": {devices.EXTENDED: "true"}, "ownerReferences": [owner]}
+    status = {"allocation": {"devices": {"results": []}}}
+    claim = manifest("ResourceClaim", meta=meta, api="resource.k8s.io/v1", spec={}, status=status)
+    before, after = (devices.read_claim(json.dumps(each).encode()) for each in (claim, *shared([claim])))
+    assert before == after
+
+
+@pytest.mark.parametrize(
+    ("kind", "spec"),
+    [
+        ("NodePool", {"template": {"metadata": {"annotations": {"a": SECRET}}, "spec": {}}}),
+        ("Provisioner", {"annotations": {"a": SECRET}}),
+    ],
+)
+def test_a_pools_annotations_are_neither_shown_nor_imported_as_digests(tmp_path, kind, spec):
+    pool = manifest(kind, api="karpenter.sh/v1", spec=spec)
+    assert SECRET not in json.dumps(shared([pool]))
+    imported = karpenter.convert(gather([save(tmp_path, *shared([pool]))]))
+    assert "annotations" not in imported.manifests[0]["spec"]
+    assert any("kubectl get" in each.note and "annotations" in each.field for each in imported.findings)
+    whole = karpenter.convert(gather([save(tmp_path, *shared([pool]), pool)]))
+    assert whole.manifests[0]["spec"]["annotations"] == {"a": SECRET}

@@ -1,7 +1,10 @@
 """What `plan` assumes where it is not told, and how it says so."""
 
+import pytest
+
+from provisor.model import keys
 from provisor.report.plans import gap
-from tests.api.samples import pod, provisioner
+from tests.api.samples import node, pod, provisioner
 from tests.report.clusters import host, run, running
 
 WASTEFUL = [host("x"), running("web", "2", "x")]
@@ -32,6 +35,23 @@ def test_one_pod_on_arm_or_spot_moves_no_other_there(tmp_path):
     result = run(tmp_path, "plan", [*WASTEFUL, *others], "--repack")
     assert types(result) == [("small", "on-demand"), ("small", "spot")]
     assert [each["name"] for each in result["kept"]] == ["y"]
+
+
+@pytest.mark.parametrize("label", [keys.CAPACITY_TYPE, "eks.amazonaws.com/capacityType"])
+def test_no_pod_moves_to_a_spot_node_that_the_catalog_cannot_price(tmp_path, label):
+    (tmp_path / "p.csv").write_text("name,vcpu,memory_gib,price\nbig,8,16,8\nsmall,2,16,2\n")
+    roomy = node("z", "8", {keys.INSTANCE_TYPE: "big", keys.ZONE: "a", label: "spot"})
+    result = run(tmp_path, "plan", [*WASTEFUL, roomy], "--repack", "--catalog", str(tmp_path / "p.csv"))
+    assert types(result) == [("small", "on-demand")] and result["savingPerHour"]["total"] == 6
+
+
+def test_json_says_what_its_figures_assume(tmp_path):
+    (tmp_path / "p.csv").write_text("name,vcpu,memory_gib,price\nbig,8,16,8\n")
+    flags = "--catalog", str(tmp_path / "p.csv")
+    repacked = run(tmp_path, "plan", WASTEFUL, "--repack", *flags)["assumptions"]
+    planned = run(tmp_path, "plan", [pod()], *flags)["assumptions"]
+    assert repacked[0].startswith("each pod keeps its architecture") and planned[0].startswith("any type")
+    assert "pods can use all of a machine's CPU" in {*repacked} & {*planned}
 
 
 def test_a_provisioner_is_taken_at_its_word(tmp_path):

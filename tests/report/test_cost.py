@@ -88,6 +88,11 @@ def test_names_stay_text_in_a_spreadsheet(tmp_path):
     assert sum(float(each["cost_per_hour"]) for each in lines) == 8
 
 
+def test_a_spreadsheet_that_splits_at_semicolons_finds_no_formula(tmp_path):
+    items = [host("x"), running("p", "1", "x", labels={"team": "a;=1+1"})]
+    assert "a;'=1+1," in run(tmp_path, "cost", items, "--by=label=team", output="csv")
+
+
 @pytest.mark.parametrize("output", ["table", "html"])
 def test_people_are_told_the_currency_and_what_is_left_out(tmp_path, output):
     text = run(tmp_path, "cost", CLUSTER, output=output)

@@ -13,6 +13,7 @@ from provisor.model.labels import Requirement
 from provisor.model.offerings import place_of
 from provisor.model.pods import Pod, PodSpec
 from provisor.model.snapshot import Snapshot
+from provisor.model.values import FrozenMap
 
 _ARM = "arm64"
 
@@ -32,12 +33,21 @@ def cautious_repack(snapshot: Snapshot) -> Repack:
     sold_as = {each.capacity_type for kind in types.values() for each in kind.offerings}
     in_use = {capacity_type for _, capacity_type in homes.values()} | {keys.ON_DEMAND}
 
+    def labelled(node: Node) -> Node:
+        """A node that stays may take pods too, and each cloud has its own label for spot."""
+        stated = zip((keys.ARCH, keys.CAPACITY_TYPE), homes[node.name], strict=True)
+        return replace(
+            node, labels=FrozenMap({key: value for key, value in stated if value} | dict(node.labels))
+        )
+
+    nodes = tuple(map(labelled, snapshot.nodes))
+
     def packed(*allowed: str) -> Repack:
         @cache
         def confined(spec: PodSpec, arch: str, capacity_type: str) -> PodSpec:
             barred = {
                 keys.ARCH: architectures - {arch, "", *allowed} if arch else set(),
-                keys.CAPACITY_TYPE: ({keys.SPOT} & sold_as) - {capacity_type, *allowed},
+                keys.CAPACITY_TYPE: ({keys.SPOT} & (sold_as | in_use)) - {capacity_type, *allowed},
             }
             for rule in _ruling_out(barred):
                 spec = spec.requiring(rule)
@@ -49,7 +59,9 @@ def cautious_repack(snapshot: Snapshot) -> Repack:
 
         rules = _ruling_out({CATEGORY: {BURSTABLE}, keys.CAPACITY_TYPE: sold_as - in_use - {*allowed}})
         owners = tuple(replace(each, requirements=rules) for each in snapshot.provisioners)
-        return repack(replace(snapshot, pods=tuple(map(kept, snapshot.pods)), provisioners=owners))
+        return repack(
+            replace(snapshot, nodes=nodes, pods=tuple(map(kept, snapshot.pods)), provisioners=owners)
+        )
 
     careful = packed()
 

@@ -26,7 +26,7 @@ from provisor.model.resources import MEMORY, show
 from provisor.model.values import EMPTY
 
 GROUP = "resource.k8s.io"
-_EXTENDED = "resource.kubernetes.io/extended-resource-claim"
+EXTENDED = "resource.kubernetes.io/extended-resource-claim"
 
 
 class _Cel(Wire):
@@ -179,7 +179,7 @@ def read_claim(raw: Json) -> ResourceClaim:
         return ResourceClaim(spec, deleted=deleted)
     devices = tuple((e.driver, e.pool, e.device) for e in allocation.devices.results if not e.admin_access)
     terms = read_node_terms(allocation.node_selector, "status.allocation.nodeSelector")
-    owner = wire.metadata.controller if _EXTENDED in wire.metadata.annotations else None
+    owner = wire.metadata.controller if EXTENDED in wire.metadata.annotations else None
     return ResourceClaim(spec, devices, terms, deleted, owner.uid if owner else "")
 
 

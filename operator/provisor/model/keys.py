@@ -50,6 +50,7 @@ DETACHED = f"{GROUP}/{TEMPLATE_HASH}"  # pod annotation: that label's value, whi
 DELETION_COST = "controller.kubernetes.io/pod-deletion-cost"
 OUR_DELETION_COST = f"{GROUP}/pod-deletion-cost"  # pod annotation: while the two are equal, we wrote it
 DO_NOT_DISRUPT = (f"{GROUP}/do-not-disrupt", "karpenter.sh/do-not-disrupt")
+REDACTED = "redacted:"  # how a digest begins that a dump has in place of a value
 VOLCANO = "volcano"  # the name of its scheduler
 GROUP_ANNOTATION = "scheduling.k8s.io/group-name"
 GROUP_LABELS = (f"{GROUP}/pod-group", "scheduling.x-k8s.io/pod-group")

@@ -20,6 +20,8 @@ _NOT_TEXT = re.compile(
     r"[-=+@\s\d.,']|\(\d|(true|false)$|(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[-. ]?\d+$",
     re.IGNORECASE,
 )
+# Where the decimal mark is a comma, a spreadsheet starts a new cell after a semicolon.
+_CELL_START = re.compile(r';(?=[\s"]*[-=+@])')
 
 
 @dataclass(frozen=True)
@@ -103,7 +105,7 @@ def as_csv(report: CostReport) -> str:
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(("name", "cost_per_hour", "currency", "pods", "cpu", "memory_gib", "accelerators"))
     for row in report.costs.rows:
-        name = "'" * bool(_NOT_TEXT.match(row.name)) + printable(row.name)
+        name = "'" * bool(_NOT_TEXT.match(row.name)) + _CELL_START.sub(";'", printable(row.name))
         writer.writerow((name, f"{row.cost:.6f}", report.currency, row.pods, *_sizes(row.requests)))
     writer.writerow((_IDLE, f"{report.costs.idle:.6f}", report.currency, 0, 0, 0, 0))
     return text.getvalue().rstrip("\n")

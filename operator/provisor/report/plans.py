@@ -53,9 +53,14 @@ class PlanReport:
         return self.loaded.catalog.currency
 
     @property
-    def basis(self) -> list[str]:
+    def assumptions(self) -> tuple[str, ...]:
+        """Beside those of the input."""
         anything = "any type may be bought, including Arm, burstable and spot, as there is no Provisioner"
-        return basis(self.loaded, *([] if self.loaded.has_provisioners else [anything]))
+        return () if self.loaded.has_provisioners else (anything,)
+
+    @property
+    def basis(self) -> list[str]:
+        return basis(self.loaded, *self.assumptions)
 
     @property
     def cost(self) -> float:
@@ -220,6 +225,7 @@ def as_json(report: PlanReport) -> str:
             "notices": list(report.loaded.notices),
             **({"warnings": list(report.loaded.warnings)} if report.loaded.warnings else {}),
             **({"drift": _drift_json(report.drift)} if report.drift else {}),
+            "assumptions": [*report.assumptions, *report.loaded.assumptions],
             "currency": report.currency,
             "costPerHour": report.cost,
             "lowerBoundPerHour": report.bound,

@@ -29,7 +29,11 @@ def _basis(repack: Repack, loaded: Loaded) -> list[str]:
         for name, amount in repack.could_also_save
         if amount
     )
-    return [*basis(loaded, *[_CAUTIOUS] * bool(repack.could_also_save)), *further]
+    return [*basis(loaded, *_assumptions(repack)), *further]
+
+
+def _assumptions(repack: Repack) -> list[str]:
+    return [_CAUTIOUS] if repack.could_also_save else []
 
 
 def _places(repack: Repack) -> int:
@@ -82,6 +86,7 @@ def as_json(repack: Repack, loaded: Loaded) -> str:
             "moves": [{"pod": each.pod.key, "from": each.source, "to": each.target} for each in repack.moves],
             "notices": [*loaded.notices, *repack.notes],
             "risks": [risk_json(each) for each in repack.risks],
+            "assumptions": [*_assumptions(repack), *loaded.assumptions],
             "currency": loaded.catalog.currency,
             "currentCostPerHour": repack.cost_now,
             "costPerHour": repack.cost_after,

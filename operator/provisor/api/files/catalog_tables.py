@@ -109,6 +109,21 @@ def _usual(column: str) -> str:
 
 
 def _currency(table: Table) -> str:
+    """As the prices name it, or else a column of its own, which must agree."""
+    currency = _currency_of_prices(table)
+    for row in table:
+        if not (written := row.text("currency").upper()):
+            continue
+        known = (code for code in (currency, *_SIGNS) if _SIGNS.get(code) == written)
+        if not re.fullmatch("[A-Z]{3}", code := next(known, written)):
+            raise row.error("currency", f"{written[:40]!r} is no currency's code", "write it as USD")
+        if code != (currency := currency or code):
+            cause = f"it is {code}, and the prices are in {currency}"
+            raise row.error("currency", cause, "give all prices in one currency")
+    return currency or "USD"
+
+
+def _currency_of_prices(table: Table) -> str:
     """As the header names it, or else as the cells do."""
     header = table.written[table.positions["price"]]
     if (named := _PRICE.fullmatch(_bare(header))) and named[1]:
@@ -117,7 +132,7 @@ def _currency(table: Table) -> str:
         for code in _CURRENCIES:
             if code in text or _SIGNS.get(code, code) in text:
                 return code
-    return "USD"
+    return ""
 
 
 def _amount(row: Row, column: str) -> float | None:

@@ -194,7 +194,10 @@ def _find_header(
         fix = f"name the columns {', '.join(required)} in a header line"
         raise InvalidInput(file=file, cause=f"it has no column {missing[0]!r}", fix=fix)
     if twice := [name for name in table.columns if name and table.columns.count(name) > 1]:
-        raise InvalidInput(file=file, cause=f"two columns are named {twice[0]!r}", fix="rename or remove one")
+        one, other, *_ = (a for a, b in zip(table.written, table.columns, strict=True) if b == twice[0])
+        alike = f"the columns {one!r} and {other!r} both give the {twice[0]}"
+        cause = f"two columns are named {one!r}" if one == other else alike
+        raise InvalidInput(file=file, cause=cause, fix="rename or remove one")
     return table, line
 
 

@@ -43,6 +43,7 @@ NO_CATALOG = "no Catalog was given, so the machines and prices are made up; see 
 MADE_UP = "made-up machines and prices"
 NO_PROVISIONER = "no Provisioner was given, so one that allows everything is assumed"
 _MOST_NOTED = 10
+_DIGEST = f'"{keys.REDACTED}'.encode()
 _CATALOG = (keys.GROUP, catalogs.KIND)
 _KNOWN = {*kinds.KINDS, *workloads.KINDS, *karpenter.KINDS, _CATALOG, dumps.INFO}
 _OURS = sorted(kind for group, kind in _KNOWN if group == keys.GROUP and (group, kind) != dumps.INFO)
@@ -65,9 +66,9 @@ class Loaded(Value, frozen=True):
 
 
 def load_catalog(path: Path | str) -> Catalog:
-    if is_table(path):
+    if is_table(path) and not _is_manifest_as_text(path):
         return read_catalog_table(path)
-    documents = [each for each in read_documents(path) if (each.group, each.kind) == _CATALOG]
+    documents = _catalogs_in(path)
     if not documents:
         fix = (
             f"give a file with apiVersion: {keys.API_VERSION} and kind: Catalog, "
@@ -75,6 +76,17 @@ def load_catalog(path: Path | str) -> Catalog:
         )
         raise InvalidInput(file=str(path), cause="it holds no Catalog", fix=fix)
     return _only_catalog(documents)
+
+
+def _catalogs_in(path: Path | str) -> list[Document]:
+    return [each for each in read_documents(path) if (each.group, each.kind) == _CATALOG]
+
+
+def _is_manifest_as_text(path: Path | str) -> bool:
+    """Notepad saves `catalog.yaml` as `catalog.yaml.txt`."""
+    with suppress(InvalidInput):
+        return Path(path).suffix.lower() == ".txt" and bool(_catalogs_in(path))
+    return False
 
 
 def gather(paths: Sequence[Path | str]) -> dict[Kind, list[Document]]:
@@ -174,7 +186,7 @@ def _placed_among(catalog: Catalog, nodes: Iterable[Node]) -> Catalog:
 def _stored_provisioners(found: dict[Kind, list[Document]]) -> dict[str, Provisioner]:
     """The first of each name. Beside a dump, all are given digests as its own were, so that they compare."""
     documents, first = found[kinds.PROVISIONER], dict[str, Provisioner]()
-    if any(b'"redacted:' in bytes(each.raw) for each in (*documents, *found[kinds.MACHINE])):
+    if any(_DIGEST in bytes(each.raw) for each in (*documents, *found[kinds.MACHINE])):
         documents[:] = (replace(e, raw=msgspec.json.encode(masked_provisioner(e.body))) for e in documents)
     for document in documents:
         if value := Store(files=True).read(kinds.PROVISIONER, document.raw).value:

@@ -11,14 +11,14 @@ from typing import Any
 
 from msgspec import inspect
 
-from provisor.api import store, volumes
+from provisor.api import devices, store, volumes
+from provisor.api.foreign.annotations import RECORD
 from provisor.api.pods import Template
 from provisor.api.store import Kind
 from provisor.api.wire import Body, tidy
 from provisor.model import keys
 from provisor.model.values import EMPTY
 
-DIGEST = "redacted:"
 _METADATA = (
     *("name", "namespace", "uid", "resourceVersion", "generation", "creationTimestamp", "deletionTimestamp"),
     *("labels", "annotations", "finalizers", "ownerReferences"),
@@ -27,6 +27,7 @@ _METADATA = (
 _ANNOTATIONS = (
     f"{keys.GROUP}/",
     *keys.DO_NOT_DISRUPT,
+    devices.EXTENDED,
     "storageclass.kubernetes.io/is-default-class",
     "storageclass.beta.kubernetes.io/is-default-class",
     "volume.beta.kubernetes.io/storage-class",
@@ -34,7 +35,7 @@ _ANNOTATIONS = (
     "scheduling.volcano.sh/queue-name",
     "volcano.sh/preemptable",
 )
-_FREE_FORM = ("opaque", "description", "managedFields", "podFailurePolicy")
+_FREE_FORM = ("opaque", "description", "managedFields", "podFailurePolicy", "provisioningClassDetails")
 _NODE_STATUS = ("capacity", "allocatable", "conditions", "volumesAttached")
 
 
@@ -62,6 +63,8 @@ def redacted(kind: Kind, body: Body) -> Body:
         template = spec["template"] | {"metadata": _masked(spec["template"].get("metadata", {}))}
         cleaned: Body = _cleaned(body)
         return cleaned | {"spec": cleaned["spec"] | {"template": template}}
+    elif kind[0].startswith("karpenter.") and "annotations" in spec:  # where its old Provisioner has them
+        body = body | {"spec": spec | _masked(_only(spec, ("annotations",)))}
     return dict(_cleaned(body))
 
 
@@ -80,9 +83,9 @@ def _masked(template: Body) -> Body:
 
 
 def _digest(value: object) -> str:
-    if isinstance(value, str) and value.startswith(DIGEST):
+    if isinstance(value, str) and value.startswith(keys.REDACTED):
         return value
-    return DIGEST + sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    return keys.REDACTED + sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
 def _only(body: Mapping[str, Any], names: tuple[str, ...]) -> Body:
@@ -90,9 +93,9 @@ def _only(body: Mapping[str, Any], names: tuple[str, ...]) -> Body:
 
 
 def _cleaned(value: Any, key: str = "") -> Any:
+    if key == "status":
+        value = _without_prose(value)
     if isinstance(value, list):
-        if key == "conditions":  # Their messages quote programs' output.
-            return [{name: each[name] for name in each if name != "message"} for each in value]
         return [_cleaned(each) for each in value]
     if not isinstance(value, dict):
         return _digest(value) if key == "userData" else value
@@ -102,10 +105,34 @@ def _cleaned(value: Any, key: str = "") -> Any:
         return _pod(value)
     if key == "metadata":
         notes = {name: text for name, text in value.get("annotations", EMPTY).items() if _is_read(name)}
+        if RECORD in notes:
+            notes[RECORD] = _record(notes[RECORD])
         return {
             name: each for name, each in (_only(value, _METADATA) | {"annotations": notes}).items() if each
         }
     return {name: _cleaned(each, name) for name, each in value.items() if name not in _FREE_FORM}
+
+
+def _without_prose(status: Any) -> Any:
+    """Messages, and reasons that are more than a code, quote what clouds and webhooks have answered."""
+    if isinstance(status, list):
+        return [_without_prose(each) for each in status]
+    if not isinstance(status, dict):
+        return status
+    return {
+        name: _without_prose(each)
+        for name, each in status.items()
+        if name != "message" and (name != "reason" or str(each).isalnum())
+    }
+
+
+def _record(text: str) -> str:
+    """Our status of another project's PodGroup. One that is not a mapping is read as empty."""
+    try:
+        record = json.loads(text)
+        return json.dumps(_without_prose(record) if isinstance(record, dict) else {}, sort_keys=True)
+    except (ValueError, RecursionError):
+        return "{}"
 
 
 def _is_read(annotation: str) -> bool:

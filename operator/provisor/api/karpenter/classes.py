@@ -9,6 +9,7 @@ from provisor.api.karpenter.findings import Fields
 from provisor.api.karpenter.images import AL2, CUSTOM, DEFAULT, convert_image
 from provisor.api.wire import Body
 from provisor.model.errors import InvalidInput
+from provisor.model.keys import REDACTED
 
 _KUBELET = ("maxPods", "podsPerCore", "kubeReserved", "systemReserved", "evictionHard", "clusterDNS")
 _KUBELET_AT_LAUNCH = (
@@ -137,7 +138,7 @@ def _identity(fields: Fields, status: object, provider: Body, profile: str) -> N
 def _user_data(fields: Fields, provider: Body, family: str) -> None:
     if (text := fields.take("userData", str)) is None:
         return
-    if text.startswith("redacted:"):
+    if text.startswith(REDACTED):
         fields.lost("userData", "a dump leaves it out; add the output of kubectl get ec2nodeclasses -o yaml")
         return
     provider["userData"] = text

@@ -96,7 +96,7 @@ class Fields:
         elif theirs is not None:
             self.lost(name, f"it is always {shown}")
 
-    def refused(self, name: str, note: str) -> None:
+    def refused(self, name: str, note: str, *, plans: bool = True) -> None:
         """Take back that a field was kept, since the result would not work."""
         self.findings[:] = [
             each
@@ -104,4 +104,4 @@ class Fields:
             if (each.source, each.outcome) != (self.source, Outcome.KEPT)
             or not each.field.startswith(self._at(name))
         ]
-        self.lost(name, note)
+        self.lost(name, note, plans=plans)

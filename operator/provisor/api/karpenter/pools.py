@@ -127,7 +127,7 @@ def _node_pool(top: Fields, spec: Body) -> Fields:
     metadata, node = template.child("metadata"), template.child("spec")
     _requirements(node, spec)
     metadata.keep("labels", spec, kind=dict)
-    metadata.keep("annotations", spec)
+    _annotations(metadata, spec)
     _taints(node, spec)
     top.keep("limits", spec)
     spec["disruption"] = _disruption(disruption)
@@ -139,6 +139,15 @@ def _node_pool(top: Fields, spec: Body) -> Fields:
     node.keep("terminationGracePeriod", spec)
     convert_kubelet(node.child("kubelet"), spec)
     return node
+
+
+def _annotations(fields: Fields, spec: Body) -> None:
+    fields.keep("annotations", spec)
+    notes = spec.get("annotations")
+    if isinstance(notes, dict) and any(str(each).startswith(keys.REDACTED) for each in notes.values()):
+        del spec["annotations"]
+        note = "a dump leaves their values out; add the pool as kubectl get -o yaml writes it"
+        fields.refused("annotations", note, plans=False)
 
 
 def _disruption(fields: Fields) -> Body:
@@ -166,7 +175,7 @@ def _old_provisioner(top: Fields, spec: Body) -> Fields:
         if key not in {keys.ALIASES.get(each, each) for each in named}:
             spec.setdefault("requirements", []).append({"key": key, "operator": "In", "values": [value]})
             top.changed("requirements", f"the old default, {key} In [{value}], is written out")
-    top.keep("annotations", spec)
+    _annotations(top, spec)
     _taints(top, spec)
     top.child("limits").keep("resources", spec, "limits")
     spec["disruption"] = _old_disruption(top)
