@@ -7,6 +7,7 @@ and holds a whole cluster dump as nodes. So only its parser is used, and values 
 import io
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from typing import Any
@@ -15,10 +16,12 @@ import msgspec
 import yaml
 from yaml import events
 
+from provisor.api.files.yaml_blocks import MOST_INDENT, Blocks, Irregular
 from provisor.model.errors import InvalidInput
 
 MOST_DEPTH = 200
 MOST_ALIASED = 10_000_000  # values that aliases may stand for; text counts once for every 16 characters
+_LARGE = 2**16  # bytes, from which a file is worth cutting into blocks
 
 _Parser: Any = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
 _WORDS: dict[str, object] = {
@@ -30,11 +33,15 @@ _WORDS: dict[str, object] = {
 # To kubectl `y` and `n` are always booleans, and so an error in a name. Other programs write them as text.
 _LETTERS = {"y": True, "Y": True, "n": False, "N": False}
 _SWITCHES = {"hostNetwork", "unschedulable", "suspend", "controller", "globalDefault"}
+_SPECIAL_KEYS = _SWITCHES | _WORDS.keys()
 _INTEGER = re.compile(r"[-+]?(0[xX][0-9a-fA-F]+|0[oO][0-7]+|0[bB][01]+|(0[0-7]+)|[0-9]+)")
 _FLOAT = re.compile(r"[-+]?(\.[0-9]+|[0-9]+(\.[0-9]*)?)([eE][-+]?[0-9]{1,2})?")
 _NUMERIC = frozenset("+-.0123456789")
 _TEXT_TAGS = ("tag:yaml.org,2002:str", "!")
 _RENDER = "if it holds {{ }}, render the template first"
+_WORD_ENTRY = re.compile(
+    rb""" *([a-zA-Z][\w./-]{0,200}): (?:([\w/][\w./:@-]*+)(?<!:)|(["'])([\w./:@-]*)\3)"""
+)
 _NO_KEY, _MERGE = object(), object()
 
 
@@ -65,10 +72,15 @@ class _Open:
 
 
 class _Builder:
-    def __init__(self, data: bytes) -> None:
+    def __init__(self, data: bytes, most_depth: int = MOST_DEPTH) -> None:
         self._parser = _Parser(data)
+        self._most_depth = most_depth
         self._anchors: dict[str, tuple[Any, int]] = {}
         self._aliased = 0
+
+    @property
+    def has_aliases(self) -> bool:
+        return self._aliased > 0
 
     def documents(self) -> Iterator[tuple[int, Any]]:
         while not isinstance(event := self._parser.get_event(), events.StreamEndEvent):
@@ -89,7 +101,7 @@ class _Builder:
                 if event.anchor:
                     self._anchors[event.anchor] = (value, weight)
             elif kind is events.MappingStartEvent or kind is events.SequenceStartEvent:
-                if len(stack) > MOST_DEPTH:
+                if len(stack) > self._most_depth:
                     raise too_deep().within(obj=_line(event))
                 top = _Open({} if kind is events.MappingStartEvent else [], event.anchor, size)
                 stack.append(top)
@@ -155,8 +167,34 @@ def _set(mapping: dict[str, Any], key: Any, value: Any, event: Any) -> None:
         mapping[key] = "<<" if value is _MERGE else value
 
 
+def _piece(text: bytes) -> Any:
+    """The value of some lines of a file. What depends on the rest of the file, or is wrong, is Irregular."""
+    # Names, ids and times are most of what differs between pods, and a parser takes long to start.
+    if (found := _WORD_ENTRY.fullmatch(text)) and (key := found[1].decode()) not in _SPECIAL_KEYS:
+        return {key: _plain(found[2].decode()) if found[2] else found[4].decode()}
+    builder = _Builder(text + b"\n", MOST_DEPTH - 2 * MOST_INDENT)
+    try:
+        ((_, value),) = builder.documents()
+    except (yaml.YAMLError, InvalidInput, ValueError):
+        raise Irregular from None
+    if builder.has_aliases:
+        raise Irregular
+    return value
+
+
 def read_yaml(data: bytes) -> Iterator[tuple[int, bytes]]:
     """Each document that is not empty, as JSON, with the line that it begins on."""
+    if len(data) >= _LARGE:
+        with suppress(Irregular):
+            return iter(read_blocks(data))
+    return read_whole(data)
+
+
+def read_blocks(data: bytes) -> list[tuple[int, bytes]]:
+    return list(Blocks(_piece).documents(data))
+
+
+def read_whole(data: bytes) -> Iterator[tuple[int, bytes]]:
     try:
         for line, document in _Builder(data).documents():
             if document is not None:
