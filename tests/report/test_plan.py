@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 from provisor import solver
 from provisor.api.files import load
+from provisor.cli import compiling
 from provisor.cli.main import app
 from provisor.model import keys
 from provisor.policy.decide import decide
@@ -75,12 +76,40 @@ def test_an_error_shows_control_characters_as_text():
     assert rb"a\x1b]0;b\x07 comes twice" in result.stderr
 
 
-def test_the_first_run_says_that_it_compiles(tmp_path, monkeypatch):
+@pytest.fixture
+def first_run(tmp_path, monkeypatch):
+    """Plans with no kernel on disk. Gives the notes, and how many compilers have been started so far."""
     solver.warm()
-    arguments = ["plan", str(save(tmp_path, pod()))]
-    assert "compiling" not in CliRunner().invoke(app, arguments).stderr
-    monkeypatch.setattr(jit, "cache_folders", lambda: (tmp_path / "absent",))
-    assert "note: compiling the solver" in CliRunner().invoke(app, arguments).stderr
+    arguments = ["plan", str(save(tmp_path, catalog(2, 4), provisioner("general"), pod())), "-o", "json"]
+    later, started = CliRunner().invoke(app, arguments), []
+    assert "compiling" not in later.stderr
+    monkeypatch.setattr(compiling, "_compile_in_background", lambda: started.append(1))
+
+    def run(folder=tmp_path / "absent"):
+        monkeypatch.setattr(jit, "cache_folders", lambda: (folder,))
+        first = CliRunner().invoke(app, arguments)
+        assert json.loads(first.stdout)["machines"] == json.loads(later.stdout)["machines"] != []
+        return first.stderr, len(started)
+
+    return run
+
+
+def test_a_small_first_plan_leaves_compiling_to_one_process_in_the_background(first_run):
+    notes, started = first_run()
+    assert ("in the background" in notes, "half a minute" in notes, started) == (True, False, 1)
+    notes, started = first_run()
+    assert ("compiling" in notes, started) == (False, 1)
+
+
+def test_nothing_is_compiled_in_the_background_that_cannot_be_kept(first_run, tmp_path):
+    (tmp_path / "file").touch()
+    assert first_run(tmp_path / "file" / "below")[1] == 0
+
+
+@pytest.mark.parametrize("limit", ["MOST_PODS", "MOST_SECONDS"])
+def test_a_large_or_slow_first_plan_says_that_it_compiles(first_run, monkeypatch, limit):
+    monkeypatch.setattr(compiling, limit, 0)
+    assert first_run()[0].count("note: compiling the solver, which takes") == 1
 
 
 def test_the_overcommit_factor_decides_whether_a_group_is_admitted(plan):

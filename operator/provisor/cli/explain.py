@@ -83,15 +83,16 @@ def explain(
     from provisor.analysis.explain import explain_group, explain_node, explain_pod
     from provisor.analysis.explain_queue import explain_queue
     from provisor.analysis.explain_workloads import explain_workload
+    from provisor.cli.compiling import solver_for
     from provisor.report.explanation import describe
 
-    options.warm_solver()
-    if workloads:
-        explanation = explain_workload(snapshot, subjects, workloads, namespace, name)
-    elif kind in ("node", "queue"):
-        explanation = (explain_node if kind == "node" else explain_queue)(snapshot, name)
-    else:
-        explanation = (explain_pod if kind == "pod" else explain_group)(snapshot, namespace, name)
+    with solver_for(len(snapshot.pods)):
+        if workloads:
+            explanation = explain_workload(snapshot, subjects, workloads, namespace, name)
+        elif kind in ("node", "queue"):
+            explanation = (explain_node if kind == "node" else explain_queue)(snapshot, name)
+        else:
+            explanation = (explain_pod if kind == "pod" else explain_group)(snapshot, namespace, name)
     options.write(describe(subject, explanation))
 
 

@@ -1,5 +1,6 @@
 """The `provisor` command."""
 
+import gc
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -79,3 +80,5 @@ def main() -> None:
         # Messages quote the user's files, and a control character in one must not reach the terminal.
         typer.echo("\n".join(map(printable, f"error: {error}".expandtabs().split("\n"))), err=True)
         sys.exit(2 if isinstance(error, InvalidInput) else 1)
+    finally:
+        gc.freeze()  # or Python would walk every object several times as it exits

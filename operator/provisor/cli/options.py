@@ -1,6 +1,5 @@
 """Arguments and options that several commands share."""
 
-import os
 import sys
 from collections.abc import Iterable
 from enum import StrEnum
@@ -100,16 +99,6 @@ def write(text: str) -> None:
 def notify(notices: Iterable[str], word: str = "note") -> None:
     for notice in notices:
         typer.echo(f"{word}: {printable(notice)}", err=True)
-
-
-def warm_solver() -> None:
-    """Half a minute of silence on a newcomer's first command would look like a hang."""
-    from provisor import solver
-    from provisor.solver.kernels import jit
-
-    if not any(map(os.path.isdir, jit.cache_folders())):
-        notify(["compiling the solver, which takes about half a minute the first time"])
-    solver.warm()
 
 
 def settings(

@@ -65,9 +65,14 @@ def plan(
             options.notify(loaded.warnings[1:], "warning")
             raise loaded.errors[0]
         options.notify(loaded.warnings, "warning")
-        options.warm_solver()
-        text = _repack(loaded, output) if repack else _plan(loaded, output)
+        from provisor.cli.compiling import solver_for
+
+        with solver_for(len(loaded.snapshot.pods)):
+            text = _repack(loaded, output) if repack else _plan(loaded, output)
     finally:
+        # By way of the permanent generation, all of it becomes old without being walked.
+        gc.freeze()
+        gc.unfreeze()
         gc.enable()
     options.write(text)
 

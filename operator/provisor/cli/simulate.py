@@ -104,7 +104,9 @@ def simulate(
         interruption_rate=interruption_rate,
     )
     options.notify(notices)
-    options.warm_solver()
+    from provisor.cli.compiling import warm_solver
+
+    warm_solver()
     gc.freeze()  # The compiler's objects last, and need not be searched again and again.
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
