@@ -21,6 +21,7 @@ SIZES = (1, 50, 100, 500, 1000, 2000, 5000)
 _MOST_PODS, _MOST_TYPES = 150_000, 5000
 _MOST_SOLVES_PER_SEARCH = 5
 _MOST_GROWTH_MIB = 5
+_MOST_FIRST_TO_LATER = 4
 
 
 class Format(StrEnum):
@@ -186,6 +187,22 @@ def provisioners(
     _print_cases([few, many], ["PROVISIONERS", "FIRST S", "DECISION S", "PEAK MIB"], output)
     if many.decision_seconds > 4 * few.decision_seconds or many.peak_mib > 600:
         raise ProvisorError("100 Provisioners take over four times as long as 30, or over 600 MiB")
+
+
+@app.command()
+def plan(
+    files: options.Files,
+    dump_pods: Annotated[int, typer.Option(min=1, max=50_000, help="Pods in the YAML dump.")] = 5000,
+    runs: Runs = 3,
+    output: Output = Format.TABLE,
+) -> None:
+    """Time a first plan, a later one, and one of a dump. Exits 1 if the first takes four times as long."""
+    from provisor.bench.commands import measure
+
+    timing = measure(files, dump_pods, runs)
+    _print_cases([timing], ["FIRST CPU S", "LATER CPU S", "DUMP CPU S"], output)
+    if timing.first_seconds > _MOST_FIRST_TO_LATER * timing.later_seconds:
+        raise ProvisorError(f"the first plan took over {_MOST_FIRST_TO_LATER} times as long as a later one")
 
 
 def _print_cases(cases: Sequence[msgspec.Struct], headers: list[str], output: Format) -> None:
