@@ -1,6 +1,7 @@
 """The `provisor` command."""
 
 import gc
+import os
 import sys
 from importlib import import_module
 from typing import Annotated, Any
@@ -72,6 +73,8 @@ def _provisor(
 
 
 def main() -> None:
+    # Our matrices are small, and NumPy would start a thread for each core, which spins for a while.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     try:
         app(prog_name="provisor")
     except ProvisorError as error:
