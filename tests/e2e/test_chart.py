@@ -115,7 +115,13 @@ def test_the_charts_rights_suffice_from_install_to_uninstall(cluster, release):
 
     catalog = json.dumps(write_catalog(default_catalog()))
     cluster.kubectl("apply", "--server-side", "--force-conflicts", "-f", CHART.parents[1] / "crds")
-    release.helm("upgrade", catalog=catalog, batch={"idle": "200ms"}, limits={"machines": 50})
+    release.helm(
+        "upgrade",
+        catalog=catalog,
+        batch={"idle": "200ms"},
+        limits={"machines": 50},
+        extraArgs=["--timeout=reservation=15s"],
+    )
     assert client.get(SECRET, "provisor-webhook", NAMESPACE)["data"] == certificate
 
     release.start("provisor-fake-cloud")

@@ -14,6 +14,7 @@ from provisor.policy.gangs import advance, gather
 from provisor.policy.gangs.demand import Question, admit, readmit
 from provisor.policy.gangs.feasibility import Feasibility
 from provisor.policy.gangs.findings import Findings
+from provisor.policy.gangs.oversized import Oversized
 from provisor.policy.gangs.preemption import Room, make_room
 from provisor.policy.provisioning import demand, headroom, solve, trickle
 from provisor.policy.state import Changes, Cluster, Nominations
@@ -80,8 +81,17 @@ def for_pods_and_groups(
     groups = gather.gather(cluster, nominations, changes, backoffs)
     (pending, displaced), single_waits = _single_pods(cluster, nominations, changes, backoffs)
     quotas = NodeQuotas(cluster, nominations.hosts, groups.queues, groups.queue_of)
+    oversized = Oversized(cluster, nominations.hosts)
     question = Question(
-        cluster, nominations.hosts, groups, Feasibility(cluster), backoffs, quotas, pending, displaced
+        cluster,
+        nominations.hosts,
+        groups,
+        Feasibility(cluster),
+        backoffs,
+        quotas,
+        oversized,
+        pending,
+        displaced,
     )
     admitted, problem, plan = admit(question, Findings()), None, Plan()
     waiting = groups.waiting | demand.keep_waiting(nominations, changes, admitted.demand.waits)
@@ -95,6 +105,7 @@ def for_pods_and_groups(
         waiting |= demand.keep_waiting(nominations, changes, admitted.demand.waits)
     if admitted.single is not pending:
         single_waits |= demand.keep_waiting(nominations, changes, admitted.single.waits)
+    changes.solve_by(oversized.until)
     limited = (cluster.pods.get(uid) for uid, why in waiting.items() if why.code == Code.LIMIT_REACHED)
     bought = _carry_out(
         nominations,

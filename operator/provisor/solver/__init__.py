@@ -13,6 +13,7 @@ from provisor.model.values import FrozenMap
 from provisor.solver.bound import bill_bound, lower_bound
 from provisor.solver.decode import read_plan
 from provisor.solver.explain import funnel, pod_fits
+from provisor.solver.gangs_apart import solve_with_gangs_apart
 from provisor.solver.savings_plans import solve_with_savings_plans
 from provisor.solver.search import best_state
 from provisor.solver.shared_volumes import solve_together
@@ -26,7 +27,7 @@ __all__ = ["bill_bound", "funnel", "lower_bound", "pod_fits", "solve", "warm"]
 
 def solve(problem: Problem) -> Plan:
     solve_whole = partial(solve_together, solve=_solve)
-    for around in (solve_within_spot_caps, solve_with_savings_plans, solve_uniform):
+    for around in (solve_with_gangs_apart, solve_within_spot_caps, solve_with_savings_plans, solve_uniform):
         solve_whole = partial(around, solve=solve_whole)
     return solve_with_spare(problem, solve_whole)
 

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from provisor.cloud.fake import Stock
 from provisor.model import keys
+from provisor.model.disruption import Budget, Share
 from provisor.model.groups import GroupPhase
 from provisor.model.reasons import Code
 from tests.builders import instance_type, limits, node, pod, provisioner, selector
@@ -272,3 +273,18 @@ def test_a_lost_member_holds_up_no_pod_that_can_go_elsewhere():
     w.run(30)
     w.add(web := pod("web", 2))
     assert w.run(45, until=lambda: w.pods[web.uid].node)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "policy", "kept"),
+    [(1, {}, 1), (8, {}, 8), (1, {"consolidate_after": 1800}, 8), (1, {"budgets": (Budget(Share(0)),)}, 8)],
+)
+def test_a_small_gang_does_not_pin_a_large_machine_that_is_about_to_go(gpu, policy, kept):
+    buyer = owner(limits=limits(gpu=8), **({"consolidate_after": 60} | policy))
+    w = world(buyer, types=[instance_type("g1", 8, 32, 1, gpu=1), G8])
+    start(w, "big", 1, "default", gpu=8)
+    end(w, "big")
+    w.run(5)
+    submit(w, "next", 1, "default", gpu=gpu)
+    assert runs(w, "next", within=130)
+    assert w.cost_per_hour == kept and w.kubelets.started == 1 + (kept == 1)

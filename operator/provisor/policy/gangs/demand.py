@@ -28,6 +28,7 @@ from provisor.policy.gangs.findings import Findings
 from provisor.policy.gangs.gather import Groups
 from provisor.policy.gangs.group import GroupState, beyond
 from provisor.policy.gangs.members import is_gated, requests_of
+from provisor.policy.gangs.oversized import Oversized
 from provisor.policy.gangs.single_pods import admit_singly
 from provisor.policy.gangs.stopping import victims_remain
 from provisor.policy.provisioning.demand import Demand, Wait, backoff_wait, displaced, why_waits
@@ -48,6 +49,7 @@ class Question(NamedTuple):
     feasibility: Feasibility
     backoffs: Backoffs
     quotas: NodeQuotas
+    oversized: Oversized
     pending: Demand  # the pods outside any group
     displaced: Demand  # those of them whose Machine is going
 
@@ -99,7 +101,7 @@ class _Admitter:
     def __init__(self, question: Question, findings: Findings) -> None:
         self._cluster, self._nominated, self._groups, self._feasibility = question[:4]
         self._backoffs, self._quotas, self._pending = question.backoffs, question.quotas, question.pending
-        self._findings, self._displaced = findings, question.displaced
+        self._findings, self._displaced, self._oversized = findings, question.displaced, question.oversized
         capacity, states, feasibility = question.groups.capacity, question.groups.states, question.feasibility
         root, self._usages = question.groups.usages(question.cluster.now)
         self._kept = KeptRoom(capacity, [owed for state in states.values() if (owed := self._owed(state))])
@@ -340,7 +342,7 @@ class _Admitter:
         if gang:
             self._gangs.append(state.gang(gang))
         singly = (pod for extra in extras for pod in self._quotas.steer([state.within_domain(extra)]))
-        pods = [*self._quotas.steer(gang), *singly]
+        pods = [*self._oversized.steer(state, self._quotas.steer(gang)), *singly]
         self._pods += pods
         self._uniform += uniform.rules(self._cluster, state.group, pods, state.placed_on)
 
