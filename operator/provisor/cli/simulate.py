@@ -108,6 +108,7 @@ def simulate(
 
     warm_solver()
     gc.freeze()  # The compiler's objects last, and need not be searched again and again.
+    gc.set_threshold(50_000)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:
         task = bar.add_task("Replaying", total=1)

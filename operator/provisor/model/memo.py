@@ -76,5 +76,6 @@ class Memo(Value, frozen=True):
     feasible: tuple[Feasible, ...] = ()
     reclaim: ReclaimMemo = ReclaimMemo()
     yielding: Yielding = EMPTY
+    backlog_until: float = 0.0  # before this, time alone changes nothing for the groups that wait in line
     in_the_way: frozenset[str] = frozenset()  # idle Machines that hold a limit against a gang
     moved: FrozenMap[float] = EMPTY  # by uid: when a pod was first seen as the successor of an evicted one

@@ -1,6 +1,7 @@
 """The stage that admits groups, solves for them and for single pods together, and buys the plan."""
 
 from collections.abc import Callable
+from math import inf
 from typing import NamedTuple
 
 from provisor.model.groups import GroupVerdict
@@ -29,6 +30,7 @@ class Bought(NamedTuple):
     feasible: tuple[Feasible, ...] = ()
     yielding: Yielding | None = None  # None if no solve has looked at it
     in_the_way: frozenset[str] | None = frozenset()  # likewise
+    backlog_until: float = 0.0
 
 
 def _single_pods(
@@ -118,10 +120,15 @@ def for_pods_and_groups(
     solved = cluster.snapshot.window_closed
     room = make_room(nominations, changes, question, admitted) if solved else Room({}, frozenset())
     verdicts, group_waits = advance.advance(cluster, nominations, changes, groups, admitted, room.preemptions)
+    if groups.in_line:
+        changes.wake_by(backlog_until := cluster.snapshot.memo.backlog_until)
+    else:
+        backlog_until = min((when for when in admitted.starves_at if when > cluster.now), default=inf)
     reasons = FrozenMap(group_waits | waiting | single_waits)
     return bought._replace(
         waiting=reasons,
         verdicts=tuple(verdicts),
+        backlog_until=backlog_until,
         feasible=question.feasibility.memo(),
         in_the_way=room.in_the_way if solved else None,
     )

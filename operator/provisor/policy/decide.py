@@ -39,7 +39,13 @@ def decide(snapshot: Snapshot) -> Decision:
     in_the_way = memo.in_the_way if bought.in_the_way is None else bought.in_the_way
     if (yielding, in_the_way) != (memo.yielding, memo.in_the_way):
         changes.wake_by(cluster.now)  # Disruption reads them from the next snapshot.
-    memo = replace(memo, feasible=bought.feasible, yielding=yielding, in_the_way=in_the_way)
+    memo = replace(
+        memo,
+        feasible=bought.feasible,
+        yielding=yielding,
+        in_the_way=in_the_way,
+        backlog_until=bought.backlog_until,
+    )
     if live:
         health.heed_notices(cluster, changes)
         stays = stages.attempt(health.replace_dead_nodes) or {}

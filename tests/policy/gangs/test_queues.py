@@ -10,6 +10,8 @@ from provisor.model.settings import Settings
 from provisor.policy.admission.queues import Hierarchy
 from provisor.policy.admission.user_limits import user_limit
 from provisor.policy.decide import decide
+from provisor.policy.gangs.backlog import may_rest
+from provisor.policy.state import Cluster
 from tests.builders import actions, bought, events, node, provisioner, resources, snapshot
 from tests.policy.gangs.stories import (
     INQUEUE,
@@ -275,3 +277,18 @@ def test_our_queue_counts_before_volcano_s_of_the_same_name():
     theirs = queue("default", source=Source.VOLCANO, capability=resources(1))
     assert admitted(CLUSTER, theirs, group(cpu=2)) == set()
     assert admitted(CLUSTER, queue("default"), theirs, group(cpu=2)) == {"job"}
+
+
+def test_a_long_line_keeps_its_order_and_its_timers_though_it_is_looked_at_only_in_solves():
+    w = world(CLUSTER, queue("default", capability=resources(2)))
+    names = [f"job{n}" for n in range(12)]
+    for name in names:
+        w.add(gang(name, 2, created=w.now))
+        w.run(2)
+    rested = []
+    w.hooks.decided = lambda view, _: rested.append(may_rest(Cluster(view)))
+    for name in names:
+        assert runs(w, name, within=60)
+        assert w.objects.queues["default"].status.pending == len(names) - 1 - names.index(name)
+        w.finish(bound(w, name))
+    assert any(rested)

@@ -257,7 +257,10 @@ class Hierarchy:
         return len(self.reclaiming) > (name in self.reclaiming) and self.queues[name].reclaimable
 
     def half_life(self, name: str) -> float | None:
-        return next(filter(None, (self.queues[each].half_life for each in self.lineage.get(name, ()))), None)
+        for each in self.lineage.get(name, ()):
+            if seconds := self.queues[each].half_life:
+                return seconds
+        return None
 
     def closed(self, name: str) -> Reason | None:
         shut = next((each for each in self.lineage[name] if self.queues[each].closed), None)

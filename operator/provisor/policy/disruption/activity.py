@@ -28,6 +28,9 @@ def track(cluster: Cluster, changes: Changes) -> FrozenMap[Activity]:
             if (pod.deleted is None or pod.group or pod.provisioning_request) and not pod.tied_to_node
         ]
         uids, before = frozenset([pod.uid for pod in pods]), known.get(name)
+        if before and before.pods == uids and status.pods_digest and pods and pods[0].group:
+            found[name] = before
+            continue
         recorded = max(status.pods_changed_at or 0.0, status.ready_at or machine.created)
         if before and before.pods == uids:
             activity = before

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import asdict
 
 from provisor.model.disruption import Cause
-from provisor.model.machines import Phase
+from provisor.model.machines import Machine, Phase
 from provisor.model.outcomes import workload_of
 from provisor.policy.disruption import daemon_room
 from provisor.policy.disruption.candidates import Candidate, candidates
@@ -44,6 +44,8 @@ def outdated(candidate: Candidate) -> Outdated | None:
 
 def show(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
     """Say on each Machine whether it has drifted, though a guard or budget may keep it."""
+    if not any(_may_have_drifted(cluster, machine) for machine in cluster.machines.values()):
+        return
     for each in candidates(cluster):
         if each.provisioner.problem or each.machine.status.phase != Phase.READY:
             continue
@@ -51,6 +53,12 @@ def show(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
         if (drift := why.message if why and why.cause == Cause.DRIFTED else "") != status.drift:
             since = (status.drifted_at or cluster.now) if drift else None
             changes.edit_status(each.machine.name, drift=drift, drifted_at=since)
+
+
+def _may_have_drifted(cluster: Cluster, machine: Machine) -> bool:
+    owner = cluster.provisioners.get(machine.provisioner)
+    asked = owner and (owner.requirements or machine.template != owner.template)
+    return bool(asked or machine.status.drift or machine.status.image)
 
 
 def crowds_out_daemon(candidate: Candidate) -> tuple[Candidate, Outdated] | None:

@@ -61,6 +61,10 @@ def advance(
         if state.waiting:
             waiting.update(steps.tend_pods(state, status.reason or ADMITTED))
     verdicts += [GroupVerdict(key, True, RUNNING) for key in groups.steady.pods]
+    for key, pods in groups.in_line.items():
+        status = groups.known[key].status
+        verdicts.append(GroupVerdict(key, status.phase is not GroupPhase.PENDING, status.reason or ADMITTED))
+        waiting |= dict.fromkeys([pod.uid for pod in pods], status.reason or ADMITTED)
     for key, request in groups.requests.items():
         obstacles = (
             findings.never_fits.get(key),

@@ -21,8 +21,8 @@ from provisor.policy.admission.kept_room import KeptRoom, Owed
 from provisor.policy.admission.node_quotas import NodeQuotas
 from provisor.policy.admission.queues import QueueUsage
 from provisor.policy.eviction.pod_budgets import PodBudgets
+from provisor.policy.gangs import backlog, uniform
 from provisor.policy.gangs import findings as learning
-from provisor.policy.gangs import uniform
 from provisor.policy.gangs.feasibility import Feasibility
 from provisor.policy.gangs.findings import Findings
 from provisor.policy.gangs.gather import Groups
@@ -31,6 +31,7 @@ from provisor.policy.gangs.members import is_gated, requests_of
 from provisor.policy.gangs.oversized import Oversized
 from provisor.policy.gangs.single_pods import admit_singly
 from provisor.policy.gangs.stopping import victims_remain
+from provisor.policy.machines.setbacks import is_idle
 from provisor.policy.provisioning.demand import Demand, Wait, backoff_wait, displaced, why_waits
 from provisor.policy.state import Cluster
 from provisor.policy.state.backoffs import Backoffs
@@ -66,7 +67,17 @@ class Admitted(NamedTuple):
 
 def admit(question: Question, findings: Findings) -> Admitted:
     """Say which groups may go ahead, and which of their pods the solver is to place."""
-    return _Admitter(question, findings).run()
+    groups, cluster = question.groups, question.cluster
+    others = groups.requests or groups.unbooked or question.pending.pods or question.displaced.pods
+    draining = (each for each in cluster.machines.values() if each.deleted is not None)
+    if (
+        others
+        or not backlog.nobody_asks(groups.states.values())
+        or not all(is_idle(cluster, e) for e in draining)
+    ):
+        return _Admitter(question, findings).run()
+    under_way = {key: Admission(True) for key, state in groups.states.items() if state.is_under_way}
+    return Admitted(Demand(), question.pending, under_way, {}, findings, KeptRoom(groups.capacity, []), [])
 
 
 def readmit(question: Question, before: Admitted, plan: Plan) -> tuple[Admitted, bool]:

@@ -12,7 +12,7 @@ from provisor.model.reasons import Code, Reason
 from provisor.model.resources import Resources
 from provisor.policy.admission.eligible import EligibleCapacity
 from provisor.policy.admission.queues import Hierarchy, QueueUsage
-from provisor.policy.gangs import bookings
+from provisor.policy.gangs import backlog, bookings
 from provisor.policy.gangs.bookings import RequestState
 from provisor.policy.gangs.group import ADMITTED_PHASES, GroupState, Taken
 from provisor.policy.gangs.members import is_gated, requests_of
@@ -40,6 +40,7 @@ class Groups(NamedTuple):
     steady: Steady  # the groups that simply run, and have no state
     # By queue and namespace: the requests of their pods, and of the bound pods outside any group.
     held: dict[tuple[str, str], Resources]
+    in_line: dict[str, Sequence[Pod]]  # the groups of a backlog that is left as it is, with their pods
 
     @property
     def uses_default(self) -> bool:
@@ -55,12 +56,10 @@ class Groups(NamedTuple):
     def usages(self, now: float) -> tuple[QueueUsage, dict[str, QueueUsage]]:
         """The root and each queue by name, charged so far only with what is `held`."""
         root, usages = self.queues.usages(lambda: self.capacity.total(self.capacity.everything), now)
-        if (default := usages.get(DEFAULT_QUEUE)) and not (
-            default.queue.uid or default.children or self.uses_default
-        ):
-            default.weight = (
-                0  # Nobody made it and nobody uses it, so it takes no part of the others' shares.
-            )
+        default = usages.get(DEFAULT_QUEUE)
+        # A queue that nobody made and nobody uses takes no part of the others' shares.
+        if default and not (default.queue.uid or default.children or self.uses_default):
+            default.weight = 0
         for (queue, namespace), size in self.held.items():
             usages[queue].charge(namespace, size)
         return root, usages
@@ -98,18 +97,19 @@ def gather(cluster: Cluster, nominations: Nominations, changes: Changes, backoff
     taken = _victims(known.values())
     queues, states, missing = Hierarchy(cluster.snapshot.queues), dict[str, GroupState](), []
     steady = Steady(cluster, queues, taken)
+    resting, in_line = backlog.may_rest(cluster), dict[str, Sequence[Pod]]()
     for key, group in known.items():
-        if steady.take(key, group, members.get(key, ())):
-            del members[key]
-        elif key not in requests:
-            state = states[key] = GroupState(cluster, queues, group, members.pop(key, ()), taken.get(key))
-            if state.retry_at is not None:
-                changes.wake_by(state.retry_at)
-            if state.waiting:
-                _restore_nominations(cluster, nominations, changes, state)
-            if state.preemption:
-                _hold_freed_room(cluster, nominations, state, state.preemption)
-            state.read_nominations(cluster, nominations)
+        if key in requests or steady.take(key, group, own := members.pop(key, ())):
+            continue
+        if resting and key not in taken and backlog.only_waits(nominations, group, own):
+            in_line[key] = own
+        else:
+            states[key] = _state(nominations, changes, queues, group, own, taken.get(key))
+    if in_line and (len(in_line) < backlog.LONG or not backlog.nobody_asks(states.values())):
+        states |= {
+            key: _state(nominations, changes, queues, known[key], own, None) for key, own in in_line.items()
+        }
+        states, in_line = {key: states[key] for key in known if key in states}, {}
     for key, pods in members.items():
         if pods := [pod for pod in pods if pod.waiting]:
             missing.append(verdict := _hold_without_group(nominations, changes, key, pods))
@@ -121,8 +121,39 @@ def gather(cluster: Cluster, nominations: Nominations, changes: Changes, backoff
     capacity, held = EligibleCapacity(cluster, specs), steady.allocated()
     held |= {place: size + held.get(place, {}) for place, size in _loose_pods(cluster, queues).items()}
     return Groups(
-        known, states, requests, shadowed, missing, tuple(unbooked), waiting, queues, capacity, steady, held
+        known,
+        states,
+        requests,
+        shadowed,
+        missing,
+        tuple(unbooked),
+        waiting,
+        queues,
+        capacity,
+        steady,
+        held,
+        in_line,
     )
+
+
+def _state(
+    nominations: Nominations,
+    changes: Changes,
+    queues: Hierarchy,
+    group: PodGroup,
+    pods: Sequence[Pod],
+    taken: Taken | None,
+) -> GroupState:
+    cluster = changes.cluster
+    state = GroupState(cluster, queues, group, pods, taken)
+    if state.retry_at is not None:
+        changes.wake_by(state.retry_at)
+    if state.waiting:
+        _restore_nominations(cluster, nominations, changes, state)
+    if state.preemption:
+        _hold_freed_room(cluster, nominations, state, state.preemption)
+    state.read_nominations(cluster, nominations)
+    return state
 
 
 def _victims(groups: Iterable[PodGroup]) -> dict[str, Taken]:

@@ -23,6 +23,9 @@ def update_queues(cluster: Cluster, changes: Changes, groups: Groups) -> None:
     for queue_name, count in groups.steady.counts.items():
         for name in queues.lineage[queue_name]:
             phases[name, GroupPhase.RUNNING] += count
+    for group in map(groups.known.__getitem__, groups.in_line):
+        for name in queues.lineage.get(group.queue) or [group.queue]:
+            phases[name, group.status.phase] += 1
     for state in groups.states.values():
         for name in queues.lineage.get(state.group.queue) or [state.group.queue]:
             phases[name, state.phase] += 1

@@ -39,6 +39,8 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
     setbacks.note_unused(cluster, changes)
     for machine in cluster.snapshot.machines:
         status, node = machine.status, cluster.node_of(machine)
+        if node and _only_runs(cluster, machine, node):
+            continue
         rebound = cluster.machines[machine.name].status.instance_id != status.instance_id
         if rebound or (node is None and status.instance_id and cluster.cannot_read("Node", status.node)):
             continue
@@ -53,6 +55,24 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
             changes.solve_now()
         else:
             _advance_living(cluster, changes, machine, node)
+
+
+def _only_runs(cluster: Cluster, machine: Machine, node: Node) -> bool:
+    """Whether a Machine is Ready with nothing amiss, as most are."""
+    status, owner = machine.status, cluster.provisioners.get(machine.provisioner)
+    if status.phase != Phase.READY or machine.deleted is not None or node.deleted is not None:
+        return False
+    instance = cluster.snapshot.cloud.instances.get(status.instance_id)
+    return bool(
+        owner
+        and owner.deleted is None
+        and instance
+        and instance.state == InstanceState.RUNNING
+        and machine.choices
+        and keys.FINALIZER in machine.finalizers
+        and status.launched
+        and keys.RESERVED_CAPACITY not in (status.launched.capacity_type, node.labels.get(keys.CAPACITY_TYPE))
+    )
 
 
 def _learn_from_notices(cluster: Cluster, changes: Changes) -> None:

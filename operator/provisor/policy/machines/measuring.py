@@ -26,7 +26,11 @@ def measure(cluster: Cluster, changes: Changes) -> None:
         status, owner = machine.status, cluster.provisioners.get(machine.provisioner)
         if status.launched and owner and machine.deleted is None and machine.template == owner.template:
             alike = samples[owner.name][status.launched.instance_type]
-            if (node := cluster.node_of(machine)) and node.ready:
+            if (
+                (node := cluster.node_of(machine))
+                and node.ready
+                and (_age(cluster.now, machine) < _YOUNG_SECONDS or node.allocatable != status.allocatable)
+            ):
                 alike.append((machine, node))
     for name, owner in cluster.provisioners.items():
         if name in samples or owner.status.measured or owner.status.observed:

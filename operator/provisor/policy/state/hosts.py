@@ -226,7 +226,10 @@ def takes_any(cluster: Cluster, node: Node, specs: Iterable[PodSpec]) -> bool:
 
 def unforeseen(cluster: Cluster, machine: Machine, node: Node) -> Resources:
     """What static pods take of a node, and the daemons that its labels at purchase did not foretell."""
-    started, expected = once_started(node, machine), expected_node(cluster, machine)
+    started, expected = (
+        once_started(node, machine),
+        expected_node(cluster, machine) if cluster.daemons else None,
+    )
     static = [
         pod.spec.requests for pod in cluster.pods_on(node.name) if pod.owner and pod.owner.kind == "Node"
     ]
