@@ -45,6 +45,11 @@ FURTHER = {
     "A.type": "neither true nor false",
     "[0,1,2,3,4,5,6,7,8,9].all(x, " * 5 + "true" + ")" * 5: "too costly",
     "cel.bind(s, 'ab', " + "cel.bind(s, s + s, " * 12 + "s == ''" + ")" * 13: "too costly",
+    "['ab'].all(s, " + "[s + s + s + s + s + s + s + s].all(s, " * 6 + "s == ''" + ")" * 7: "too costly",
+    "cel.bind(s, [1], " + "cel.bind(s, [s, s, s, s, s, s, s, s], " * 6 + "s == s" + ")" * 7: "too costly",
+    " && ".join(["['a100', 'h100'].exists(m, A.productName.lowerAscii().contains(m))"] * 20): True,
+    "cel.bind(g, A, cel.bind(m, K.memory, " + "g.index < 4 && m.sign() > 0 && " * 12 + "true))": True,
+    "A.?healthy": "neither true nor false",
     "true || " * 2000 + "true": "too costly",
 }
 

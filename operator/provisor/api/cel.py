@@ -1,6 +1,7 @@
 """Evaluate the CEL selectors of device claims, with the functions that Kubernetes adds to the language."""
 
 import re
+from collections import Counter
 from collections.abc import Callable
 from functools import cache, lru_cache
 from importlib.util import find_spec
@@ -13,7 +14,8 @@ from provisor.model.errors import InvalidInput
 _LONGEST = 10 * 1024  # as in Kubernetes
 # The library bounds iterations, and not what a value may grow to when it is fed back into itself.
 _GROWS = re.compile(r"\b(bind|map|replace|join|format)\s*\(")
-_MOST_GROWTH, _MOST_REWRITES = 8, 2
+_BINDS = re.compile(r"\b(?:bind|map|filter|all|exists|exists_one|optMap|optFlatMap)\s*\(\s*(\w+)\s*,")
+_MOST_GROWTH, _MOST_REWRITES, _MOST_COPIES = 8, 2, 4096
 _TEXT = re.compile(r"""(["'])([-a-z0-9.]{1,63})\1|\.\??([a-z0-9]{1,63})\b""")
 _NUMBER = "(0|[1-9][0-9]{0,17})"
 _VERSION = re.compile(rf"{_NUMBER}\.{_NUMBER}\.{_NUMBER}(?:-([-0-9A-Za-z.]+))?(?:\+[-0-9A-Za-z.]+)?")
@@ -48,9 +50,13 @@ def evaluate(expression: str, device: Slice) -> bool | str:
         if "budget exceeded" in str(error):
             return "is too costly: it takes over 10,000 iterations"
         return f"fails: {_cause(str(error))}" if device.driver else False
-    if isinstance(verdict := result.value(), bool) or not device.driver:
+    try:
+        verdict = result.value()
+    except (RuntimeError, ValueError, OverflowError, TypeError):  # Such as an optional, which Python lacks.
+        verdict = None
+    if isinstance(verdict, bool) or not device.driver:
         return verdict is True
-    if result.type().name() != "ERROR":
+    if verdict is None or result.type().name() != "ERROR":
         return "gives neither true nor false"
     if missing := re.search(r'not found in map : "(.*)"', verdict):
         return f"reads {missing[1]}, which the device lacks (test for it with has() first)"
@@ -63,12 +69,22 @@ def _compiled(expression: str) -> Any:
     if len(expression) > _LONGEST:
         return f"is too costly: it has over {_LONGEST:,} characters"
     growth = _GROWS.findall(expression)
-    if len(growth) > _MOST_GROWTH or sum(each in ("replace", "join") for each in growth) > _MOST_REWRITES:
+    rewrites = sum(each in ("replace", "join") for each in growth)
+    if len(growth) > _MOST_GROWTH or rewrites > _MOST_REWRITES or _copies(expression) > _MOST_COPIES:
         return "is too costly: it builds too many values from each other"
     try:
         return _environment().compile(expression)
     except (RuntimeError, ValueError, TypeError) as error:
         return f"does not compile: {_cause(str(error))}"
+
+
+def _copies(expression: str) -> float:
+    """How often a value might be repeated, if each variable were built from all uses of the one before."""
+    words, copies = Counter(re.findall(r"(?<![\w.])\w+", expression)), 1.0
+    for name, bound in Counter(_BINDS.findall(expression)).items():
+        for _ in range(bound):
+            copies *= max(1, words[name] / bound - 1)
+    return copies
 
 
 def _cause(message: str) -> str:
