@@ -180,6 +180,19 @@ def test_a_queue_shows_its_devices_and_comes_to_rest():
     assert dict(w.objects.queues["ml"].status.allocated) == {"cpu": 2000, "pods": 2, DEVICES: 2}
 
 
+def test_a_queue_is_still_charged_for_pods_whose_template_has_gone():
+    w = world(template("gone"))
+    w.add(Queue("ml", capability=FrozenMap({DEVICES: 2})))
+    for name in ("gone", "any"):
+        w.add(PodGroup("default", name, min_member=2, queue="ml"))
+        w.add([pod(f"{name}-{n}", own(name), group=name) for n in range(2)])
+        w.run(200)
+    w.objects.devices = replace(w.objects.devices, templates=objects(*COMMON).templates)
+    w.add(pod("single", own("any")))
+    w.run(300)
+    assert (types(w), waiting(w)) == (["s"] * 3, ["any-0", "any-1"])
+
+
 def test_a_queue_reclaims_devices_for_its_gang():
     w = world(types=[M], limits={DEVICES: "4"})
     share = {"deserved": FrozenMap({DEVICES: 2})}

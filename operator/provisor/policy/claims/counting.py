@@ -1,6 +1,6 @@
 """Rewrite a snapshot so that claims are requests, and slices are part of what nodes and types have."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property, lru_cache
 
@@ -188,7 +188,8 @@ class _Counting:
             spec = _with(pod.spec, Resources({name: 1}))
             return replace(pod, spec=spec, volumes=(*pod.volumes, *wish.ties), counted=Counted(pod.spec))
         if wish.problem or wish.unmodelled:
-            spec = _with(pod.spec, NOTHING, wish.unmodelled)
+            held = self._held(pod) if wish.problem and pod.node else NOTHING
+            spec = _with(pod.spec, held, wish.unmodelled)
             return replace(pod, spec=spec, problem=pod.problem or wish.problem, counted=Counted(pod.spec))
         if (key := (pod.spec, wish.ask, wish.whole)) not in self._specs:
             self._specs[key] = self._spec(*key)
@@ -199,6 +200,14 @@ class _Counting:
             return pod
         problem = pod.problem or (fault and f"for its {titles(pod)}, {fault}")
         return replace(pod, spec=spec, volumes=(*pod.volumes, *wish.ties), problem=problem, counted=found)
+
+    def _held(self, pod: Pod) -> Resources:
+        """The devices of a pod's own claims, which count though their template or class has gone."""
+        own = (f"{pod.namespace}/{each.claim}" for each in pod.device_claims if each.template)
+        claims = filter(None, map(self._objects.claims.get, own))
+        drivers = (driver for claim in claims for driver, _, _ in claim.devices or ())
+        names = (name for each in drivers for name in (each + DEVICES, self._terms.resource_of.get(each)))
+        return Resources(Counter(filter(None, names)))
 
     def _spec(self, spec: PodSpec, ask: asks.Ask, whole: asks.Ask) -> tuple[PodSpec, Counted, str]:
         if not whole.requests:
