@@ -26,4 +26,4 @@ os.environ.update(
 
 def pytest_collection_modifyitems(items):
     """Hand out the long end-to-end files first, so that the short ones even the workers out at the end."""
-    items.sort(key=lambda item: item.path.parent.name != "e2e")
+    items.sort(key=lambda item: "e2e" not in item.path.parts[-3:])

@@ -115,7 +115,8 @@ def test_a_workload_runs_at_its_planned_cost_and_then_nothing_happens(cluster):
 
 
 def test_deleting_a_machine_a_node_or_a_provisioner_drains_and_terminates(cluster):
-    operator, cloud = fleet.start(cluster)
+    # The last replica, for which nothing can be bought, is kept for this long.
+    operator, cloud = fleet.start(cluster, "--timeout=reservation=15s")
     cluster.apply(steady(), deployment("web", 2, "5"))
     first, second = settle(cluster, cloud, 2)
 
