@@ -1,12 +1,13 @@
 """Which victims are chosen when several could be, and when none is."""
 
+import pytest
 from msgspec.structs import replace
 
 from provisor.cloud.fake import Stock
 from provisor.model.actions import UpdateGroup
 from provisor.model.values import EMPTY
 from provisor.policy.decide import decide
-from tests.builders import actions, limits, node, pod, provisioner
+from tests.builders import GPU, actions, limits, node, pod, provisioner
 from tests.policy.gangs.stories import NOTHING_FOR_SALE, bound, group, runs, world
 from tests.policy.gangs.teams import G4, G8, borrow, end, evicted, running, shared, start, submit, team
 from tests.policy.gangs.test_preemption import HOUR, outcome
@@ -106,3 +107,13 @@ def test_a_victim_whose_initializer_has_finished_starts_again_without_it():
     end(w, "new")
     w.run(600)
     assert evicted(w) == {"a0"} and running(w) == {"a0": 4}
+
+
+@pytest.mark.parametrize("capability", [{}, {GPU: 8}])
+def test_what_the_same_solve_has_bought_counts_toward_the_claimants_share_and_cap(capability):
+    w = world(
+        provisioner(limits=limits(gpu=16)), team("a", 4), team("b", 8, capability=capability), types=[G4]
+    )
+    borrow(w, 8)
+    submit(w, "first", 8, "b")
+    assert outcome(w, 8, "b") == set() and running(w) == {"a0": 8, "first": 8}

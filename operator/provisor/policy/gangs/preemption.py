@@ -123,7 +123,7 @@ class _Search:
             if (kind := (*like, *(pod.spec for pod in pods))) in seen:
                 continue
             seen.add(kind)
-            holdings = holdings or Holdings(self._cluster, self._groups)
+            holdings = holdings or Holdings(self._cluster, self._groups, self._nominations.hosts)
             size = NOTHING if state.is_under_way else requests_of(pods)
             lacks = self._lacks(holdings, state, pods)
             claim = Claim(holdings, state, size, lacks, self._cluster.now, partial(self._may_take, pods))

@@ -40,7 +40,8 @@ class Candidate(NamedTuple):
 class Holdings:
     """What each queue really holds or is about to: groups that only wait for room count for nothing."""
 
-    def __init__(self, cluster: Cluster, groups: Groups) -> None:
+    def __init__(self, cluster: Cluster, groups: Groups, nominated: Collection[str]) -> None:
+        """`nominated` includes the pods that this very decision has found room for."""
         self._cluster, self._groups = cluster, groups
         self.budgets = PodBudgets(cluster.snapshot.budgets)
         _, self.usages = groups.usages(cluster.now)
@@ -48,7 +49,9 @@ class Holdings:
             if (usage := self.usages.get(state.group.queue)) and state.stopped_at is None:
                 going = state.taken.victim.pods if state.taken else ()
                 pods = [pod for pod in state.bound if pod.uid not in going]
-                if pods := [*pods, *state.coming()] if state.is_under_way else pods:
+                counted = {pod.uid for pod in state.coming()} if state.is_under_way else set()
+                pods += [pod for pod in state.waiting if pod.uid in counted or pod.uid in nominated]
+                if pods:
                     usage.charge(state.group.namespace, requests_of(pods))
 
     @cached_property
