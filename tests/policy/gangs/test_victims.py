@@ -117,3 +117,16 @@ def test_what_the_same_solve_has_bought_counts_toward_the_claimants_share_and_ca
     borrow(w, 8)
     submit(w, "first", 8, "b")
     assert outcome(w, 8, "b") == set() and running(w) == {"a0": 8, "first": 8}
+
+
+def test_a_lost_members_place_counts_toward_the_claimants_cap():
+    w = world(provisioner(limits=limits(gpu=16)), team("a", 4), team("b", 8, capability={GPU: 8}), types=[G4])
+    borrow(w, 4, 4)
+    start(w, "first", 2, "b", gpu=4)
+    w.set_faults(over_quota=["first"])
+    w.delete(bound(w, "first")[-1])
+    submit(w, "new", 4, "b")
+    w.run(60)
+    w.set_faults(over_quota=[])
+    w.run(300)
+    assert not w.tally.evicted and running(w) == {"a0": 4, "a1": 4, "first": 2}

@@ -50,9 +50,11 @@ class Holdings:
                 going = state.taken.victim.pods if state.taken else ()
                 pods = [pod for pod in state.bound if pod.uid not in going]
                 counted = {pod.uid for pod in state.coming()} if state.is_under_way else set()
-                pods += [pod for pod in state.waiting if pod.uid in counted or pod.uid in nominated]
-                if pods:
-                    usage.charge(state.group.namespace, requests_of(pods))
+                coming = requests_of(
+                    pod for pod in state.waiting if pod.uid in counted or pod.uid in nominated
+                )
+                # A lost member's place stays its queue's.
+                usage.charge(state.group.namespace, requests_of(pods) + coming.at_least(state.missing))
 
     @cached_property
     def candidates(self) -> list[Candidate]:
