@@ -136,3 +136,9 @@ def test_no_story_of_teams_loops_or_leaves_part_of_a_gang():
         seen += teams.seen
     print(dict(seen))
     assert RUNS < 200 or set(seen) >= {"reclaim", "within a queue", "swap", "surplus"}
+
+
+def test_a_plan_that_admission_drops_asks_for_no_further_solve():
+    teams = Teams(1229)  # Its plan for avoided offerings is dropped each time that it is made.
+    teams.tell()
+    teams.judge_rest()

@@ -100,10 +100,13 @@ def for_pods_and_groups(
     unsolved = solve.ask_for_turn(cluster, changes, [admitted.single, admitted.demand])
     blocked: dict[Pod, None] = {}
     while unsolved:
+        solve_at = changes.solve_at
         problem, plan = solve.solve(cluster, nominations, changes, [admitted.single, admitted.demand])
         blocked |= dict.fromkeys(_at_a_limit(plan))
         # A gang that the plan leaves out gives up its quota, which may let another in.
         admitted, unsolved = readmit(question, admitted, plan)
+        if unsolved:
+            changes.solve_at = solve_at  # A plan that is dropped changes nothing, so no turn follows it.
         waiting |= demand.keep_waiting(nominations, changes, admitted.demand.waits)
     if admitted.single is not pending:
         single_waits |= demand.keep_waiting(nominations, changes, admitted.single.waits)
