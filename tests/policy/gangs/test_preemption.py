@@ -62,6 +62,15 @@ def test_the_owner_of_a_share_takes_the_newest_gangs_machine_with_no_launch_or_t
     assert status(w, "new").preemption is None and status(w, "a2").stopped_at is None
 
 
+def test_the_order_of_evictions_does_not_depend_on_that_of_the_watch():
+    w = borrow(shared(), 8, 4, 4)
+    for uid in reversed(list(w.objects.pods)):
+        w.objects.pods[uid] = w.objects.pods.pop(uid)
+    outcome(w, 4, "b")
+    names = [pod.name for pod in w.tally.evicted]
+    assert len(names) == 4 and names == sorted(names)
+
+
 def test_nothing_is_evicted_unless_a_queue_asks():
     assert outcome(borrow(shared(reclaim=False), 8, 4, 4), 4, "b") == set()
 

@@ -287,5 +287,6 @@ def _fewest(trial: Trial, claim: Claim, order: list[Candidate]) -> list[Candidat
 def _by_group(victims: Iterable[Candidate]) -> tuple[Victim, ...]:
     pods: dict[tuple[str, bool], list[str]] = defaultdict(list)
     for each in victims:
-        pods[each.state.key, each.whole] += (pod.uid for pod in each.pods)
+        # By name, so that the order of evictions does not depend on that of the watch.
+        pods[each.state.key, each.whole] += (pod.uid for pod in sorted(each.pods, key=lambda pod: pod.name))
     return tuple(Victim(key, tuple(uids), whole) for (key, whole), uids in pods.items())
