@@ -24,6 +24,7 @@ from tests.claims import (
 )
 from tests.e2e import fleet
 from tests.e2e.harness import wait_for
+from tests.e2e.test_gangs import wait_until
 
 
 def test_pods_and_gangs_with_claims_run_on_what_plan_said_and_the_machines_go_afterwards(cluster):
@@ -57,15 +58,10 @@ def test_pods_and_gangs_with_claims_run_on_what_plan_said_and_the_machines_go_af
     cluster.start_fake_cloud()
     cloud = on_cluster(cluster.client)
     cloud.set_faults(device_seconds=2)
-    operator = cluster.start_operator(*fleet.QUICK, catalog=sold)
-    cluster.apply(*background, *demand)
-    wait_for(
-        lambda: cluster.client.get(kinds.POD_GROUP, "job", "default").get("status"), "the gang to be seen"
-    )
-    wait_for(
-        lambda: sum("conditions" in each["status"] for each in cluster.pods()) == len(demand), "the scheduler"
-    )
-    cluster.apply(owner)
+    operator = cluster.start_operator("--batch-idle=4s", "--batch-max=60s", catalog=sold)
+    cluster.apply(owner, *background)
+    wait_until(cluster, "job", phase="Inqueue")
+    cluster.apply(*demand)
     fleet.settle(cluster, cloud, len(demand))
     assert sorted(each["metadata"]["labels"][keys.INSTANCE_TYPE] for each in cluster.nodes()) == types
     assert len(cloud.instances()) == len(types) and not cluster.events("ReservationExpired")
