@@ -45,10 +45,9 @@ def _single_pods(
 def for_pods(cluster: Cluster, nominations: Nominations, changes: Changes, backoffs: Backoffs) -> Bought:
     """Buy for the pods that are in no group."""
     sources, waiting = _single_pods(cluster, nominations, changes, backoffs)
-    problem, plan = None, Plan()
-    if solve.ask_for_turn(cluster, changes, sources):
-        problem, plan = solve.solve(cluster, nominations, changes, sources)
-    bought = _carry_out(nominations, changes, problem, plan, _at_a_limit(plan))
+    due = solve.ask_for_turn(cluster, changes, sources)
+    solved = solve.solve(cluster, nominations, sources) if due else solve.Solved()
+    bought = _carry_out(nominations, changes, solved, _at_a_limit(solved.plan))
     return bought._replace(waiting=FrozenMap(waiting))
 
 
@@ -59,13 +58,14 @@ def _at_a_limit(plan: Plan) -> list[Pod]:
 def _carry_out(
     nominations: Nominations,
     changes: Changes,
-    problem: Problem | None,
-    plan: Plan,
+    solved: solve.Solved,
     blocked: list[Pod],
     narrowed: Callable[[Plan], Plan] = lambda same: same,
 ) -> Bought:
     """Buy a plan together with spare room. `blocked` are the pods that wait for a limit."""
-    yielding = None
+    problem, plan, yielding = solved.problem, solved.plan, None
+    if solved.partial:
+        changes.solve_now()
     if problem:
         plan = trickle.with_room_to_grow(changes.cluster, problem, plan)
     if headroom.is_due(changes.cluster):
@@ -95,18 +95,15 @@ def for_pods_and_groups(
         pending,
         displaced,
     )
-    admitted, problem, plan = admit(question, Findings()), None, Plan()
+    admitted, solved = admit(question, Findings()), solve.Solved()
     waiting = groups.waiting | demand.keep_waiting(nominations, changes, admitted.demand.waits)
     unsolved = solve.ask_for_turn(cluster, changes, [admitted.single, admitted.demand])
     blocked: dict[Pod, None] = {}
     while unsolved:
-        solve_at = changes.solve_at
-        problem, plan = solve.solve(cluster, nominations, changes, [admitted.single, admitted.demand])
-        blocked |= dict.fromkeys(_at_a_limit(plan))
+        solved = solve.solve(cluster, nominations, [admitted.single, admitted.demand])
+        blocked |= dict.fromkeys(_at_a_limit(solved.plan))
         # A gang that the plan leaves out gives up its quota, which may let another in.
-        admitted, unsolved = readmit(question, admitted, plan)
-        if unsolved:
-            changes.solve_at = solve_at  # A plan that is dropped changes nothing, so no turn follows it.
+        admitted, unsolved = readmit(question, admitted, solved.plan)
         waiting |= demand.keep_waiting(nominations, changes, admitted.demand.waits)
     if admitted.single is not pending:
         single_waits |= demand.keep_waiting(nominations, changes, admitted.single.waits)
@@ -115,13 +112,12 @@ def for_pods_and_groups(
     bought = _carry_out(
         nominations,
         changes,
-        problem,
-        plan,
+        solved,
         list(blocked | dict.fromkeys(filter(None, limited))),
         quotas.narrowed,
     )
-    solved = cluster.snapshot.window_closed
-    room = make_room(nominations, changes, question, admitted) if solved else Room({}, frozenset())
+    solving = cluster.snapshot.window_closed
+    room = make_room(nominations, changes, question, admitted) if solving else Room({}, frozenset())
     verdicts, group_waits = advance.advance(cluster, nominations, changes, groups, admitted, room.preemptions)
     if groups.in_line:
         changes.wake_by(backlog_until := cluster.snapshot.memo.backlog_until)
@@ -133,5 +129,5 @@ def for_pods_and_groups(
         verdicts=tuple(verdicts),
         backlog_until=backlog_until,
         feasible=question.feasibility.memo(),
-        in_the_way=room.in_the_way if solved else None,
+        in_the_way=room.in_the_way if solving else None,
     )

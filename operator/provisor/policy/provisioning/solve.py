@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from math import inf
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -13,9 +14,13 @@ from provisor.policy.provisioning.purchase import buy
 from provisor.policy.state import Changes, Cluster, Nominations, hosts, limits, offerings, stock
 
 
-def solve(
-    cluster: Cluster, nominations: Nominations, changes: Changes, sources: Sequence[Demand]
-) -> tuple[Problem, Plan]:
+class Solved(NamedTuple):
+    problem: Problem | None = None
+    plan: Plan = Plan()
+    partial: bool = False  # whether it leaves pods to the next solve, which can serve them
+
+
+def solve(cluster: Cluster, nominations: Nominations, sources: Sequence[Demand]) -> Solved:
     """The question to the solver, and its answer."""
     pods = [pod for demand in sources for pod in demand.pods]
     gangs = tuple(gang for demand in sources for gang in demand.gangs)
@@ -30,14 +35,14 @@ def solve(
         if (second := solver.solve(wider)).machines:
             break
     else:
-        return problem, plan
-    if plan.placements or second.unplaced:
-        changes.solve_now()  # Each plan counts on the limits, so they take turns, the longer wait first.
+        return Solved(problem, plan)
+    # Each plan counts on the limits, so they take turns, the longer wait first.
+    partial = bool(plan.placements or second.unplaced)
     if _oldest(second) <= _oldest(plan):
-        return wider, second
+        return Solved(wider, second, partial)
     served = {placement.pod.uid for placement in second.placements}
     rest = tuple(each for each in plan.unplaced if each.pod.uid not in served)
-    return _only(problem, {pod.uid for pod in pods} - served), replace(plan, unplaced=rest)
+    return Solved(_only(problem, {pod.uid for pod in pods} - served), replace(plan, unplaced=rest), partial)
 
 
 def _only(problem: Problem, uids: set[str]) -> Problem:
