@@ -5,6 +5,9 @@ VENV ?= .venv
 # Each worker that runs end-to-end tests starts a control plane of its own.
 WORKERS ?= 2
 
+# The tests start hundreds of processes, and each would compile every module that it imports.
+unexport PYTHONDONTWRITEBYTECODE
+
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --custom-compile-command "make lock"
