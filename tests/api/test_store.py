@@ -2,7 +2,8 @@ import random
 
 import pytest
 
-from provisor.api.store import CLAIM, NODE, POD, Store
+from provisor.api.entries import CLAIM, NODE, POD
+from provisor.api.store import Store
 from provisor.model import keys
 from provisor.model.labels import NodeTerm, Taint
 from provisor.model.pods import Owner

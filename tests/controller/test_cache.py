@@ -4,7 +4,7 @@ import msgspec
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provisor.api.store import NODE
+from provisor.api.entries import NODE
 from provisor.controller.cache import Cache
 from provisor.kube import kinds
 

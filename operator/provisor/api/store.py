@@ -6,21 +6,48 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 from typing import Any, TypeVar
 
-import msgspec
 from msgspec.structs import replace
 
-from provisor.api import cel, cluster, controllers, devices, groups, volumes
-from provisor.api.defaults import Defaults, read_limit_range, read_priority_class, read_runtime_class
+from provisor.api import cel, controllers, groups, volumes
+from provisor.api.defaults import Defaults
+from provisor.api.entries import (
+    ATTACHMENT,
+    BUDGET,
+    CLAIM,
+    CLAIM_TEMPLATE,
+    CSI_NODE,
+    DAEMON_SET,
+    DEFAULTING,
+    DEPLOYMENT,
+    DEVICE_CLAIM,
+    DEVICE_CLASS,
+    DISK,
+    LIMIT_RANGE,
+    MACHINE,
+    NAMESPACE,
+    NODE,
+    OF_WORKLOADS,
+    POD,
+    POD_TEMPLATE,
+    PRIORITY_CLASS,
+    PROVISIONER,
+    REPLICA_SET,
+    RUNTIME_CLASS,
+    SCALED,
+    SERVICE,
+    SLICE,
+    STORAGE_CLASS,
+    Entry,
+    Key,
+    Kind,
+    api_version,
+    read_entry,
+)
 from provisor.api.foreign.kubernetes import as_member
-from provisor.api.machines import read_machine
-from provisor.api.pods import read_pod, template_daemon, template_pod
-from provisor.api.provisioners import read_provisioner
-from provisor.api.wire import DEFAULT_NAMESPACE, Body, Json, Reader, Wire, body_of
-from provisor.model import keys
+from provisor.api.pods import template_daemon, template_pod
+from provisor.api.wire import Body, Json
 from provisor.model.cluster import Node, PodBudget, Ref, Unreadable
 from provisor.model.devices import DeviceObjects
-from provisor.model.errors import InvalidInput
-from provisor.model.groups import Source
 from provisor.model.pods import Daemon, Pod
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import FrozenMap
@@ -30,94 +57,6 @@ from provisor.policy import claims as device_claims
 log = logging.getLogger(__name__)
 
 T = TypeVar("T")
-Kind = tuple[str, str]  # API group and kind
-Key = tuple[str, str]  # namespace and name
-
-POD, NODE, NAMESPACE = ("", "Pod"), ("", "Node"), ("", "Namespace")
-CLAIM, DISK = ("", "PersistentVolumeClaim"), ("", "PersistentVolume")
-STORAGE_CLASS, CSI_NODE = ("storage.k8s.io", "StorageClass"), ("storage.k8s.io", "CSINode")
-LIMIT_RANGE, POD_TEMPLATE = ("", "LimitRange"), ("", "PodTemplate")
-PRIORITY_CLASS, RUNTIME_CLASS = ("scheduling.k8s.io", "PriorityClass"), ("node.k8s.io", "RuntimeClass")
-DAEMON_SET, BUDGET = ("apps", "DaemonSet"), ("policy", "PodDisruptionBudget")
-PROVISIONER, MACHINE = (keys.GROUP, "Provisioner"), (keys.GROUP, "Machine")
-DEVICE_CLASS, SLICE = (devices.GROUP, "DeviceClass"), (devices.GROUP, "ResourceSlice")
-DEVICE_CLAIM, CLAIM_TEMPLATE = (devices.GROUP, "ResourceClaim"), (devices.GROUP, "ResourceClaimTemplate")
-
-
-def _of_body(read: Callable[[Body], Any]) -> Callable[[Json], Any]:
-    return lambda raw: read(body_of(raw))
-
-
-_READERS: dict[Kind, Callable[[Json], Any]] = {
-    POD: read_pod,
-    NODE: cluster.read_node,
-    NAMESPACE: cluster.read_namespace,
-    BUDGET: cluster.read_budget,
-    DAEMON_SET: cluster.read_daemon_set,
-    POD_TEMPLATE: cluster.read_pod_template,
-    CLAIM: volumes.read_claim,
-    DISK: volumes.read_disk,
-    STORAGE_CLASS: volumes.read_storage_class,
-    CSI_NODE: volumes.read_attach_limits,
-    DEVICE_CLASS: devices.read_class,
-    SLICE: devices.read_slice,
-    DEVICE_CLAIM: devices.read_claim,
-    CLAIM_TEMPLATE: devices.read_claim_template,
-    LIMIT_RANGE: read_limit_range,
-    PRIORITY_CLASS: read_priority_class,
-    RUNTIME_CLASS: read_runtime_class,
-    PROVISIONER: _of_body(read_provisioner),
-    MACHINE: _of_body(read_machine),
-    **{kind: _of_body(read) for kind, read in groups.READERS.items()},
-}
-KINDS = tuple(_READERS)
-# Only a live cluster's are read here. In files they stand for their pods; see `files.workloads`.
-REPLICA_SET, DEPLOYMENT, SERVICE = ("apps", "ReplicaSet"), ("apps", "Deployment"), ("", "Service")
-_SCALED, _OF_WORKLOADS = (REPLICA_SET, ("apps", "StatefulSet")), (REPLICA_SET, DEPLOYMENT, SERVICE)
-_READERS |= dict.fromkeys((*_SCALED, DEPLOYMENT), controllers.read_controller)
-_READERS[SERVICE] = controllers.read_service
-ATTACHMENT = "storage.k8s.io", "VolumeAttachment"
-_READERS[ATTACHMENT] = volumes.read_attached_node
-DEFAULTING = (LIMIT_RANGE, PRIORITY_CLASS, RUNTIME_CLASS)
-_CLUSTER_SCOPED = {
-    *(NODE, NAMESPACE, DISK, STORAGE_CLASS, CSI_NODE, PRIORITY_CLASS, RUNTIME_CLASS, PROVISIONER, MACHINE),
-    *(ATTACHMENT, DEVICE_CLASS, SLICE),
-    *groups.CLUSTER_SCOPED,
-}
-_VERSIONS = {"scheduling.volcano.sh": "v1beta1", "scheduling.x-k8s.io": "v1alpha1"}
-
-
-class Entry(msgspec.Struct, frozen=True, gc=False):
-    kind: Kind
-    namespace: str
-    name: str
-    uid: str = ""
-    version: str = ""
-    value: Any = None  # None if it could not be read, or means nothing to us
-    error: InvalidInput | None = None
-    node: str = ""  # of a pod
-
-
-class _Names(Wire):
-    name: str = ""
-    namespace: str = ""
-    uid: str = ""
-    resource_version: str = ""
-
-
-class _Bound(Wire):
-    node_name: str = ""
-
-
-class _Identity(Wire):
-    metadata: _Names = msgspec.field(default_factory=_Names)
-
-
-class _Placed(Wire):
-    spec: _Bound = msgspec.field(default_factory=_Bound)
-
-
-_identity, _placed = Reader(_Identity), Reader(_Placed)
 
 
 class Store:
@@ -143,17 +82,7 @@ class Store:
 
     def read(self, kind: Kind, raw: Json | Body) -> Entry:
         """Decode an object without storing it. One that is wrong comes back with its `error`."""
-        if isinstance(raw, dict):
-            raw = msgspec.json.encode(raw)
-        try:
-            if kind == POD:
-                return pod_entry(read_pod(raw, self.defaults if self._files else None))
-            names = _identity(raw).metadata
-            if not names.name:
-                raise InvalidInput(field="metadata.name", cause="it is missing", fix="give the object a name")
-            return _entry(kind, names, _READERS[kind](raw))
-        except InvalidInput as error:
-            return _failed(kind, raw, error)
+        return read_entry(kind, raw, self.defaults if self._files and kind == POD else None)
 
     def put(self, entry: Entry) -> Entry | None:
         """Returns the entry that it replaces."""
@@ -212,8 +141,8 @@ class Store:
             "daemons": self._daemons(),
             "namespaces": self._cached("namespaces", (NAMESPACE,), lambda: FrozenMap(self._named(NAMESPACE))),
             "budgets": self._cached("budgets", (BUDGET, POD) if self._files else (BUDGET,), self._budgets),
-            "replicas": self._cached("replicas", _SCALED, self._replicas),
-            "workloads": self._cached("workloads", _OF_WORKLOADS, self._workloads),
+            "replicas": self._cached("replicas", SCALED, self._replicas),
+            "workloads": self._cached("workloads", OF_WORKLOADS, self._workloads),
             "load_balanced": self._cached("load balanced", (SERVICE,), self._is_load_balanced),
             "unreadable": tuple(self._unreadable.values()),
             **self._cached("groups", gang_kinds, self._groups),
@@ -266,14 +195,14 @@ class Store:
     def _changed(self, kind: Kind, key: Key, before: Entry | None, after: Entry | None) -> None:
         # A controller's status changes with each of its pods, and is not read.
         same = (
-            kind in _OF_WORKLOADS
+            kind in OF_WORKLOADS
             and before
             and after
             and (before.uid, before.value) == (after.uid, after.value)
         )
         self._changes[kind] += not same
         if after is not None and after.error is not None:
-            ref = Ref(kind[1], after.name, after.namespace, after.uid, _api_version(kind))
+            ref = Ref(kind[1], after.name, after.namespace, after.uid, api_version(kind))
             self._unreadable[kind, key] = Unreadable(ref, str(after.error), after.node)
         elif before is not None and before.error is not None:
             del self._unreadable[kind, key]
@@ -368,7 +297,7 @@ class Store:
         return min(ranks, default=(True, 0, ""))[2]
 
     def _replicas(self) -> FrozenMap[int]:
-        entries = (entry for kind in _SCALED for entry in self._entries[kind].values())
+        entries = (entry for kind in SCALED for entry in self._entries[kind].values())
         return FrozenMap(
             {f"{e.namespace}/{e.kind[1]}/{e.name}": e.value.replicas for e in entries if e.value}
         )
@@ -455,40 +384,3 @@ class Store:
             each if isinstance(each, PodBudget) else each.counted(pods[each.budget.namespace])
             for each in budgets
         )
-
-
-def pod_entry(pod: Pod) -> Entry:
-    return Entry(POD, pod.namespace, pod.name, pod.uid, pod.version, pod, None, pod.node)
-
-
-def _entry(kind: Kind, names: _Names, value: Any) -> Entry:
-    namespace = "" if kind in _CLUSTER_SCOPED else names.namespace or DEFAULT_NAMESPACE
-    return Entry(kind, namespace, names.name, names.uid, names.resource_version, value)
-
-
-def name_of(kind: Kind, raw: Json) -> Entry:
-    """An entry with no value: as much of the object's identity as can be read."""
-    try:
-        return _entry(kind, _identity(raw).metadata, None)
-    except InvalidInput:
-        return _entry(kind, _Names(), None)
-
-
-def _failed(kind: Kind, raw: Json, error: InvalidInput) -> Entry:
-    entry = name_of(kind, raw)
-    try:
-        node = _placed(raw).spec.node_name if kind == POD else ""
-    except InvalidInput:
-        node = ""
-    return replace(entry, error=error.within(obj=describe(entry)), node=node)
-
-
-def describe(entry: Entry) -> str:
-    """Kind/name, or Kind/namespace/name."""
-    return "/".join(filter(None, (entry.kind[1], entry.name and entry.namespace, entry.name)))
-
-
-def _api_version(kind: Kind) -> str:
-    if kind == groups.KUBERNETES:
-        return Source.KUBERNETES.value
-    return "" if kind[0] in ("", keys.GROUP) else f"{kind[0]}/{_VERSIONS.get(kind[0], 'v1')}"

@@ -27,10 +27,10 @@ def karpenter(
 
     What became of each field goes to standard error. The exit status is 1 if any is unsupported.
     """
+    from provisor.api.entries import name_of
     from provisor.api.files import gather
     from provisor.api.files.yaml_files import write_yaml
     from provisor.api.karpenter import POOLS, Options, Outcome, convert
-    from provisor.api.store import name_of
     from provisor.cloud.ec2.spec import read_spec
 
     # The user would otherwise learn of a refusal only from the Ready condition.

@@ -9,7 +9,8 @@ from functools import partial
 
 import msgspec
 
-from provisor.api.store import Entry, Store
+from provisor.api.entries import Entry
+from provisor.api.store import Store
 from provisor.controller.watched import DISPENSABLE, OPTIONAL, REQUIRED, store_key
 from provisor.kube import Body, Client, Kind, Watcher
 

@@ -6,7 +6,7 @@ from functools import cache
 
 import msgspec
 
-from provisor.api import store
+from provisor.api import entries
 from provisor.api.files import dumps
 from provisor.api.wire import Document
 from provisor.controller.watched import BY_KEY
@@ -28,13 +28,13 @@ def capture(client: Client) -> Capture:
     versions = {each["name"]: [version["groupVersion"] for version in each["versions"]] for each in groups}
     served, found = cache(client.served), Capture()
 
-    def kind_of(key: store.Kind) -> Kind | None:
+    def kind_of(key: entries.Kind) -> Kind | None:
         if key in _KNOWN:
             return _KNOWN[key]
         offered = (kind for version in versions.get(key[0], ()) for kind in served(version))
         return next((kind for kind in offered if kind.kind == key[1]), None)
 
-    def read(key: store.Kind) -> list[Document]:
+    def read(key: entries.Kind) -> list[Document]:
         name = ".".join(filter(None, key[::-1]))
         try:
             if kind := kind_of(key):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import structlog
 
-from provisor.api.store import Entry
+from provisor.api.entries import Entry
 from provisor.cloud import Provider
 from provisor.controller import cache as caches
 from provisor.controller.applier import Applier

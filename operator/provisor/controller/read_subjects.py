@@ -5,8 +5,8 @@ from functools import cache
 
 import msgspec
 
+from provisor.api.entries import Kind
 from provisor.api.files.subjects import read_subject, versions
-from provisor.api.store import Kind
 from provisor.api.wire import Body, Document
 from provisor.kube import Client, Forbidden
 from provisor.model.subjects import Subject

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import field
 
-from provisor.api import karpenter, store
+from provisor.api import entries, karpenter
+from provisor.api.entries import Kind
 from provisor.api.files import workloads
-from provisor.api.store import Kind
 from provisor.api.units import write_time
 from provisor.api.wire import Body, Document, Meta, Reader, Wire
 from provisor.model import keys
 
-KINDS: tuple[Kind, ...] = (*store.KINDS, *sorted(workloads.KINDS), *karpenter.KINDS)
+KINDS: tuple[Kind, ...] = (*entries.KINDS, *sorted(workloads.KINDS), *karpenter.KINDS)
 INFO = keys.GROUP, "DumpInfo"
 
 

@@ -11,8 +11,9 @@ import msgspec
 from msgspec.structs import replace
 
 from provisor.api import catalogs, karpenter
-from provisor.api import store as kinds
+from provisor.api import entries as kinds
 from provisor.api.default_catalog import default_catalog
+from provisor.api.entries import Entry, Kind, describe, name_of
 from provisor.api.files import dumps, skipped, spelling, workloads
 from provisor.api.files.catalog_tables import is_table, read_catalog_table
 from provisor.api.files.documents import expand, read_documents
@@ -21,7 +22,7 @@ from provisor.api.files.jobs.expansion import Jobs
 from provisor.api.files.redaction import masked_provisioner
 from provisor.api.pods import read_template
 from provisor.api.provisioners import read_valid_provisioner
-from provisor.api.store import Entry, Kind, Store, describe, name_of
+from provisor.api.store import Store
 from provisor.api.units import quoted
 from provisor.api.wire import Body, Document
 from provisor.model import keys

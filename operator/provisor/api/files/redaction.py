@@ -11,10 +11,10 @@ from typing import Any
 
 from msgspec import inspect
 
-from provisor.api import devices, store, volumes
+from provisor.api import devices, entries, volumes
+from provisor.api.entries import Kind
 from provisor.api.foreign.annotations import RECORD
 from provisor.api.pods import Template
-from provisor.api.store import Kind
 from provisor.api.wire import Body, tidy
 from provisor.model import keys
 from provisor.model.values import EMPTY
@@ -41,17 +41,17 @@ _NODE_STATUS = ("capacity", "allocatable", "conditions", "volumesAttached")
 
 def redacted(kind: Kind, body: Body) -> Body:
     head = {key: body[key] for key in ("apiVersion", "kind")}
-    if kind == store.POD:
+    if kind == entries.POD:
         return head | _pod(body)
     if shape := volumes.SHAPES.get(kind[1]):
         body = head | _project(body, inspect.type_info(shape))
-    elif kind == store.NODE:
+    elif kind == entries.NODE:
         body = body | {"status": _only(body.get("status", {}), _NODE_STATUS)}
-    elif kind == store.DEVICE_CLAIM:  # The rest of its status has drivers' own data, and addresses.
+    elif kind == entries.DEVICE_CLAIM:  # The rest of its status has drivers' own data, and addresses.
         body = body | {"status": _only(body.get("status", {}), ("allocation",))}
-    elif kind == store.PROVISIONER:
+    elif kind == entries.PROVISIONER:
         body = masked_provisioner(body)
-    elif kind == store.MACHINE and "template" in (spec := body.get("spec", {})):
+    elif kind == entries.MACHINE and "template" in (spec := body.get("spec", {})):
         body = body | {"spec": spec | {"template": _masked(spec["template"])}}
     elif kind[1] == "ProvisioningRequest" and (given := body.get("spec", {}).get("parameters")):
         ours = {

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
+from provisor.api.entries import Kind, name_of
 from provisor.api.files.jobs import kinds as jobs
-from provisor.api.store import Kind, name_of
 from provisor.api.wire import Document, body_of
 from provisor.model.errors import InvalidInput
 

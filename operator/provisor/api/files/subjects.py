@@ -1,8 +1,8 @@
 """The kinds of workload and job that `explain` takes, by the names that kubectl has for them."""
 
+from provisor.api.entries import Kind
 from provisor.api.files import workloads
 from provisor.api.files.jobs import kinds as jobs
-from provisor.api.store import Kind
 from provisor.api.wire import Document
 from provisor.model.subjects import Subject
 

@@ -10,9 +10,10 @@ from msgspec.structs import replace
 
 from provisor.api import controllers
 from provisor.api.cluster import checked
+from provisor.api.entries import CLAIM, DEPLOYMENT, POD, Entry, name_of, pod_entry
 from provisor.api.pods import Template, template_pod
 from provisor.api.selectors import LabelSelector, read_selector
-from provisor.api.store import CLAIM, DEPLOYMENT, POD, Entry, Store, name_of, pod_entry
+from provisor.api.store import Store
 from provisor.api.volumes import Claim, read_claim
 from provisor.api.wire import DEFAULT_NAMESPACE, Condition, Document, Json, Meta, Reader, Wire, body_of
 from provisor.model import keys, workloads

@@ -7,12 +7,13 @@ from itertools import chain, count, islice
 from msgspec.structs import replace
 
 from provisor.api import groups
+from provisor.api.entries import POD, Entry, pod_entry
 from provisor.api.files import workloads
 from provisor.api.files.jobs.job import Gang, Role, pods_in
 from provisor.api.files.jobs.kinds import ReadJob
 from provisor.api.foreign import annotations, volcano
 from provisor.api.pods import Template, template_pod
-from provisor.api.store import POD, Entry, Store, pod_entry
+from provisor.api.store import Store
 from provisor.api.wire import Meta, convert
 from provisor.model import keys
 from provisor.model.errors import InvalidInput

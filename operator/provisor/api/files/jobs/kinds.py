@@ -4,10 +4,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from provisor.api.entries import Kind, name_of
 from provisor.api.files.jobs import jobset, kubeflow, leader_worker_set, ray, spark, train_job, volcano
 from provisor.api.files.jobs.fields import Field
 from provisor.api.files.jobs.job import Job, Manifest, pods_in, within_limit
-from provisor.api.store import Kind, name_of
 from provisor.api.wire import Body, Document, Meta, convert, tidy
 from provisor.model.cluster import Ref
 from provisor.model.errors import InvalidInput
