@@ -2,10 +2,8 @@
 ARG BASE=python:3.11-slim
 
 FROM ${BASE} AS base
-# Kernels built for no particular processor load on any, whichever machine built the image.
 ENV PATH=/opt/provisor/bin:$PATH \
     NUMBA_CACHE_DIR=/opt/provisor/kernels \
-    NUMBA_CPU_NAME=generic \
     PYTHONUNBUFFERED=1
 
 FROM base AS build

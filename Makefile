@@ -17,9 +17,7 @@ LOCK := uv pip compile pyproject.toml --quiet --universal --python-version 3.11 
 demo: $(VENV)/.demo
 	@$(BIN)/provisor demo $(ARGS)
 
-# The tests run the very kernels that the image ships. They are compiled once, before the workers start,
-# while the control plane downloads.
-test test-browser: export NUMBA_CPU_NAME = generic
+# The kernels are compiled once, before the workers start, while the control plane downloads.
 test: $(VENV)/.dev
 	$(BIN)/python -m tests.prepare
 	$(BIN)/python -m pytest -m "not browser and not image" -n $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)

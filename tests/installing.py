@@ -12,7 +12,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from provisor.solver.kernels.jit import cache_folders
+from provisor.solver.kernels.library import cache_folders
 
 ROOT = Path(__file__).parents[1]
 # pip reads this variable inverted: 0 turns isolation off.

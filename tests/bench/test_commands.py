@@ -16,6 +16,6 @@ def test_each_command_is_timed(tmp_path):
 
 def test_the_first_plan_finds_no_kernels(tmp_path):
     solver.warm()
-    script = "from provisor.solver.interpreter import is_compiled; print(is_compiled())"
+    script = "from provisor.solver.kernels.library import is_compiled; print(is_compiled())"
     environment = os.environ | commands._without_kernels(tmp_path)
     assert subprocess.check_output([sys.executable, "-P", "-c", script], env=environment) == b"False\n"

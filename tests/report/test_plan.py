@@ -16,7 +16,7 @@ from provisor.model import keys
 from provisor.policy.decide import decide
 from provisor.report.plan_page import cost_by_namespace
 from provisor.report.plans import PlanReport
-from provisor.solver.kernels import jit
+from provisor.solver.kernels import library
 from tests.api.samples import catalog, container, manifest, node, pod, provisioner, save, workload
 
 
@@ -86,7 +86,7 @@ def first_run(tmp_path, monkeypatch):
     monkeypatch.setattr(compiling, "_compile_in_background", lambda: started.append(1))
 
     def run(folder=tmp_path / "absent"):
-        monkeypatch.setattr(jit, "cache_folders", lambda: (folder,))
+        monkeypatch.setattr(library, "cache_folders", lambda: (folder,))
         first = CliRunner().invoke(app, arguments)
         assert json.loads(first.stdout)["machines"] == json.loads(later.stdout)["machines"] != []
         return first.stderr, len(started)

@@ -17,7 +17,6 @@ from provisor.model.template import node_labels
 from provisor.model.values import FrozenMap
 from provisor.solver import lower_bound, pod_fits, solve
 from provisor.solver.arrays import classes, row_classes
-from provisor.solver.kernels import jit
 from provisor.solver.market import Listing
 from provisor.solver.sizing import bin_weights
 from tests.builders import (
@@ -43,32 +42,6 @@ FAMILIES = [
     for family, gib, price in [("c", 2, 0.04), ("m", 4, 0.046), ("r", 8, 0.06)]
     for cpu in (2, 4, 8, 16, 32, 64)
 ]
-
-
-def test_a_change_in_any_kernel_file_changes_the_name_of_the_cache(tmp_path):
-    for name in "caller.py", "callee.py":
-        (tmp_path / name).write_text("one")
-    before = jit.digest(tmp_path)
-    (tmp_path / "callee.py").write_text("two")
-    assert jit.digest(tmp_path) != before
-
-
-def _add(one, other):
-    return one + other
-
-
-def test_kernels_load_from_a_later_folder_when_the_first_cannot_be_written(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setattr(jit, "cache_folders", lambda: (tmp_path / "file" / "below", tmp_path / "cache"))
-    first, second = jit.kernel(_add), jit.kernel(_add)
-    assert (first(1, 2), second(3, 4)) == (3, 7)
-    assert (len(first.stats.cache_hits), len(second.stats.cache_hits)) == (0, 1)
-
-
-def test_kernels_run_with_no_folder_to_write_to(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setattr(jit, "cache_folders", lambda: (tmp_path / "file" / "below",))
-    assert jit.kernel(_add)(1, 2) == 3
 
 
 def test_kernels_stay_within_their_arrays_and_agree_with_plain_python():

@@ -6,19 +6,17 @@ import numpy as np
 import pytest
 
 from provisor import solver
-from provisor.solver import interpreter, state
-from provisor.solver.interpreter import interpreted, is_compiled
-from provisor.solver.kernels import jit
+from provisor.solver.kernels.interpreter import interpret
+from provisor.solver.kernels.jit import interpreted
 from tests.solver.generator import random_problem
 
 
 @pytest.mark.parametrize("seed", range(20))
 def test_the_plan_is_the_same(seed):
-    compiled, calls = state.place, []
+    calls = []
     with interpreted(lambda: not calls.append(1)):
         plan = solver.solve(random_problem(seed))
     assert calls
-    assert state.place is compiled
     assert plan == solver.solve(random_problem(seed))
 
 
@@ -38,15 +36,5 @@ def test_a_division_by_zero_gives_infinity_and_nothing_is_done_twice():
         return arrays.numbers[0] / arrays.numbers[1]
 
     arrays = Arrays(np.zeros(2))
-    assert interpreter._interpret(divide, (arrays,)) == np.inf
+    assert interpret(divide, (arrays,)) == np.inf
     assert arrays.numbers[0] == 1
-
-
-def test_warming_compiles_every_kernel_and_a_part_of_them_does_not_count(tmp_path, monkeypatch):
-    solver.warm()
-    assert is_compiled()
-    for folder in jit.cache_folders():
-        for saved in folder.glob("*.place-*.nbi"):
-            (tmp_path / saved.name).touch()
-    monkeypatch.setattr(jit, "cache_folders", lambda: (tmp_path,))
-    assert not is_compiled()

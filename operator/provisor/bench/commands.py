@@ -16,7 +16,7 @@ import provisor
 from provisor import solver
 from provisor.bench.dumps import pod_dump
 from provisor.model.errors import ProvisorError
-from provisor.solver.kernels import jit
+from provisor.solver.kernels import library
 
 
 class Timing(msgspec.Struct, rename="camel"):
@@ -44,7 +44,7 @@ def measure(files: Sequence[Path], dump_pods: int, runs: int) -> Timing:
 
 def _without_kernels(root: Path) -> dict[str, str]:
     """The environment of a copy of the package that finds no compiled kernel, and can save none."""
-    folder = jit.cache_folders()[0].name
+    folder = library.cache_folders()[0].name
     copy = root / "packages" / "provisor"
     shutil.copytree(Path(provisor.__file__).parent, copy, ignore=shutil.ignore_patterns(folder))
     # A file in the place of each folder, so that no compiler is left running in the background.

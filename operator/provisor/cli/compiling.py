@@ -9,8 +9,9 @@ from contextlib import contextmanager, suppress
 
 from provisor import solver
 from provisor.cli.options import notify
-from provisor.solver.interpreter import interpreted, is_compiled
-from provisor.solver.kernels import jit
+from provisor.solver.kernels import library
+from provisor.solver.kernels.jit import interpreted
+from provisor.solver.kernels.library import is_compiled
 
 MOST_PODS = 200
 MOST_SECONDS = 15.0  # of interpreting, after which the compiler is the better bet
@@ -50,7 +51,7 @@ def solver_for(pods: int) -> Iterator[None]:
 
 def _claim_compiling() -> bool:
     """False if another command has begun it, or if the result could not be kept."""
-    for folder in jit.cache_folders():
+    for folder in library.cache_folders():
         mark = folder / "compiling"
         with suppress(OSError):
             if mark.exists() and time.time() - mark.stat().st_mtime < _RETRY_SECONDS:

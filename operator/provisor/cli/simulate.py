@@ -107,7 +107,7 @@ def simulate(
     from provisor.cli.compiling import warm_solver
 
     warm_solver()
-    gc.freeze()  # The compiler's objects last, and need not be searched again and again.
+    gc.freeze()  # What is loaded by now lasts, and need not be searched again and again.
     gc.set_threshold(50_000)
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as bar:

@@ -3,13 +3,10 @@
 from functools import partial
 
 from provisor.model.catalog import InstanceType, Offering
-from provisor.model.keys import ZONE
-from provisor.model.labels import NodeTerm, Requirement, Selector
 from provisor.model.plan import Plan, Pool, Problem
-from provisor.model.pods import NodePreference, Pod, PodSpec, Spread
+from provisor.model.pods import Pod, PodSpec
 from provisor.model.provisioners import Provisioner
 from provisor.model.resources import CPU, Resources
-from provisor.model.values import FrozenMap
 from provisor.solver.bound import bill_bound, lower_bound
 from provisor.solver.decode import read_plan
 from provisor.solver.explain import funnel, pod_fits
@@ -44,13 +41,5 @@ def warm() -> None:
     sizes = [Resources({CPU: amount}) for amount in (2, 3, 4, 5)]
     offerings = tuple(Offering(zone, price=1) for zone in "ab")
     types = tuple(InstanceType(str(size), size, size, offerings) for size in sizes)
-    liked = (NodePreference(NodeTerm((Requirement(ZONE, "Exists"),))),)
-    pods = tuple(
-        Pod("warm", str(size), PodSpec(size, node_preferences=liked), uid=str(size)) for size in sizes
-    )
-    pools = (Pool(Provisioner("warm"), types),)
-    solve(Problem(pods, pools))
-    # A spread that leaves a pod out, over pods that differ in their zones, takes a kernel of its own.
-    spreads = (Spread(ZONE, Selector((Requirement("app", "DoesNotExist"),)), honor_affinity=False),)
-    specs = [PodSpec(sizes[0], FrozenMap({ZONE: zone}), spreads=spreads) for zone in "aabb"]
-    solve(Problem(tuple(Pod("warm", str(n), spec, uid=str(n)) for n, spec in enumerate(specs)), pools))
+    pods = tuple(Pod("warm", str(size), PodSpec(size), uid=str(size)) for size in sizes)
+    solve(Problem(pods, (Pool(Provisioner("warm"), types),)))

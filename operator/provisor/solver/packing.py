@@ -14,6 +14,7 @@ from provisor.solver.kernels.packing_arrays import (
     PACKER,
     PATTERN,
     SHORTLIST,
+    USUAL_RESOURCES,
     Layout,
     LayoutMap,
     Packer,
@@ -24,7 +25,7 @@ from provisor.solver.kernels.tables import LIKE_SHAPES, NEVER, NONE, Floats, Int
 from provisor.solver.state import Targets, replayed
 
 # A step is about one look at one item, some ten nanoseconds.
-_PACKING, _PACKING_PER_POD = 400_000, 250
+_PACKING, _PACKING_PER_POD = 400_000, 120
 _FEW_PODS = 10_000  # for each, since a handful of pods has few packings
 _SQUEEZING, _SQUEEZING_PER_POD, _SQUEEZING_PER_MACHINE = 1_500_000, 700, 20_000
 
@@ -96,6 +97,8 @@ def _layout(items: Items, prices: Floats) -> Layout:
         price=prices.mean(axis=0),
         moves=np.empty((MOVES, 2), np.int64),
         own=np.empty(OWN_PODS, np.int64),
+        own_size=np.zeros((len(total), OWN_PODS)),
+        after=np.zeros((3, OWN_PODS)),
     )
 
 
@@ -119,9 +122,9 @@ def _packer(packing: PackingProblem, room: Ints, pods: int, counters: int) -> Pa
         pod_counter=np.zeros(counters, np.int64),
         cap=np.full(counters, NEVER),
         space=np.empty(resources, np.int64),
-        inverse=np.empty(resources),
+        inverse=np.zeros(max(resources, USUAL_RESOURCES)),
         listed=np.empty(SHORTLIST, np.int64),
-        listed_need=np.empty((SHORTLIST, resources)),
+        listed_need=np.zeros((SHORTLIST, max(resources, USUAL_RESOURCES))),
         listed_appeal=np.empty(SHORTLIST),
         held=np.zeros(SHORTLIST, np.int64),
         filled=np.empty(SHORTLIST, np.int64),

@@ -1,16 +1,16 @@
 """Compare offers: which are never worth buying, and which a machine can fall back on."""
 
-from provisor.solver.kernels.jit import by_reference, inner, kernel
+from provisor.solver.kernels.jit import inner, kernel
 from provisor.solver.kernels.rules import pinned_alike
 from provisor.solver.kernels.state import domain_of, has
-from provisor.solver.kernels.tables import LOCAL, NEVER, NONE, Bools, Ints, State, Tables
+from provisor.solver.kernels.tables import LOCAL, NEVER, NONE, Bools, Ints, IntTable, State, Tables
 
 _DEAREST = 4  # times the planned cost; beyond it, solving again is better than falling back
 _DEAREST_FURTHER = 2
 
 
 @kernel
-def unbeaten(order: Ints, cell: Ints, merits: Ints, scarce: Bools, kept: Ints) -> int:
+def unbeaten(order: Ints, cell: Ints, merits: IntTable, scarce: Bools, kept: Ints) -> int:
     """Keep each offer unless an earlier one of its cell is as good in every way and never runs out.
 
     order    (n,)    offers by cell, then cheapest first
@@ -37,14 +37,14 @@ def unbeaten(order: Ints, cell: Ints, merits: Ints, scarce: Bools, kept: Ints) -
 
 @kernel
 def list_choices(
-    tables: Tables,
-    state: State,
+    t: Tables,
+    s: State,
     start: Ints,
     groups: Ints,
     most: int,
     wanted: Ints,
-    choices: Ints,
-    work: Ints,
+    choices: IntTable,
+    work: IntTable,
 ) -> None:
     """List for each machine its offer, its peers, and the next cheapest offers that are as valid.
 
@@ -52,9 +52,8 @@ def list_choices(
     most, wanted   how many to list; by machine, how many if the further ones are not much dearer
     choices        (machines, width)  all NONE; filled in
     work           (3, N + L)         all NONE; scratch
-    `state.room` is reduced by the most that the cloud's picks can add.
+    `s.room` is reduced by the most that the cloud's picks can add.
     """
-    t, s = by_reference(tables), by_reference(state)
     for machine in range(len(choices)):
         site = t.hosts + machine
         planned, listed = s.shape[site], 1

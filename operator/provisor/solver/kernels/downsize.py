@@ -3,7 +3,7 @@
 Rebuilding patterns looks at a few machines at a time. This finds the slack that is scattered over many.
 """
 
-from provisor.solver.kernels.jit import by_reference, inner, kernel
+from provisor.solver.kernels.jit import inner, kernel
 from provisor.solver.kernels.layout import lay_out, may_join, may_resize, move, resize
 from provisor.solver.kernels.packing_arrays import OWN_PODS, Layout, Packer, PackingProblem
 from provisor.solver.kernels.patterns import charge, draw
@@ -13,13 +13,13 @@ _IDLE_PER_MACHINE, _IDLE = 3, 300  # failures in a row
 _MOST_OVERFLOW = 6.0  # in average pods
 _SAMPLE = 32
 _UPHILL = 1.3  # a trade may add to the overflow, since the other machine may have better trades to make
+_WITHOUT, _MOVED, _SWAPPED = range(3)  # the rows of `Layout.after`
 _ELSEWHERE = 0.9  # for the same reason, overflow counts less there
 
 
 @kernel
-def downsize(packing: PackingProblem, packer: Packer, layout: Layout, work: int) -> None:
+def downsize(c: PackingProblem, w: Packer, y: Layout, work: int) -> None:
     """Lay the patterns out as machines and shrink those for at most `work` steps."""
-    c, w, y = by_reference(packing), by_reference(packer), by_reference(layout)
     machines = lay_out(c, w, y)
     w.now.work = idle = 0
     while w.now.work < work and idle < min(_IDLE_PER_MACHINE * machines, _IDLE):
@@ -104,24 +104,19 @@ def _best_trade(c: PackingProblem, w: Packer, y: Layout, machine: int, moves: in
             y.own[at], own = pod, max(own, at + 1)
         pod, seen = y.next[pod], seen + 1
     w.now.work += 10 * seen
-    here = _overflow(y, machine)
-    best, least = (NONE, NONE, NONE), here * _UPHILL
+    _weigh_own(c, y, machine, own)
+    best, least = (NONE, NONE, NONE), _overflow(y, machine) * _UPHILL
     for _ in range(min(_SAMPLE, 2 * len(y.machine_of))):
         other = draw(w, len(y.machine_of))
         target, bin = y.machine_of[other], y.bin[y.machine_of[other]]
-        fresh = target != machine and c.admits[c.fits[y.item[other]], y.bin[machine]]
+        w.now.work += 2 * own + 4
+        if target == machine or _weigh_trades(c, y, machine, own, other) >= least:
+            continue
+        fresh = c.admits[c.fits[y.item[other]], y.bin[machine]]
         for at in range(moves):
             fresh &= y.moves[at, 0] != other
-        there = _overflow(y, target)
-        w.now.work += 2 * own + 4
-        for pod in y.own[: own * (target != machine)]:
-            swapped = moved = -there
-            for r in range(len(y.weight)):
-                out = c.need[y.item[pod], r]
-                net = out - c.need[y.item[other], r]
-                mine, theirs = y.slack[machine, r], y.slack[target, r]
-                swapped += (max(0, -mine - net) + max(0, net - theirs) * _ELSEWHERE) * y.weight[r]
-                moved += (max(0, -mine - out) + max(0, out - theirs) * _ELSEWHERE) * y.weight[r]
+        for at in range(own):
+            pod, moved, swapped = y.own[at], y.after[_MOVED, at], y.after[_SWAPPED, at]
             taken = other if fresh and swapped < moved else NONE
             after = moved if taken == NONE else swapped
             if after >= least or (taken == NONE and seen == 1) or not c.admits[c.fits[y.item[pod]], bin]:
@@ -131,3 +126,32 @@ def _best_trade(c: PackingProblem, w: Packer, y: Layout, machine: int, moves: in
         if least < 1e-9:
             break
     return best
+
+
+@inner
+def _weigh_own(c: PackingProblem, y: Layout, machine: int, own: int) -> None:
+    for at in range(own):
+        y.after[_WITHOUT, at] = 0.0
+        for r in range(len(y.weight)):
+            y.own_size[r, at] = c.need[y.item[y.own[at]], r] * y.weight[r]
+            y.after[_WITHOUT, at] += max(0.0, -y.slack[machine, r] * y.weight[r] - y.own_size[r, at])
+
+
+@inner
+def _weigh_trades(c: PackingProblem, y: Layout, machine: int, own: int, other: int) -> float:
+    """Note the overflow that each trade with another pod's machine would leave, and return the least."""
+    target, after, size = y.machine_of[other], y.after, y.own_size
+    there = _overflow(y, target)
+    for at in range(own):
+        after[_MOVED, at], after[_SWAPPED, at] = after[_WITHOUT, at] - there, -there
+    for r in range(len(y.weight)):
+        theirs, comes = y.slack[target, r] * y.weight[r], c.need[y.item[other], r] * y.weight[r]
+        mine = y.slack[machine, r] * y.weight[r]
+        for at in range(own):
+            net = size[r, at] - comes
+            after[_MOVED, at] += max(0.0, size[r, at] - theirs) * _ELSEWHERE
+            after[_SWAPPED, at] += max(0.0, -mine - net) + max(0.0, net - theirs) * _ELSEWHERE
+    least = after[_MOVED, 0]
+    for at in range(own):
+        least = min(least, min(after[_MOVED, at], after[_SWAPPED, at]))
+    return float(least)

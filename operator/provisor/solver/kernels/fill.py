@@ -1,7 +1,7 @@
 """Fill one bin from a shortlist with the items that are worth the most together."""
 
 from provisor.solver.kernels.jit import inner
-from provisor.solver.kernels.packing_arrays import Packer, PackingProblem
+from provisor.solver.kernels.packing_arrays import USUAL_RESOURCES, Packer, PackingProblem
 from provisor.solver.kernels.tables import NEVER, NONE
 
 _BITE = 0.2  # of the room left, before the best item is looked for again
@@ -26,20 +26,8 @@ def fill(c: PackingProblem, w: Packer, bin: int) -> float:
     while candidates:
         for r in range(resources):
             w.inverse[r] = 1 / (w.space[r] + 1e-3)
-        # The best item is the one that would give the most, were the rest of the bin filled with its like.
-        best, best_appeal, best_share, index = NONE, 0.0, 1.0, 0
         now.work += candidates + 10
-        while index < candidates:
-            at, share = w.open[index], 1e-12
-            for r in range(resources):
-                share = max(share, w.listed_need[at, r] * w.inverse[r])
-            if share > 1:
-                candidates -= 1
-                w.open[index] = w.open[candidates]
-                continue
-            if w.listed_appeal[at] * best_share > best_appeal * share:
-                best, best_appeal, best_share = index, w.listed_appeal[at], share
-            index += 1
+        candidates, best, best_share = _best_item(w, candidates)
         if best == NONE:
             break
         at = w.open[best]
@@ -52,6 +40,29 @@ def fill(c: PackingProblem, w: Packer, bin: int) -> float:
             candidates -= 1
             w.open[best] = w.open[candidates]
     return total + _swap_up(c, w, bin)
+
+
+@inner
+def _best_item(w: Packer, candidates: int) -> tuple[int, int, float]:
+    """Drop the open items that no longer fit. Returns how many are left, the best, and its share of the room.
+
+    The best is the one that would give the most, were the rest of the bin filled with its like. Half of all
+    packing time is spent here, so the usual resources are written out and nothing branches on an item.
+    """
+    need, resources = w.listed_need, len(w.space)
+    first, second, third = w.inverse[0], w.inverse[1], w.inverse[2]
+    kept, best, best_worth, best_share = 0, NONE, 0.0, 1.0
+    for index in range(candidates):
+        at = w.open[kept] = w.open[index]
+        share = max(max(need[at, 0] * first, need[at, 1] * second), max(need[at, 2] * third, 1e-12))
+        for r in range(USUAL_RESOURCES, resources):
+            share = max(share, need[at, r] * w.inverse[r])
+        fits = share <= 1
+        worth = w.listed_appeal[at] / share * fits
+        if worth > best_worth:
+            best, best_worth, best_share = kept, worth, share
+        kept += fits
+    return kept, best, best_share
 
 
 @inner

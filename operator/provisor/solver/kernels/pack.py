@@ -1,6 +1,6 @@
 """Lower the cost of a packing by taking patterns apart and building better ones from their items."""
 
-from provisor.solver.kernels.jit import by_reference, inner, kernel
+from provisor.solver.kernels.jit import inner, kernel
 from provisor.solver.kernels.packing_arrays import BINS_TRIED, Packer, PackingProblem
 from provisor.solver.kernels.patterns import (
     add_entry,
@@ -13,7 +13,7 @@ from provisor.solver.kernels.patterns import (
     worth,
 )
 from provisor.solver.kernels.rebuild import loosen, rebuild
-from provisor.solver.kernels.tables import NEVER, NONE, Floats, Ints
+from provisor.solver.kernels.tables import NEVER, NONE, FloatTable, Ints, IntTable
 from provisor.solver.kernels.values import correct_values, first_values
 
 _ROUNDS = 8  # the most times that everything is rebuilt, each with better values
@@ -23,20 +23,17 @@ _FIRST_PACE, _LATER_PACE = 0.7, 0.3
 _IDLE_PER_PATTERN = 30
 _PARTNERS, _COPIES = 4, 6  # the most in one exchange
 _WORTHWHILE = 1 / 2000  # of the cost, for each `work` spent
-_MOST_WORK = 5  # times `work`
+_MOST_WORK = 4  # times `work`
 
 
 @kernel
-def pack(
-    packing: PackingProblem, packer: Packer, start: Ints, prices: Floats, chosen: Ints, work: int
-) -> None:
-    """Improve on a packing for `work` steps, and for more while that pays. It ends up in `packer.patterns`.
+def pack(c: PackingProblem, w: Packer, start: IntTable, prices: FloatTable, chosen: Ints, work: int) -> None:
+    """Improve on a packing for `work` steps, and for more while that pays. It ends up in `w.patterns`.
 
     start   (any, 4)  machine, bin, item and count, by machine
     prices  (K, R)    all 0; set to the dual prices, times R
-    chosen  (as long as `packer.patterns`)  scratch
+    chosen  (as long as `w.patterns`)  scratch
     """
-    c, w = by_reference(packing), by_reference(packer)
     now = w.now
     for at in range(len(start)):
         if at == 0 or start[at, 0] != start[at - 1, 0]:

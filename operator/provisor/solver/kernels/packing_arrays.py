@@ -4,11 +4,11 @@ An *item* is pods that the packer may exchange for one another. A *bin* is an of
 first. A *pattern* is a bin with items in it, bought some number of times.
 """
 
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from provisor.solver.kernels.tables import Bools, Floats, Ints, Records
+from provisor.solver.kernels.tables import BoolTable, Floats, FloatTable, Ints, IntTable, Records
 
 # An item's part in one counter of a bin: how much it adds, and the most that the counter may reach beside it.
 LINK = np.dtype([(name, np.int64) for name in ("counter", "adds", "cap", "column", "amount")])
@@ -19,6 +19,7 @@ _KNOBS = ("worth", "noise", "appetite", "thrift")
 PACKER = np.dtype(
     (np.record, [*((name, np.int64) for name in _COUNTS), *((name, np.float64) for name in _KNOBS)])
 )
+USUAL_RESOURCES = 3  # CPU, memory and pods. With fewer, `inverse` and `listed_need` are filled up with 0
 SHORTLIST = 160  # the most items that one bin is filled from
 BINS_TRIED = 96  # the most for one pattern
 OWN_PODS = 8  # of an overflowing machine, tried against each sampled pod
@@ -28,28 +29,32 @@ MOVES = 16  # to be rid of one overflow
 class PackingProblem(NamedTuple):
     """I items, B bins, R resources, K sets of bins, and L things that can run out."""
 
-    need: Ints  # (I, R) without what it can share
+    need: IntTable  # (I, R) without what it can share
     fits: Ints  # (I,) its row of `admits`
     link_start: Ints
-    links: Records  # the first item to add to a counter is charged `amount` of resource `column`
-    admits: Bools  # (K, B)
+    links: Annotated[
+        Records, LINK
+    ]  # the first item to add to a counter is charged `amount` of resource `column`
+    admits: BoolTable  # (K, B)
     set_start: Ints  # the same as lists
     sets: Ints
-    demand: Floats  # (K, R) of the items that have no bin outside the set
-    free: Ints  # (B, R)
+    demand: FloatTable  # (K, R) of the items that have no bin outside the set
+    free: IntTable  # (B, R)
     cost: Ints  # (B,)
     draw_start: Ints
-    draws: Ints  # (any, 2) something that can run out, and how much of it one bin takes
+    draws: IntTable  # (any, 2) something that can run out, and how much of it one bin takes
 
 
 class Packer(NamedTuple):
-    now: Records
-    patterns: Records
-    entries: Records  # each pattern's are linked from its `head`, the spare ones from `now.spare_entry`
+    now: Annotated[Records, PACKER, 0]
+    patterns: Annotated[Records, PATTERN]
+    entries: Annotated[
+        Records, ENTRY
+    ]  # each pattern's are linked from its `head`, the spare ones from `now.spare_entry`
     room: Ints  # (L,)
     value: Floats  # (I,) what an item is thought to add to the bill
     appeal: Floats  # (I,) its value, weighted toward large items
-    sums: Floats  # (2, I) scratch
+    sums: FloatTable  # (2, I) scratch
     left: Ints  # (I,) taken out of patterns, and not yet in new ones
     alive: Ints  # (I,) those items, in any order, with some that have run out
     queue: Ints  # (I,) the same items, hardest first
@@ -60,17 +65,17 @@ class Packer(NamedTuple):
     space: Ints  # (R,) left in that bin
     inverse: Floats  # (R,)
     listed: Ints  # (SHORTLIST,) items
-    listed_need: Floats  # (SHORTLIST, R)
+    listed_need: FloatTable  # (SHORTLIST, R)
     listed_appeal: Floats
     held: Ints  # (SHORTLIST,) how many of each are in the bin
     filled: Ints  # (SHORTLIST,) which of them, in the order in which they came
     open: Ints  # (SHORTLIST,) which of them may still fit
-    best: Ints  # (SHORTLIST, 2) the best filling so far, as item and count
+    best: IntTable  # (SHORTLIST, 2) the best filling so far, as item and count
     load: Ints  # (R,) of that filling
     able: Ints  # (B,) the bins that hold the first item
     tried: Ints  # (BINS_TRIED,)
     favourites: Ints  # bins that did well lately
-    tableau: Floats  # (R + 1, B + R + 1)
+    tableau: FloatTable  # (R + 1, B + R + 1)
 
 
 class Layout(NamedTuple):
@@ -82,11 +87,13 @@ class Layout(NamedTuple):
     next: Ints  # (pods,) on the same machine
     first: Ints  # (machines,)
     bin: Ints  # (machines,)
-    slack: Ints  # (machines, R) negative where it overflows
+    slack: IntTable  # (machines, R) negative where it overflows
     weight: Floats  # (R,) one over the average need
     price: Floats  # (R,)
-    moves: Ints  # (MOVES, 2) a pod that moved, and from where
+    moves: IntTable  # (MOVES, 2) a pod that moved, and from where
     own: Ints  # (OWN_PODS,)
+    own_size: FloatTable  # (R, OWN_PODS) their needs, weighted
+    after: FloatTable  # (3, OWN_PODS) overflows: here without each, and in all if it is moved, or swapped
 
 
 class LayoutMap(NamedTuple):

@@ -1,7 +1,7 @@
 """Place pods one at a time under every rule. This settles who is served, in which domain and order."""
 
 from provisor.solver.kernels.best_fit import AT_A_PRICE, ON_HOSTS, place_one
-from provisor.solver.kernels.jit import by_reference, inner, kernel
+from provisor.solver.kernels.jit import inner, kernel
 from provisor.solver.kernels.rules import broken_by_opening, broken_rule, has_rules, needs_peers
 from provisor.solver.kernels.state import (
     affordable,
@@ -30,9 +30,8 @@ _LEADERS_TRIED = 4
 
 
 @kernel
-def place(tables: Tables, state: State) -> None:
+def place(t: Tables, s: State) -> None:
     """Place what is left of each unit in turn, for as long as one unit lets another in."""
-    t, s = by_reference(tables), by_reference(state)
     again = False
     while True:
         steps = s.now.steps
@@ -50,14 +49,13 @@ def place(tables: Tables, state: State) -> None:
 
 
 @kernel
-def place_by_levels(tables: Tables, state: State, groups: Ints, counters: Ints, attempts: int) -> None:
+def place_by_levels(t: Tables, s: State, groups: Ints, counters: Ints, attempts: int) -> None:
     """Fill the domains of some spreads evenly: none gets its nth pod until all were offered one fewer.
 
     groups    in the order in which they choose at each level
     counters  those of the spreads
     attempts  how many may fail before the rest is left to `place`
     """
-    t, s = by_reference(tables), by_reference(state)
     now, level = s.now, 1
     while True:
         for counter in counters:
@@ -74,7 +72,7 @@ def place_by_levels(tables: Tables, state: State, groups: Ints, counters: Ints, 
 
 
 @kernel
-def replay(tables: Tables, state: State, groups: Ints, targets: Ints, offers: Ints, sites: Ints) -> None:
+def replay(t: Tables, s: State, groups: Ints, targets: Ints, offers: Ints, sites: Ints) -> None:
     """Fill an empty state with the placements of another plan, leaving out any that breaks a rule.
 
     groups  (steps,)     whose pod is placed
@@ -82,7 +80,6 @@ def replay(tables: Tables, state: State, groups: Ints, targets: Ints, offers: In
     offers  (machines,)
     sites   (machines,)  all NONE; set to the site that each machine becomes
     """
-    t, s = by_reference(tables), by_reference(state)
     start_hosts(t, s)
     for at in range(len(groups)):
         group, machine = groups[at], targets[at] - t.hosts

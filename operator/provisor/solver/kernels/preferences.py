@@ -1,6 +1,6 @@
 """Honour soft rules: give machines other bins, within a budget, and let pods change places."""
 
-from provisor.solver.kernels.jit import by_reference, inner, kernel
+from provisor.solver.kernels.jit import inner, kernel
 from provisor.solver.kernels.layout import may_join, may_resize, move, resize
 from provisor.solver.kernels.packing_arrays import Layout, LayoutMap, Packer, PackingProblem
 from provisor.solver.kernels.patterns import charge, draw
@@ -14,17 +14,15 @@ _SAMPLE = 48
 
 @kernel
 def honour_preferences(
-    tables: Tables,
-    state: State,
-    packing: PackingProblem,
-    packer: Packer,
-    layout: Layout,
-    layout_map: LayoutMap,
+    t: Tables,
+    s: State,
+    c: PackingProblem,
+    w: Packer,
+    y: Layout,
+    e: LayoutMap,
     budget: int,
 ) -> None:
-    """Change the layout. `state` holds the same plan, and is left fit for nothing but its pod counters."""
-    t, s, e = by_reference(tables), by_reference(state), by_reference(layout_map)
-    c, w, y = by_reference(packing), by_reference(packer), by_reference(layout)
+    """Change the layout. `s` holds the same plan, and is left fit for nothing but its pod counters."""
     for turn in range(_PASSES):
         for machine in range(len(e.site)):
             if y.first[machine] != NONE and c.cost[y.bin[machine]]:

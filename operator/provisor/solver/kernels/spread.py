@@ -6,9 +6,9 @@ A pod changes its place only where every rule would see it as before, so no rule
 from typing import NamedTuple
 
 from provisor.solver.kernels.choices import is_harmless
-from provisor.solver.kernels.jit import by_reference, inner, kernel
+from provisor.solver.kernels.jit import inner, kernel
 from provisor.solver.kernels.state import affordable, charge_offer, domain_of, has
-from provisor.solver.kernels.tables import LIKE_SHAPES, NONE, Bools, Floats, Ints, State, Tables
+from provisor.solver.kernels.tables import LIKE_SHAPES, NONE, Bools, Floats, Ints, IntTable, State, Tables
 
 EXCHANGED = 16  # the most pods that make way for one
 _PASSES = 3
@@ -25,7 +25,7 @@ class Spreading(NamedTuple):
     fixed: Bools  # (steps,) a gang's pod, which keeps its node and that its zone
     weight: Floats  # (W,) what two of its replicas in one place count for
     on_site: Ints  # replicas, by workload * sites + site, modulo its length
-    in_zone: Ints  # (W, Z)
+    in_zone: IntTable  # (W, Z)
     zone_size: Floats  # (Z,)
     zone_of: Ints  # (X,) by shape
     size_of: Floats  # (X,) as a share of all sites
@@ -38,15 +38,12 @@ class Spreading(NamedTuple):
 
 
 @kernel
-def spread_plan(
-    tables: Tables, state: State, spreading: Spreading, order: Ints, budget: int, tries: int
-) -> int:
+def spread_plan(t: Tables, s: State, p: Spreading, order: Ints, budget: int, tries: int) -> int:
     """Change the state's shapes for at most `budget` more, and its log's sites. Returns how many pods moved.
 
     order  the machines' sites, largest first
     tries  sites that are tried for each crowded replica
     """
-    t, s, p = by_reference(tables), by_reference(state), by_reference(spreading)
     for step in range(s.now.steps):
         _link(p, step, s.log[step]["site"])
         _count(p, step, s.log[step]["site"], 1)

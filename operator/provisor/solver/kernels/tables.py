@@ -7,16 +7,20 @@ counts some kind of pod in each domain of one. A *rule set* is the counters that
 with the rules by which it reads them. A list per row is stored flat, and `*_start` gives each row's start.
 """
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
-Bytes = NDArray[np.uint8]
 Bools = NDArray[np.bool_]
 Records = Any  # a structured array, or one record of it
+# Kernels are compiled from their annotations, which note the dtype of records, and dimensions other than one.
+IntTable = Annotated[Ints, 2]
+FloatTable = Annotated[Floats, 2]
+BoolTable = Annotated[Bools, 2]
+Bytes = Annotated[NDArray[np.uint8], 2]
 
 NONE = -1
 NEVER = 1 << 62
@@ -63,15 +67,15 @@ class Tables(NamedTuple):
     hosts: int
     plain_hosts: int  # the hosts from here on have accelerators
     pay: bool  # likings come before price
-    free: Ints  # (X, R) room for pods; for an offer, the least among it and its peers
-    own_free: Ints  # (N, R)
+    free: IntTable  # (X, R) room for pods; for an offer, the least among it and its peers
+    own_free: IntTable  # (N, R)
     cost: Ints  # (N,) millionths per hour, with the Provisioner's overhead
     weight: Ints  # (N,)
     pool: Ints  # (N,)
     variant: Ints  # (N,) offers of one pool with the same chosen labels
-    usage: Ints  # (N, L) counted against limits; the most among it and its peers
-    own_usage: Ints  # (N, L)
-    room: Ints  # (P + 1, L) the last row is the cluster's
+    usage: IntTable  # (N, L) counted against limits; the most among it and its peers
+    own_usage: IntTable  # (N, L)
+    room: IntTable  # (P + 1, L) the last row is the cluster's
     stock: Ints  # (N,) index into `supply`, or NONE
     supply: Ints
     daemon_set: Ints  # (X,) the rule set of the daemons that will come
@@ -84,45 +88,45 @@ class Tables(NamedTuple):
     peers: Ints
     masks: Bytes  # (K, X bits) sets of shapes
     allowed: Bytes  # (K, X bits) the same, less the offers with a peer outside the set
-    domain: Ints  # (keys, X) or NONE
+    domain: IntTable  # (keys, X) or NONE
     domains: Ints  # (keys,) how many
     domain_set_key: Ints  # (V,)
     domain_set_mask: Ints  # (V,)
     counter_domain_set: Ints  # (C,)
-    seeds: Ints  # (any, 3) counter, host, pods that are already there
+    seeds: IntTable  # (any, 3) counter, host, pods that are already there
     leader_start: Ints  # by counter: the groups that add to it, if an affinity reads it
     leaders: Ints
     add_start: Ints  # by rule set
     adds: Ints
     rule_start: Ints
-    rules: Records
+    rules: Annotated[Records, RULE]
     pin_start: Ints  # the domain sets in which a pod's domain matters to somebody
     pins: Ints
-    need: Ints  # (G, R) of one pod that shares nothing
+    need: IntTable  # (G, R) of one pod that shares nothing
     mask: Ints  # (G,)
     rule_set: Ints  # (G,)
     pods: Ints  # (G,) how many
-    units: Records
+    units: Annotated[Records, UNIT]
 
 
 class State(NamedTuple):
     """A plan in the making, as a log of placements that can be undone from its end."""
 
-    now: Records
-    log: Records  # one STEP per placed pod, in an order in which they can bind
+    now: Annotated[Records, NOW, 0]
+    log: Annotated[Records, STEP]  # one STEP per placed pod, in an order in which they can bind
     left: Ints  # (G,) pods without a place
     shape: Ints  # (sites,)
-    load: Ints  # (sites, R)
+    load: IntTable  # (sites, R)
     last_mask: Ints  # (sites,) the last step that brought a new mask, or NONE; `mask_before` links them
-    room: Ints
+    room: IntTable
     supply: Ints
-    counts: Ints  # (power of two, 2) a hash table from counter and domain to count
+    counts: IntTable  # (power of two, 2) a hash table from counter and domain to count
     totals: Ints  # (C,) over all domains
     level: Ints  # (C,) the most that a spread's pods may count in one domain for now, or NEVER
-    born: Ints  # (V, domains) the step at which a node first lay in the domain, or NEVER
+    born: IntTable  # (V, domains) the step at which a node first lay in the domain, or NEVER
     relied: Ints  # (V,) the first step whose spread would have failed with one more, empty, domain
     sealed: Ints  # (V,) likewise on a machine, which may find any other machine there before it
-    buyable: Bools  # (keys, domains) for the group `now.buyable_for`
+    buyable: BoolTable  # (keys, domains) for the group `now.buyable_for`
     need: Ints  # (R,) scratch
     witness: Ints  # (C,) where an emptier domain was last found
     blocked: Ints  # (G,) the rule that last refused the group, or NONE
