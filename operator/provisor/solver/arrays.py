@@ -56,6 +56,11 @@ def unpacked(sets: Sequence[int], size: int) -> Bools:
     return np.unpackbits(packed(sets, size), axis=1, count=size, bitorder="little").view(bool)
 
 
+def distinct(values: Ints) -> Ints:
+    """As `np.unique`, whose first call loads NumPy's masked arrays."""
+    return ints(sorted(set(values.tolist())))
+
+
 def lowest(bits: int) -> int:
     return (bits & -bits).bit_length() - 1
 

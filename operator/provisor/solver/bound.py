@@ -20,12 +20,13 @@ from provisor.model.resources import MICROS, micros
 from provisor.solver.arrays import classes, representatives
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.tables import Bools, Floats, Ints
-from provisor.solver.relaxation import Relaxation, how_many
+from provisor.solver.relaxation import Relaxation, Slots, how_many
 
 _MOST_VARIABLES = 8000
 _STEPS_PER_DOUBLING = (64.0, 8.0, 4.0, 3.0, 2.0, 1.5, 1.0, 0.5, 0.25, 0.01)  # ever coarser classes
-_MOST_ITERATIONS = 5000
+_OPTIONS = {"output_flag": False, "presolve": "off", "threads": 1, "simplex_iteration_limit": 5000}
 _CLOSE_ENOUGH = 1.01
+_WORTH_A_PROGRAM = 1.003
 _ROUNDING = 1e-11
 
 
@@ -43,15 +44,17 @@ def _bound(problem: Problem, plan: Plan, prepaid: float) -> float:
         return 0.0
     placed = tuple(each.pod for each in plan.placements)
     easy = Relaxation(Encoding(replace(problem, pods=placed, gangs=(), priority_cutoff=None)), prepaid)
-    bound = _by_totals(easy)
+    bound, slots = _by_totals(easy)
     # The offers that the plan buys make a small program, which is often enough.
     planned = np.isin(easy.listed, [micros(machine.choices[0].price) for machine in plan.machines])
+    ceiling = math.inf  # what a program with more offers can come to
     for offers in (planned, np.ones_like(planned)):
-        if (
-            bound * _CLOSE_ENOUGH < plan.spend.beyond(prepaid) * MICROS
-            and (merged := _merged(easy, offers)) is not None
-        ):
-            bound = max(bound, _by_classes(easy, merged, offers))
+        loose = (
+            bound * _CLOSE_ENOUGH < plan.spend.beyond(prepaid) * MICROS and bound * _WORTH_A_PROGRAM < ceiling
+        )
+        if loose and (merged := _merged(easy, offers)) is not None:
+            proven, ceiling = _by_classes(easy, merged, offers, slots)
+            bound = max(bound, proven)
     # A plan costs a whole number of millionths.
     return max(0, math.ceil(bound * (1 - _ROUNDING))) / MICROS
 
@@ -67,26 +70,33 @@ def _merged(easy: Relaxation, offers: Bools) -> Ints | None:
     return None
 
 
-def _by_totals(easy: Relaxation) -> float:
-    """One price for each resource, the same on all offers, and one for each clique's place on a machine."""
+def _by_totals(easy: Relaxation) -> tuple[float, Slots]:
+    """One price for each resource, slot and place in a clique, the same on all offers.
+
+    Also returns the kinds of slot that are worth a closer look.
+    """
     unhosted = easy.count - np.minimum(easy.count, easy.hosted)
     wanted = np.concatenate(
         [
+            easy.count @ easy.slots.need - easy.slots.host_free,
             (easy.count[:, None] * easy.need).sum(axis=0) - easy.host_free,
             (unhosted[:, None] * easy.cliques).sum(axis=0),
         ]
     )
-    holds = np.hstack([easy.free, np.tile(easy.caps, (len(easy.free), 1))])[:, wanted > 0]
+    holds = np.hstack([easy.slots.free, easy.free, np.tile(easy.caps, (len(easy.free), 1))])[:, wanted > 0]
     shares = np.minimum(holds / wanted[wanted > 0], 1.0)  # no machine is any use beyond all that is wanted
     offer, row = np.nonzero(shares)
     size = shares.shape[1]
     duals, price, refund = _priced(easy, 0, (row, offer, shares[offer, row]), np.ones(size))
     paid = (shares * duals).sum(axis=1)
-    return float(duals.sum() * (price[paid > 0] / paid[paid > 0]).min(initial=1.0)) - refund
+    priced = np.zeros(len(wanted), bool)
+    priced[wanted > 0] = duals > 0
+    slots = easy.slots.only(priced[: len(easy.slots.commonest)] | easy.slots.commonest)
+    return float(duals.sum() * (price[paid > 0] / paid[paid > 0]).min(initial=1.0)) - refund, slots
 
 
-def _by_classes(easy: Relaxation, merged: Ints, used: Bools) -> float:
-    """The bound from a program that buys only the `used` offers."""
+def _by_classes(easy: Relaxation, merged: Ints, used: Bools, slots: Slots) -> tuple[float, float]:
+    """The bound from a program that buys only the `used` offers, and what it would be with no others."""
     offers = len(easy.free)
     count, sample = np.bincount(merged, easy.count).astype(float), representatives(merged)
     least = easy.need[sample]
@@ -98,11 +108,11 @@ def _by_classes(easy: Relaxation, merged: Ints, used: Bools) -> float:
     most[:, offers] = np.bincount(merged, np.minimum(easy.hosted, easy.count))
     most = np.minimum(most, count[:, None])
     # What each pod weighs in the limits of a machine, and how much of that each offer holds.
-    weights = np.hstack([easy.need, easy.cliques]).astype(float)
+    weights = np.hstack([easy.need, slots.need, easy.cliques]).astype(float)
     holds = np.vstack(
         [
-            np.hstack([easy.free, np.tile(easy.caps, (offers, 1))]),
-            np.concatenate([easy.host_free, np.full(len(easy.caps), np.inf)]),
+            np.hstack([easy.free, slots.free, np.tile(easy.caps, (offers, 1))]),
+            np.concatenate([easy.host_free, slots.host_free, np.full(len(easy.caps), np.inf)]),
         ]
     )
     holds = np.maximum(np.minimum(holds, (easy.count[:, None] * weights).sum(axis=0)), 1)
@@ -113,13 +123,15 @@ def _by_classes(easy: Relaxation, merged: Ints, used: Bools) -> float:
     on_limits[silent] = holds[silent] * (on_limits[:offers] / holds[:offers]).sum(axis=0)
     spent = on_limits.sum(axis=1) + on_class.sum(axis=0)
     scale = np.append(price / np.maximum(spent[:offers], 1e-9), 1.0)
-    pays = np.full(len(merged), np.inf)
+    pays = np.full((2, len(merged)), np.inf)  # anywhere, and on the hosts and the used offers
     for offer in range(offers + 1):
         able = easy.able[:, offer] if offer < offers else easy.hosted > 0
         own = (on_class[:, offer] / np.maximum(most[:, offer], 1))[merged]
-        here = ((weights * (on_limits[offer] / holds[offer])).sum(axis=1) + own) * scale[offer]
-        pays = np.where(able, np.minimum(pays, here), pays)
-    return float((easy.count * np.where(np.isfinite(pays), pays, 0)).sum() - spent[offers]) - refund
+        here = (weights @ (on_limits[offer] / holds[offer]) + own) * scale[offer]
+        rows = pays[: 1 + (offer == offers or used[offer])]
+        np.minimum(rows, here, out=rows, where=able)
+    proven, ceiling = np.where(np.isfinite(pays), pays, 0) @ easy.count - spent[offers] - refund
+    return float(proven), float(ceiling)
 
 
 def _shares(
@@ -191,11 +203,7 @@ def _duals(cost: Floats, matrix: tuple[Any, ...], lower: Floats) -> Floats:
     program.a_matrix_.start_ = np.searchsorted(columns[order], np.arange(len(cost) + 1))
     program.a_matrix_.index_, program.a_matrix_.value_ = rows[order], values[order]
     highs = cast(Any, highspy).Highs()
-    for option, value in {
-        "output_flag": False,
-        "threads": 1,
-        "simplex_iteration_limit": _MOST_ITERATIONS,
-    }.items():
+    for option, value in _OPTIONS.items():
         highs.setOptionValue(option, value)
     highs.passModel(program)
     highs.run()

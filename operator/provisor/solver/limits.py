@@ -39,6 +39,14 @@ class LimitTable:
         for _, passing in self.filters(self.room, self.usage):
             self.within &= passing
 
+    @property
+    def most_nodes(self) -> int:
+        """How many machines all pools together may add."""
+        if NODES not in self.names:
+            return PLENTY
+        *pools, cluster = self.room[:, self.names.index(NODES)].tolist()
+        return int(min(sum(pools), cluster))
+
     def _usage(self, name: str) -> Ints | int:
         market = self._market
         if name == SPOT_CPU:
