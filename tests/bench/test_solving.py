@@ -7,11 +7,12 @@ from collections import Counter
 import pytest
 from typer.testing import CliRunner
 
-from provisor.bench import solving
+from provisor.bench import solving, workloads
 from provisor.bench.workloads import Mix, mixed, services
 from provisor.cli.main import app
 from provisor.model.errors import ProvisorError
 from provisor.model.keys import HOSTNAME, ZONE
+from provisor.simulate.arrival import arrival
 from tests.solver.checked import solved
 
 
@@ -93,3 +94,9 @@ def test_the_consolidation_benchmark_finds_nodes_to_remove():
     assert case["pods"] == 200
     assert case["nodes"] >= 30
     assert case["nodesLeaving"] > 0
+
+
+def test_the_arrival_benchmark_settles_a_cluster_and_decides_as_afresh():
+    timing = arrival(workloads.services(300, 1), arrivals=2)
+    assert timing.pods == 300 and timing.nodes > 1
+    assert min(timing.pending_milliseconds, timing.bound_milliseconds, timing.afresh_milliseconds) > 0

@@ -23,6 +23,7 @@ from provisor.model.snapshot import Snapshot
 from provisor.model.values import Value
 from provisor.policy.disruption.guards import Guards, not_for_saving
 from provisor.policy.state import Changes, Cluster, Nominations, hosts
+from provisor.policy.state.pod_index import Pods
 
 _CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 _NOT_SPOT = Requirement(keys.CAPACITY_TYPE, "NotIn", (keys.SPOT,))
@@ -160,7 +161,7 @@ def _obstacle(cluster: Cluster, guards: Guards, priced: PricedNode) -> Reason | 
     # Whoever acts on this report can recreate a pod by hand, so one with no controller is only noted.
     anyone, pods = Owner("", ""), cluster.pods_on(node.name)
     owned = [pod if pod.owner else replace(pod, owner=anyone) for pod in pods]
-    return guards.objection(owned) or not_for_saving(pods)
+    return guards.objection(Pods(owned)) or not_for_saving(pods)
 
 
 def solve_freely(cluster: Cluster, nodes: dict[str, PricedNode]) -> tuple[Problem, Plan]:

@@ -22,6 +22,7 @@ _MOST_PODS, _MOST_TYPES = 150_000, 5000
 _MOST_SOLVES_PER_SEARCH = 5
 _MOST_GROWTH_MIB = 5
 _MOST_FIRST_TO_LATER = 4
+_MOST_ARRIVAL_GROWTH = 3
 
 
 class Format(StrEnum):
@@ -151,6 +152,22 @@ def consolidation(
     _print_cases([timing], ["NODES", "PODS", "SOLVE S", "SEARCH S", "SETTLED S", "NODES LEAVING"], output)
     if timing.search_seconds > _MOST_SOLVES_PER_SEARCH * timing.solve_seconds:
         raise ProvisorError(f"the search took longer than {_MOST_SOLVES_PER_SEARCH} solves")
+
+
+@app.command()
+def arrival(
+    arrivals: Annotated[int, typer.Option(min=1, max=1000, help="Pods, each timed by itself.")] = 30,
+    pods: Annotated[int, typer.Option(min=100, max=_MOST_PODS, help="Pods in the larger cluster.")] = 50_000,
+    seed: Seed = 42,
+    output: Output = Format.TABLE,
+) -> None:
+    """Time one new pod on a settled cluster. Exits 1 if ten times the pods take three times as long."""
+    from provisor.simulate.arrival import arrival
+
+    small, large = (arrival(workloads.services(count, seed), arrivals) for count in (pods // 10, pods))
+    _print_cases([small, large], ["PODS", "NODES", "PENDING MS", "BOUND MS", "AFRESH MS"], output)
+    if large.pending_milliseconds > _MOST_ARRIVAL_GROWTH * small.pending_milliseconds:
+        raise ProvisorError(f"ten times the pods took over {_MOST_ARRIVAL_GROWTH} times as long")
 
 
 @app.command()

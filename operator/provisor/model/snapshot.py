@@ -42,6 +42,7 @@ class Snapshot(Value, frozen=True):
     replicas: FrozenMap[int] = EMPTY  # by namespace/Kind/name: what each ReplicaSet and StatefulSet wants
     workloads: FrozenMap[Workload] = EMPTY  # likewise, for the ReplicaSets of Deployments that want any pod
     load_balanced: bool = False  # some Service has node ports, so traffic may come in through any node
+    proposes: bool = True  # false if nobody reads a dry run's `proposed`, which may then be incomplete
 
 
 class StageError(Value, frozen=True):

@@ -47,7 +47,9 @@ def for_pods(cluster: Cluster, nominations: Nominations, changes: Changes, backo
     sources, waiting = _single_pods(cluster, nominations, changes, backoffs)
     due = solve.ask_for_turn(cluster, changes, sources)
     solved = solve.solve(cluster, nominations, sources) if due else solve.Solved()
-    bought = _carry_out(nominations, changes, solved, _at_a_limit(solved.plan))
+    bought = _with_spare_room(nominations, changes, solved, _at_a_limit(solved.plan))
+    if bought.problem and (cluster.snapshot.proposes or not cluster.snapshot.dry_run):
+        solve.carry_out(nominations, changes, bought.problem, bought.plan)
     return bought._replace(waiting=FrozenMap(waiting))
 
 
@@ -55,14 +57,14 @@ def _at_a_limit(plan: Plan) -> list[Pod]:
     return [left.pod for left in plan.unplaced if left.reason.code == Code.LIMIT_REACHED]
 
 
-def _carry_out(
+def _with_spare_room(
     nominations: Nominations,
     changes: Changes,
     solved: solve.Solved,
     blocked: list[Pod],
     narrowed: Callable[[Plan], Plan] = lambda same: same,
 ) -> Bought:
-    """Buy a plan together with spare room. `blocked` are the pods that wait for a limit."""
+    """A plan together with spare room. `blocked` are the pods that wait for a limit."""
     problem, plan, yielding = solved.problem, solved.plan, None
     if solved.partial:
         changes.solve_now()
@@ -70,10 +72,7 @@ def _carry_out(
         plan = trickle.with_room_to_grow(changes.cluster, problem, plan)
     if headroom.is_due(changes.cluster):
         problem, plan, yielding = headroom.add_to(nominations, changes, problem, plan, blocked)
-    if problem:
-        plan = narrowed(plan)
-        solve.carry_out(nominations, changes, problem, plan)
-    return Bought(problem, plan, yielding=yielding)
+    return Bought(problem, narrowed(plan) if problem else plan, yielding=yielding)
 
 
 def for_pods_and_groups(
@@ -109,13 +108,15 @@ def for_pods_and_groups(
         single_waits |= demand.keep_waiting(nominations, changes, admitted.single.waits)
     changes.solve_by(oversized.until)
     limited = (cluster.pods.get(uid) for uid, why in waiting.items() if why.code == Code.LIMIT_REACHED)
-    bought = _carry_out(
+    bought = _with_spare_room(
         nominations,
         changes,
         solved,
         list(blocked | dict.fromkeys(filter(None, limited))),
         quotas.narrowed,
     )
+    if bought.problem:
+        solve.carry_out(nominations, changes, bought.problem, bought.plan)
     solving = cluster.snapshot.window_closed
     room = make_room(nominations, changes, question, admitted) if solving else Room({}, frozenset())
     verdicts, group_waits = advance.advance(cluster, nominations, changes, groups, admitted, room.preemptions)

@@ -58,7 +58,7 @@ def decide(snapshot: Snapshot) -> Decision:
         stages.attempt(drift.show)
         reservations.keep_replacements_reserved(cluster, nominations)
         steering.steer(cluster, nominations, changes)
-    placed = {placement.pod.uid for placement in bought.plan.placements}
+    placed = {placement.pod.uid for placement in bought.plan.placements} if nominations.hosts else ()
     return Decision(
         actions=changes.actions() if live else (),
         proposed=() if live else changes.actions(),
@@ -85,8 +85,7 @@ def _has_demand(cluster: Cluster, nominations: Nominations) -> bool:
         or any(each.pod_sets for each in cluster.snapshot.groups)
         or any(spare.is_asked(each) or each.status.shortfall for each in cluster.provisioners.values())
         or any(
-            each.deleted is not None and not setbacks.is_idle(cluster, each)
-            for each in cluster.machines.values()
+            each.deleted is not None and not setbacks.is_idle(cluster, each) for each in cluster.unsettled()
         )
     )
 

@@ -103,5 +103,7 @@ def loose_cluster(problem: Problem, size: int) -> Snapshot:
             machines.append(machine)
             nodes.append(replace(node, provider_id=name, uid=name, finalizers=(keys.FINALIZER,)))
             owner = Owner("ReplicaSet", "bench")
-            bound += [replace(pod, node=name, phase="Running", ready=True, owner=owner) for pod in pods]
+            bound += [
+                replace(pod, node=name, phase="Running", ready=True, owner=pod.owner or owner) for pod in pods
+            ]
     return replace(empty, pods=tuple(bound), nodes=tuple(nodes), machines=tuple(machines))

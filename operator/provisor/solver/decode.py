@@ -23,7 +23,7 @@ def read_plan(encoding: Encoding, spread: Spread) -> Plan:
     groups, log = encoding.groups, state.log[: state.now["steps"]]
     unplaced = tuple(Reasons(encoding, state).unplaced()) if len(log) < len(groups.pods) else ()
     machines = tuple(_machines(encoding, state, zones))
-    names = [node.name for node in encoding.shapes.host_table.nodes] + [machine.name for machine in machines]
+    names = encoding.shapes.host_table.names + [machine.name for machine in machines]
     placements = tuple(
         map(
             Placement,
@@ -38,7 +38,7 @@ def _machines(encoding: Encoding, state: State, zones: list[str | None]) -> Iter
     shapes, first, end = encoding.shapes, encoding.tables.hosts, state.now["sites"]
     if first == end:
         return
-    market, taken = shapes.market, {node.name for node in shapes.host_table.nodes}
+    market, taken = shapes.market, shapes.host_table.taken_names
     numbers = [count(1) for _ in market.pool_terms]
     table = np.hstack([_choices(encoding, state), state.load[first:end]])
     width = table.shape[1] - state.load.shape[1]
@@ -57,7 +57,6 @@ def _machines(encoding: Encoding, state: State, zones: list[str | None]) -> Iter
         owner, number, offerings, requests, chosen = known[row]
         while (name := f"{owner}-{next(number)}") in taken:
             pass
-        taken.add(name)
         if offerings[0].zone != zones[at] and len(encoding.tables.peers):
             offerings = _with_zone_first(offerings, zones[at])
         yield NewMachine(name, owner, offerings, requests, chosen)

@@ -93,7 +93,7 @@ def pod_fits(problem: Problem, pod: Pod, host: str) -> Reason | None:
         return reason
     hosts = tuple(each if each.node.name == host else replace(each, closed=True) for each in problem.hosts)
     encoding = Encoding(Problem((pod,), (), hosts, problem.daemons, problem.namespaces))
-    names = [node.name for node in encoding.shapes.host_table.nodes]
+    names = encoding.shapes.host_table.names
     if host not in names:
         return Reason(Code.NO_FIT, f"there is no node {host}")
     state, at = first_placement(encoding), names.index(host)

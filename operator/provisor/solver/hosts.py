@@ -1,14 +1,19 @@
 """The hosts, summed up. Consolidation asks about nearly the same ones again and again, so sums are kept."""
 
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from functools import cached_property, partial
+from operator import attrgetter
 from typing import NamedTuple
 
-from provisor.model.labels import Labels, Taint
+from provisor.model.cluster import Node
+from provisor.model.labels import Labels, SelectorIndex, Taint
 from provisor.model.plan import Host
 from provisor.model.pods import HostPort, Owner, Pod, PodTerm
-from provisor.model.resources import is_extended
+from provisor.model.resources import CPU, is_extended
+from provisor.solver.arrays import amounts
 from provisor.solver.columns import NAME, Column, Index
+from provisor.solver.kernels.tables import Ints
 
 CORDON = Taint("node.kubernetes.io/unschedulable")
 Region = tuple[str, str]  # namespace, name
@@ -106,7 +111,7 @@ class _Summaries:
         self.young: dict[Host, HostSummary] = {}
         self.old: dict[Host, HostSummary] = {}
 
-    def recall(self, hosts: tuple[Host, ...]) -> list[HostSummary]:
+    def recall(self, hosts: Sequence[Host]) -> list[HostSummary]:
         if hosts and len(self.young) > 2 * len(hosts) + 256:
             self.young, self.old = {}, self.young
         known = self.young.get
@@ -117,22 +122,89 @@ class _Summaries:
         return summary
 
 
-_SUMMARIES = _Summaries()
+summaries_of = _Summaries().recall
 
 
 class HostTable:
-    """The hosts in the order in which they are filled."""
+    """The hosts in the order in which they are filled. A set of them is an integer with a bit for each."""
 
     def __init__(self, hosts: tuple[Host, ...]) -> None:
-        self.summaries = sorted(_SUMMARIES.recall(hosts), key=lambda each: each.rank)
-        self.nodes = [each.host.node for each in self.summaries]
-        self.size = len(hosts)
-        self.plain = sum(not each.rank[0] for each in self.summaries)
-        self.index = Index(self.size, self._label)
+        self.hosts = hosts
+        self.summaries = summaries = sorted(summaries_of(hosts), key=attrgetter("rank"))
+        self.nodes = nodes = [each.host.node for each in summaries]
+        self.names = [each.name for each in summaries]
+        self.size, self.taken_names = len(hosts), frozenset(self.names)
+        self.plain = sum([not each.rank[0] for each in summaries])
+        self.index = Index(self.size, partial(_label, nodes))
+        self.closed = sum([1 << at for at, each in enumerate(summaries) if each.host.closed])
+        self.cordoned = sum([1 << at for at, node in enumerate(nodes) if node.unschedulable])
+        self.tainted: dict[Taint, int] = defaultdict(int)
+        for at, node in enumerate(nodes):
+            for taint in node.taints:
+                self.tainted[taint] |= 1 << at
+        self._free: dict[str, Ints] = {}
 
-    def _label(self, key: str) -> Column:
-        return Column.of([node.name if key == NAME else node.labels.get(key) for node in self.nodes])
+    def free(self, name: str) -> Ints:
+        if name not in self._free:
+            self._free[name] = amounts([each.free.get(name, 0) for each in self.summaries])
+        return self._free[name]
+
+    @cached_property
+    def open_cpu(self) -> Ints:
+        """A closed host is about to go, and has none."""
+        return amounts(
+            [0 if each.host.closed else each.host.node.allocatable[CPU] for each in self.summaries]
+        )
+
+    @cached_property
+    def by_daemons(self) -> dict[frozenset[tuple[str, str]], int]:
+        """The hosts, by the DaemonSets that have a pod there."""
+        running: dict[frozenset[tuple[str, str]], int] = defaultdict(int)
+        for at, summary in enumerate(self.summaries):
+            running[summary.daemons] |= 1 << at
+        return running
+
+    @cached_property
+    def with_regions(self) -> list[tuple[int, HostSummary]]:
+        return [(at, each) for at, each in enumerate(self.summaries) if each.regions]
+
+    def replicas(self, key: Replicas) -> Sequence[tuple[int, int]]:
+        """The hosts on which a workload has replicas that are there to stay, each with how many."""
+        return self._replicas.get(key, ())
+
+    @cached_property
+    def _replicas(self) -> dict[Replicas, list[tuple[int, int]]]:
+        found = defaultdict(list)
+        for at, summary in enumerate(self.summaries):
+            for key, count in summary.replicas().items():
+                found[key].append((at, count))
+        return found
+
+    @cached_property
+    def _repelling(self) -> SelectorIndex[tuple[str, PodTerm]]:
+        index = SelectorIndex[tuple[str, PodTerm]]()
+        for each in set().union(*(summary.repelling for summary in self.summaries)):
+            if selector := each[1].selector:
+                index.add(selector, each)
+        return index
+
+    def repelling(self, labels: Labels) -> Iterable[tuple[str, PodTerm]]:
+        """The anti-affinity terms on the hosts that select these labels, with their pods' namespaces."""
+        return self._repelling.matching(labels)
 
 
-def members(indexes: Iterable[int]) -> int:
-    return sum(1 << index for index in indexes)
+def _label(nodes: list[Node], key: str) -> Column:
+    return Column.of([node.name if key == NAME else node.labels.get(key) for node in nodes])
+
+
+_latest = [HostTable(())]
+
+
+def table_of(hosts: tuple[Host, ...]) -> HostTable:
+    """Pods that arrive one after another meet the same hosts."""
+    table = _latest[0]
+    if table.hosts is not hosts and table.hosts != hosts:
+        table = HostTable(hosts)
+    if hosts:
+        _latest[0] = table
+    return table

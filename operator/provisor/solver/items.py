@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from provisor.solver.arrays import Numbering, classes, ints, representatives, row_classes, starts
+from provisor.solver.arrays import Numbering, classes, distinct, ints, representatives, row_classes, starts
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.packing_arrays import LINK, PackingProblem
 from provisor.solver.kernels.tables import (
@@ -103,7 +103,7 @@ class Items:
         free = t.free[t.offers :].copy()
         np.subtract.at(free, site[~roams & ~bought], t.need[group[~roams & ~bought]])
         need = t.need[group[roams & bought]]
-        masks = np.bitwise_or.reduce(t.masks[np.unique(t.mask[group[roams & bought]])])
+        masks = np.bitwise_or.reduce(t.masks[distinct(t.mask[group[roams & bought]])])
         useful = np.unpackbits(masks, bitorder="little")[t.offers : t.offers + t.hosts].view(bool)
         hosts = np.flatnonzero(useful & (free >= need.min(axis=0)).all(axis=1))
         roominess = (free[hosts] / (need.mean(axis=0) + 1e-9) + PLENTY * ~need.any(axis=0)).min(

@@ -36,12 +36,6 @@ class Listing:
         self.kind = np.repeat(np.arange(len(types)), ints([len(kind.offerings) for kind in self.kinds]))
         prices = np.array([each.price for each in self.offerings], float)
         self.price = np.rint(np.minimum(prices, _DEAREST) * MICROS).astype(np.int64)
-        self.rate = np.array(
-            [each.interruption_rate * (each.capacity_type == keys.SPOT) for each in self.offerings]
-        )
-        self.risk = np.zeros_like(self.price)  # what interruptions add to the price
-        for row in np.flatnonzero(self.rate).tolist():
-            self.risk[row] = round(self.price[row] * (slowdown(self.rate[row]) - 1))
         self.in_stock = np.array([each.available and each.remaining != 0 for each in self.offerings], bool)
         self._placed = any(map(attrgetter("labels"), self.offerings))
         self._columns: dict[str, Column] = {
@@ -50,6 +44,12 @@ class Listing:
             keys.INSTANCE_TYPE: Column(self.kind, [kind.name for kind in self.kinds]),
         }
         self._amounts: dict[tuple[str, str], Ints] = {}
+        self.rate = np.array([each.interruption_rate for each in self.offerings], float) * self.sold_as(
+            keys.SPOT
+        )
+        self.risk = np.zeros_like(self.price)  # what interruptions add to the price
+        for row in np.flatnonzero(self.rate).tolist():
+            self.risk[row] = round(self.price[row] * (slowdown(self.rate[row]) - 1))
 
     @cached_property
     def by_name(self) -> dict[str, InstanceType]:

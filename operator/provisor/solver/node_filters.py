@@ -14,7 +14,7 @@ from provisor.model.resources import is_extended
 from provisor.model.values import FrozenMap
 from provisor.solver.arrays import classes, representatives, unpacked
 from provisor.solver.columns import Column
-from provisor.solver.hosts import CORDON, HostTable, members
+from provisor.solver.hosts import CORDON, table_of
 from provisor.solver.kernels.tables import Ints
 from provisor.solver.market import market_of
 
@@ -27,18 +27,16 @@ class Shapes:
     def __init__(self, problem: Problem, specs: Sequence[PodSpec]) -> None:
         self.pools = sorted(problem.pools, key=lambda pool: pool.provisioner.name)
         self.market = market_of(self.pools, lambda: _keys_in_use(problem, specs))
-        self.host_table = HostTable(problem.hosts)
+        self.host_table = hosts = table_of(problem.hosts)
         self.offers, self.size = self.market.size, self.market.size + self.host_table.size
         self.all, self.all_offers = (1 << self.size) - 1, self.market.index.all
-        self.closed = self.hosts(at for at, each in enumerate(self.host_table.summaries) if each.host.closed)
-        self.cordoned = self.hosts(at for at, node in enumerate(self.host_table.nodes) if node.unschedulable)
+        self.closed, self.cordoned = hosts.closed << self.offers, hosts.cordoned << self.offers
         self.tainted: dict[Taint, int] = defaultdict(int)
         for pool, offers in zip(self.market.pool_terms, self.market.of_pool, strict=True):
             for taint in pool.taints:
                 self.tainted[taint] |= offers
-        for at, node in enumerate(self.host_table.nodes, self.offers):
-            for taint in node.taints:
-                self.tainted[taint] |= 1 << at
+        for taint, tainted in hosts.tainted.items():
+            self.tainted[taint] |= tainted << self.offers
         self.soft_taints = [taint for taint in self.tainted if taint.effect == PREFER_NO_SCHEDULE]
         self._tolerated: dict[tuple[Toleration, ...], int] = {}
         self._bins: dict[str, dict[Bins, int]] = {}
@@ -54,18 +52,16 @@ class Shapes:
             for shape in representatives(self.daemon_set)
         ]
 
-    def hosts(self, indexes: Iterator[int]) -> int:
-        return members(indexes) << self.offers
-
     def _awaiting(self) -> list[int]:
         """For each daemon, the shapes where it belongs and has no pod yet."""
-        running: dict[frozenset[tuple[str, str]], int] = defaultdict(int)
-        for at, summary in enumerate(self.host_table.summaries if self.daemons else (), self.offers):
-            running[summary.daemons] |= 1 << at
+        running = self.host_table.by_daemons if self.daemons else {}
         return [
             self.selected(daemon.spec)
             & self.tolerated(daemon.spec.tolerations)
-            & ~sum(hosts for names, hosts in running.items() if (daemon.namespace, daemon.name) in names)
+            & ~(
+                sum(hosts for names, hosts in running.items() if (daemon.namespace, daemon.name) in names)
+                << self.offers
+            )
             for daemon in self.daemons
         ]
 

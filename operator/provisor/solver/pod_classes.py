@@ -13,8 +13,6 @@ from provisor.solver.arrays import Numbering
 from provisor.solver.kernels.tables import NONE
 from provisor.solver.node_filters import devices
 
-_LOOKS = attrgetter("spec", "labels", "namespace", "volumes", "problem", "deleted")
-
 
 class Profile(NamedTuple):
     """Pods that differ at most in how much they request."""
@@ -31,13 +29,20 @@ class PodClasses:
         pods = sorted(problem.pods, key=attrgetter("name"))
         pods.sort(key=attrgetter("namespace"))
         gangs = {uid: index for index, gang in enumerate(problem.gangs) for uid in gang.pods}
-        alike: dict[tuple[object, ...], list[Pod]] = defaultdict(list)
-        if gangs:
-            for pod in pods:
-                alike[*_LOOKS(pod), gangs.get(pod.uid, NONE)].append(pod)
-        else:
-            for pod, looks in zip(pods, map(_LOOKS, pods), strict=True):
-                alike[looks].append(pod)
+        # Replicas nearly always share their objects, and a mapping is slow to hash.
+        same: dict[tuple[object, ...], list[Pod]] = defaultdict(list)
+        for pod in pods:
+            gang = gangs.get(pod.uid, NONE) if gangs else NONE
+            same[
+                id(pod.spec), id(pod.labels), pod.namespace, pod.volumes, pod.problem, pod.deleted, gang
+            ].append(pod)
+        alike: dict[tuple[object, ...], list[Pod]] = {}
+        for key, run in same.items():
+            if (known := alike.setdefault((run[0].spec, run[0].labels, *key[2:]), run)) is not run:
+                known += run
+        if len(alike) < len(same):
+            for run in alike.values():
+                run.sort(key=attrgetter("name"))
         self.replicas = list(alike.values())  # pods that are alike in every way
         self.sizes: list[int] = []  # by set of replicas, an index into `requests`
         self.profile_of: list[int] = []  # by set of replicas
@@ -49,18 +54,18 @@ class PodClasses:
         wanted: list[tuple[tuple[str, int], ...]] = []
         for looks, alike_pods in alike.items():
             pod = alike_pods[0]
-            known = by_spec.get(pod.spec)
-            if known is None:
+            found = by_spec.get(pod.spec)
+            if found is None:
                 spec = pod.spec
                 size = sizes[spec.requests]
                 if size == len(wanted):
                     wanted.append(devices(spec))
-                known = by_spec[spec] = size, constraints[astuple(spec)[1:], wanted[size]]
-                if known[1] == len(self.constraints):
+                found = by_spec[spec] = size, constraints[astuple(spec)[1:], wanted[size]]
+                if found[1] == len(self.constraints):
                     self.constraints.append(spec)
-            profile = profiles[known[1], looks[1:]]
+            profile = profiles[found[1], looks[1:]]
             if profile == len(self.profiles):
-                self.profiles.append(Profile(pod, known[1], gangs.get(pod.uid, NONE)))
-            self.sizes.append(known[0])
+                self.profiles.append(Profile(pod, found[1], gangs.get(pod.uid, NONE)))
+            self.sizes.append(found[0])
             self.profile_of.append(profile)
         self.requests = list(sizes)

@@ -1,7 +1,7 @@
 """Which pods a spread or an affinity term counts, found through an index on their labels."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Set
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from provisor.model.labels import Labels, Requirement, Selector
@@ -37,15 +37,6 @@ class Query(NamedTuple):
                 for term in terms
             )
         )
-
-
-def may_select(term: PodTerm, labels: Set[Label]) -> bool:
-    """False if the term selects no pod that has only labels among these."""
-    return term.selector is not None and all(
-        any((rule.key, value) in labels for value in rule.values)
-        for rule in term.selector.requirements
-        if rule.operator == "In"
-    )
 
 
 class Queries:

@@ -67,13 +67,13 @@ class Sizing:
                 else shapes.market.amount("capacity", whole)
             )
             return np.concatenate([offered, np.zeros(shapes.host_table.size, np.int64)])
-        on_hosts = amounts([each.free.get(name, 0) for each in shapes.host_table.summaries])
-        free = np.concatenate([shapes.market.amount("allocatable", name), on_hosts])
+        free = np.concatenate([shapes.market.amount("allocatable", name), shapes.host_table.free(name)])
         free -= amounts([each[name] for each in self.daemon_requests])[shapes.daemon_set]
         if name == MEMORY:
             regions = [_regions_of(daemon_set) for daemon_set in shapes.daemon_sets]
             free -= amounts([sum(each.values()) for each in regions])[shapes.daemon_set]
-            for at, summary in enumerate(shapes.host_table.summaries, shapes.offers):
+            for host, summary in shapes.host_table.with_regions:
+                at = shapes.offers + host
                 for region, size in summary.regions.items():
                     free[at] -= max(0, min(size, PLENTY) - regions[shapes.daemon_set[at]].get(region, 0))
         return free

@@ -7,7 +7,7 @@ level the pods with the fewest domains choose first.
 
 import numpy as np
 
-from provisor.solver.arrays import ints
+from provisor.solver.arrays import distinct, ints
 from provisor.solver.encode import Encoding
 from provisor.solver.kernels.place import place, place_by_levels
 from provisor.solver.kernels.tables import AFFINITY_GROUP, LOCAL, NONE, SPREAD, Bools, Ints, State, Tables
@@ -70,7 +70,7 @@ def _domains(t: Tables, group: int, counter: int) -> Ints:
     admitted = np.unpackbits(t.masks[t.mask[group]], count=len(t.free), bitorder="little").view(bool)
     nodes = np.flatnonzero(admitted & (t.free >= t.need[group]).all(axis=1))
     key = t.domain_set_key[t.counter_domain_set[counter]]
-    return np.unique(np.maximum(nodes - t.offers, NONE) if key == LOCAL else t.domain[key, nodes])
+    return distinct(np.maximum(nodes - t.offers, NONE) if key == LOCAL else t.domain[key, nodes])
 
 
 def _in_partial_gang(t: Tables, state: State) -> Bools:

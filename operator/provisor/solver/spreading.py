@@ -9,7 +9,7 @@ import numpy as np
 from provisor.model import keys
 from provisor.model.pods import Pod
 from provisor.model.resources import CPU, NODES
-from provisor.solver.arrays import Numbering, amounts, ints
+from provisor.solver.arrays import Numbering, ints
 from provisor.solver.encode import Encoding
 from provisor.solver.hosts import Replicas, replicas_key
 from provisor.solver.kernels.spread import EXCHANGED, Spreading, spread_plan
@@ -52,12 +52,9 @@ def _served(encoding: Encoding, state: State) -> Ints:
 
 
 def _sizes(encoding: Encoding) -> Ints:
-    """Each shape's CPU. A closed host is about to go, and has none."""
+    """Each shape's CPU."""
     shapes = encoding.shapes
-    hosts = [
-        0 if each.host.closed else each.host.node.allocatable[CPU] for each in shapes.host_table.summaries
-    ]
-    return np.concatenate([shapes.market.amount("allocatable", CPU), amounts(hosts)])
+    return np.concatenate([shapes.market.amount("allocatable", CPU), shapes.host_table.open_cpu])
 
 
 def _split(encoding: Encoding, state: State, most: int) -> State:
@@ -91,9 +88,7 @@ def _has_whole_workload(encoding: Encoding, state: State) -> bool:
         key for key, site in zip(keys_, log["site"].tolist(), strict=True) if site >= encoding.tables.hosts
     )
     whole = {key for key, count in Counter(keys_).items() if key and bought[key] == count > 1}
-    return bool(
-        whole.difference(*(each.replicas() for each in encoding.shapes.host_table.summaries if whole))
-    )
+    return any(not encoding.shapes.host_table.replicas(key) for key in whole)
 
 
 def _arranged(encoding: Encoding, state: State, budget: int, owned: bool) -> Spread:
@@ -129,9 +124,9 @@ def _spreading(encoding: Encoding, state: State, pods: list[Pod], zone_of: Ints,
     workload[: len(pods)] = [NONE if key is None else numbers[key] for key in map(replicas_key, pods)]
     running = ints(
         [
-            (numbers[key], host, summary.replicas()[key])
-            for host, summary in enumerate(encoding.shapes.host_table.summaries if numbers else ())
-            for key in summary.replicas().keys() & numbers.keys()
+            (number, host, count)
+            for key, number in numbers.items()
+            for host, count in encoding.shapes.host_table.replicas(key)
         ]
     ).reshape(-1, 3)
     on_site = np.zeros(min(_MOST_CELLS, len(numbers) * len(shapes) + 1), np.int64)

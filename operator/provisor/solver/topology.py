@@ -23,7 +23,7 @@ from provisor.solver.kernels.tables import (
 )
 from provisor.solver.node_filters import Shapes
 from provisor.solver.pod_classes import PodClasses, Profile
-from provisor.solver.queries import Queries, Query, may_select
+from provisor.solver.queries import Queries, Query
 from provisor.solver.sizing import Share, Sizing
 
 # Weights in the scale of preferred terms, 1 to 100, for the soft rules that have none of their own.
@@ -86,16 +86,15 @@ class Topology:
         for pod, constraint, _ in pod_classes.profiles:
             if (constraint, pod.namespace) not in self._readings:
                 self._readings[constraint, pod.namespace] = sorted(self._read(pod.spec, pod.namespace))
-        others = {each for summary in shapes.host_table.summaries for each in summary.repelling}
-        others.update((each.namespace, term) for each in shapes.daemons for term in each.spec.anti_affinity)
-        carried = (
-            set().union(*(pod.labels.items() for pod, _, _ in pod_classes.profiles)) if others else set()
+        carried = {pod.labels for pod, _, _ in pod_classes.profiles}
+        others = {each for labels in carried for each in shapes.host_table.repelling(labels)}
+        others.update(
+            (each.namespace, term)
+            for each in shapes.daemons
+            for term in each.spec.anti_affinity
+            if term.selector and any(map(term.selector.matches, carried))
         )
-        self._repellers = {
-            (namespace, term): self._repel(term, namespace)
-            for namespace, term in others
-            if may_select(term, carried)
-        }
+        self._repellers = {(namespace, term): self._repel(term, namespace) for namespace, term in others}
         identities = [
             Identity(pod.namespace, pod.labels, pod.deleted is not None) for pod, _, _ in pod_classes.profiles
         ]

@@ -135,3 +135,14 @@ def test_a_roll_of_half_empty_nodes_evicts_each_pod_once():
     world.settle()
     assert set(Counter(each.owner.name for each in world.tally.evicted).values()) == {1}
     assert len(world.tally.evicted) == 12 and not set(world.homes) & set(world.nodes)
+
+
+def test_no_cost_is_written_while_a_burst_waits_for_its_machines():
+    world = patient(*[[WEB, WEB, KEPT]] * 2, [WEB] * 4, [WEB] * 4)
+    world.scale(pod("burst", 0.5), 150)
+    world.run(5)
+    made = writes(world, SetDeletionCost)
+    world.run(600, until=lambda: sum(not each.node for each in world.pods.values()) <= 100)
+    assert not made
+    world.run(120)
+    assert made

@@ -1,15 +1,16 @@
 """When a pod last came to each of our nodes, or left it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from provisor.model.machines import Phase
+from provisor.model.machines import Machine, Phase
 from provisor.model.memo import Activity
 from provisor.model.pods import Pod
 from provisor.model.resources import CPU, MEMORY, Resources, is_extended
 from provisor.model.values import FrozenMap, digest
 from provisor.policy.state import Changes, Cluster
+from provisor.policy.state.pod_index import NO_PODS, Pods
 
 _LITTLE = 0.1  # of a node
 
@@ -17,22 +18,20 @@ _LITTLE = 0.1  # of a node
 def track(cluster: Cluster, changes: Changes) -> FrozenMap[Activity]:
     """The activity of each Ready Machine, by name."""
     known, found = cluster.snapshot.memo.activity, {}
+    if cluster.kept(_is_up_to_date, cluster.bound, known):
+        return known
     for name, machine in cluster.machines.items():
         status = machine.status
         if status.phase != Phase.READY or machine.deleted is not None:
             continue
-        # A gang's pod counts until it is gone, so that a gang that restarts finds its nodes still there.
-        pods = [
-            pod
-            for pod in cluster.pods_on(status.node)
-            if (pod.deleted is None or pod.group or pod.provisioning_request) and not pod.tied_to_node
-        ]
-        uids, before = frozenset([pod.uid for pod in pods]), known.get(name)
-        if before and before.pods == uids and status.pods_digest and pods and pods[0].group:
+        bound, before = cluster.pods_on(status.node), known.get(name)
+        pods, uids = bound.workers, bound.worker_uids
+        same = before is not None and (before.pods is uids or before.pods == uids)
+        if before and same and status.pods_digest and pods and pods[0].group:
             found[name] = before
             continue
-        recorded = max(status.pods_changed_at or 0.0, status.ready_at or machine.created)
-        if before and before.pods == uids:
+        recorded = _recorded(machine)
+        if before and same:
             activity = before
         elif before or status.pods_digest not in ("", digest(*sorted(uids), size=5)):
             activity = Activity(uids, digest(*sorted(uids), size=5), cluster.now)
@@ -52,6 +51,27 @@ def track(cluster: Cluster, changes: Changes) -> FrozenMap[Activity]:
             if not (pods and status.pods_digest and changes.wait_until(seldom)):
                 changes.edit_status(name, pods_changed_at=activity.since, pods_digest=activity.digest)
     return FrozenMap(found)
+
+
+def _is_up_to_date(cluster: Cluster, bound: Mapping[str, Pods], known: Mapping[str, Activity]) -> bool:
+    """Whether every Ready Machine has the pods that it had, and its status has no need to say more."""
+    ready = [
+        each
+        for each in cluster.machines.values()
+        if each.status.phase == Phase.READY and each.deleted is None
+    ]
+    for machine in ready:
+        status, before = machine.status, known.get(machine.name)
+        uids = bound.get(status.node, NO_PODS).worker_uids
+        if before is None or not (before.pods is uids or before.pods == uids):
+            return False
+        if before.digest != status.pods_digest and before.since > _recorded(machine):
+            return False
+    return len(ready) == len(known)
+
+
+def _recorded(machine: Machine) -> float:
+    return max(machine.status.pods_changed_at or 0.0, machine.status.ready_at or machine.created)
 
 
 def _with_load(activity: Activity, before: Activity | None, room: Resources, pods: Sequence[Pod]) -> Activity:

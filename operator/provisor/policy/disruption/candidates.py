@@ -1,9 +1,8 @@
 """Our nodes as disruption sees them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
-from math import inf
 from statistics import fmean
 
 from provisor.model.backoff import Growth
@@ -18,9 +17,11 @@ from provisor.model.resources import Resources
 from provisor.model.values import EMPTY
 from provisor.policy.disruption import daemon_room, reserved_devices
 from provisor.policy.state import Cluster, offerings, spare, spot
+from provisor.policy.state.pod_index import Pods
 
 PAUSE = Growth(300.0, 86_400.0, factor=4)
 SPOT_SHARE = "spot CPU "  # how `Disruption.mismatch` begins for a node that is above a cap on spot
+_CAN_WAIT = (*daemon_room.MISMATCHES, SPOT_SHARE)
 _VOLUME_WEIGHT = 4  # It is down until its volume has been detached and attached again.
 _MOVED_WEIGHT, RECENT_SECONDS = 2, 3600.0
 _QUICK_START, _DOUBLING_SECONDS, _SLOWEST_WEIGHT = 10.0, 120.0, 5.0
@@ -42,9 +43,10 @@ class Candidate:
     )
     makes_room: bool = False  # it stays: only the pods go that keep the daemon out
 
-    @property
-    def name(self) -> str:
-        return self.node.name
+    name: str = field(init=False)  # its Node's
+
+    def __post_init__(self) -> None:
+        self.name = self.node.name
 
     @property
     def record(self) -> Disruption | None:
@@ -62,19 +64,16 @@ class Candidate:
         return (record.led_by or self.provisioner.name, record.cause) if record and record.leaving else None
 
     @cached_property
-    def pods(self) -> list[Pod]:
+    def pods(self) -> Pods:
         """The pods that its move would evict."""
         if self.makes_room:
-            return daemon_room.in_the_way(self.cluster, self.node) or []
-        return [
-            pod for pod in self.cluster.pods_on(self.name) if pod.deleted is None and not pod.tied_to_node
-        ]
+            return Pods(daemon_room.in_the_way(self.cluster, self.node) or ())
+        return self.cluster.pods_on(self.name).movable
 
     @cached_property
     def free(self) -> Resources:
         """The room that it has, or will have once its ending pods are gone."""
-        staying = (pod.spec.requests for pod in self.cluster.pods_on(self.name) if pod.deleted is None)
-        return self.node.allocatable - Resources.total(staying)
+        return self.node.allocatable - self.cluster.pods_on(self.name).lasting_requests
 
     @cached_property
     def fill(self) -> float:
@@ -85,8 +84,14 @@ class Candidate:
 
     @cached_property
     def evictions(self) -> float:
-        """How many evictions of an ordinary pod removing it is worth."""
-        return max(_LEAST_WEIGHT, sum(_eviction_weight(self.cluster, pod) for pod in self.pods))
+        """How many evictions of an ordinary pod removing it is worth. A recent move counts for more."""
+        weights, moved = self.pods.kept(_eviction_weights), self.cluster.snapshot.memo.moved
+        lately = {
+            uid: _MOVED_WEIGHT * weights[uid]
+            for uid in moved.keys() & weights.keys()
+            if self.cluster.now < moved[uid] + RECENT_SECONDS
+        }
+        return max(_LEAST_WEIGHT, sum((weights | lately).values()))
 
     @cached_property
     def price(self) -> float:
@@ -155,10 +160,7 @@ def candidates(cluster: Cluster, activity: Mapping[str, Activity] = EMPTY) -> li
         if node and provisioner and machine.status.launched and machine.deleted is None:
             record = machine.status.disruption
             mismatch = record.mismatch if record and record.leaving else ""
-            flags = (
-                mismatch.startswith(each)
-                for each in ((*daemon_room.MISMATCHES, SPOT_SHARE), daemon_room.NO_ROOM)
-            )
+            flags = mismatch.startswith(_CAN_WAIT), mismatch.startswith(daemon_room.NO_ROOM)
             found.append(
                 Candidate(
                     cluster, machine, node, provisioner, machine.status.launched, activity.get(name), *flags
@@ -167,13 +169,15 @@ def candidates(cluster: Cluster, activity: Mapping[str, Activity] = EMPTY) -> li
     return found
 
 
-def _eviction_weight(cluster: Cluster, pod: Pod) -> float:
-    """1 for an ordinary pod; more with a volume, a slow start or a recent move; more or less by its rank."""
+def _eviction_weights(pods: Pods) -> dict[str, float]:
+    return {pod.uid: _eviction_weight(pod) for pod in pods}
+
+
+def _eviction_weight(pod: Pod) -> float:
+    """1 for an ordinary pod; more with a volume or a slow start; more or less by its rank."""
     weight = min(10.0, max(_LEAST_WEIGHT, 1 + pod.deletion_cost / 2**27 + pod.spec.priority / 2**25))
     if pod.ready_at and pod.bound_at and (slower := pod.ready_at - pod.bound_at - _QUICK_START) > 0:
         weight *= min(_SLOWEST_WEIGHT, 1 + slower / _DOUBLING_SECONDS)
-    if cluster.now < cluster.snapshot.memo.moved.get(pod.uid, -inf) + RECENT_SECONDS:
-        weight *= _MOVED_WEIGHT
     return weight * (_VOLUME_WEIGHT if pod.claims else 1)
 
 

@@ -1,6 +1,7 @@
 """What a Provisioner can buy, reduced to prices and sizes."""
 
 from collections.abc import Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -10,6 +11,8 @@ from provisor.model.plan import Pool
 from provisor.model.pods import Daemon
 from provisor.model.resources import Resources
 from provisor.policy.disruption.spare_room import Floats
+
+_MOST_NAME_SETS = 8  # The resources that pods ask for change as pods come and go.
 
 
 def cheapest_types(pool: Pool, catalog: Catalog, daemons: tuple[Daemon, ...], names: Sequence[str]) -> Floats:
@@ -22,16 +25,16 @@ def cheapest_offerings(
 ) -> tuple[Floats, list[Offering]]:
     """Those rows, and the offering of each."""
     allowed = launchable(pool.provisioner, catalog)
-    return catalog.derived.get(
+    frontier = catalog.derived.get(
         ("cheapest types", pool.provisioner.name),
-        (allowed, pool.types, daemons, tuple(names)),
-        lambda: _frontier(pool, allowed, daemons, names),
+        (allowed, pool.types, daemons),
+        lambda: lru_cache(_MOST_NAME_SETS)(partial(_frontier, _rooms(pool, allowed, daemons))),
     )
+    return frontier(tuple(names))
 
 
-def _frontier(
-    pool: Pool, allowed: Launchable, daemons: tuple[Daemon, ...], names: Sequence[str]
-) -> tuple[Floats, list[Offering]]:
+def _rooms(pool: Pool, allowed: Launchable, daemons: tuple[Daemon, ...]) -> list[tuple[Resources, Offering]]:
+    """Each type's room beside the daemons, with its cheapest offering."""
     found, taints = [], pool.provisioner.template.taints
     for kind in pool.types:
         in_stock = sorted(
@@ -41,8 +44,14 @@ def _frontier(
         if offering := next((each for each in in_stock if allowed.allows(kind, each)), None):
             labels = allowed.labels(kind, offering)
             taken = (daemon.spec.requests for daemon in daemons if daemon.spec.admits(labels, taints))
-            room = kind.allocatable - Resources.total(taken)
-            found.append(([offering.price, *(max(0, room[name]) for name in names)], offering))
+            found.append((kind.allocatable - Resources.total(taken), offering))
+    return found
+
+
+def _frontier(rooms: list[tuple[Resources, Offering]], names: Sequence[str]) -> tuple[Floats, list[Offering]]:
+    found = [
+        ([offering.price, *(max(0, room[name]) for name in names)], offering) for room, offering in rooms
+    ]
     found.sort(key=lambda each: each[0])
     rows = np.array([row for row, _ in found], float).reshape(-1, len(names) + 1)
     best: list[int] = []

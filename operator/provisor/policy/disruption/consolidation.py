@@ -18,6 +18,7 @@ from provisor.policy.disruption.simulation import Proposal, Simulator
 from provisor.policy.disruption.worth import Sources, pays
 from provisor.policy.provisioning.ordering import has_topology_rules
 from provisor.policy.state import spare
+from provisor.policy.state.pod_index import Pods
 
 SEARCH_SECONDS = 10.0  # the least time between two searches
 SMALL_MOVE = 16  # a merge may close this many nodes whatever the budget; they still drain within it
@@ -204,10 +205,13 @@ def _option(sources: Sources, estimate: Estimate) -> _Option:
 
 def _selected_labels(candidate: Candidate) -> frozenset[tuple[str, str | None]]:
     """A node's values of the labels that its pods choose nodes by. Nodes that differ in them seldom merge."""
-    specs = {id(pod.spec): pod.spec for pod in candidate.pods}.values()
+    return frozenset((key, candidate.node.labels.get(key)) for key in candidate.pods.kept(_selected_keys))
+
+
+def _selected_keys(pods: Pods) -> set[str]:
+    specs = {id(pod.spec): pod.spec for pod in pods}.values()
     chosen = {key for spec in specs for key in spec.node_selector}
-    chosen |= {rule.key for spec in specs for term in spec.node_terms for rule in term.labels}
-    return frozenset((key, candidate.node.labels.get(key)) for key in chosen)
+    return chosen.union(rule.key for spec in specs for term in spec.node_terms for rule in term.labels)
 
 
 def _sets(ranked: list[Candidate], width: int) -> Iterator[Sequence[Candidate]]:

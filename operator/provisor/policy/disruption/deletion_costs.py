@@ -3,12 +3,14 @@
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from functools import partial
 from math import ceil
 
 from provisor.model import keys
 from provisor.model.actions import SetDeletionCost
 from provisor.model.pods import Pod
 from provisor.policy.state import Changes, Cluster
+from provisor.policy.state.pod_index import Pods
 
 _MOST_WRITES = 200  # in one round
 _STEP = 1024  # between new costs, so that later ones fit in between
@@ -20,21 +22,34 @@ _SKEW_SHARE = 4  # Without a spread of their own, zones may differ by one pod in
 def steer(cluster: Cluster, changes: Changes, ranked: Sequence[str]) -> bool:
     """`ranked` are the nodes that may go, the most wanted first. Returns whether every cost is right."""
     ranks, writes = {name: rank for rank, name in enumerate(ranked)}, list[SetDeletionCost]()
+    zones = {name: node.labels.get(keys.ZONE) for name, node in cluster.nodes.items()}
     for workload in cluster.snapshot.workloads:
-        pods = [pod for pod in cluster.replicas_of(workload) if pod.node and not pod.detached]
-        steered = len({pod.node for pod in pods}) > 1 and any(pod.node in ranks for pod in pods)
-        # A user's own value is never written over, and ours would outrank it on the other pods.
-        if steered and not any(pod.has_deletion_cost for pod in pods):
-            order = deletion_order(cluster, pods, ranks)
-            costs = dict(zip(order, _costs(order), strict=True))
-        else:
-            costs = dict.fromkeys(pods, 0)
-        writes += (SetDeletionCost(pod, cost) for pod, cost in costs.items() if cost != pod.our_deletion_cost)
+        pods = cluster.replicas_of(workload)
+        # Only the order of its own nodes matters, and that changes less often than their ranks.
+        nodes = pods.kept(_nodes_of)
+        inputs = sorted(ranks.keys() & nodes, key=ranks.__getitem__), [zones.get(node) for node in nodes]
+        writes += pods.kept_while("deletion costs", inputs, partial(_writes, cluster, pods, ranks))
         if len(writes) >= _MOST_WRITES:
             break
     for write in writes:
         changes.act(write)
     return not writes
+
+
+def _nodes_of(pods: Pods) -> list[str]:
+    return list({pod.node: None for pod in pods if pod.node})
+
+
+def _writes(cluster: Cluster, replicas: Pods, ranks: Mapping[str, int]) -> list[SetDeletionCost]:
+    pods = [pod for pod in replicas if pod.node and not pod.detached]
+    steered = len({pod.node for pod in pods}) > 1 and any(pod.node in ranks for pod in pods)
+    # A user's own value is never written over, and ours would outrank it on the other pods.
+    if steered and not any(pod.has_deletion_cost for pod in pods):
+        order = deletion_order(cluster, pods, ranks)
+        costs = dict(zip(order, _costs(order), strict=True))
+    else:
+        costs = dict.fromkeys(pods, 0)
+    return [SetDeletionCost(pod, cost) for pod, cost in costs.items() if cost != pod.our_deletion_cost]
 
 
 def deletion_order(cluster: Cluster, pods: Sequence[Pod], ranks: Mapping[str, int]) -> list[Pod]:
@@ -57,7 +72,8 @@ def deletion_order(cluster: Cluster, pods: Sequence[Pod], ranks: Mapping[str, in
         skew = own or max(1, (left - 1) // _SKEW_SHARE)
         least = min(min(counts) + 1, max(counts) - skew + 1)
         # No zone loses its last pod while another has two.
-        able = [queue for queue in zones.values() if len(queue) >= max(least, min(2, max(counts)))]
+        fewest = max(least, min(2, max(counts)))
+        able = [queue for queue in zones.values() if len(queue) >= fewest]
         order.append(min(able, key=lambda queue: rank(queue[-1])).pop())
     return order
 

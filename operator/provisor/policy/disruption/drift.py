@@ -28,12 +28,16 @@ def expires_at(candidate: Candidate) -> float | None:
     return None if life is None else (machine.status.ready_at or machine.created) + life
 
 
-def outdated(candidate: Candidate) -> Outdated | None:
+def _drifted(candidate: Candidate) -> Outdated | None:
     if message := _edited(candidate):
         return Outdated(Cause.DRIFTED, message)
     # If the machine that was bought to cure a mismatch has it too, so would the next.
     cures = candidate.record.cures if candidate.record else ()
-    if drifted := next((each for each in _mismatches(candidate) if each.mismatch not in cures), None):
+    return next((each for each in _mismatches(candidate) if each.mismatch not in cures), None)
+
+
+def outdated(candidate: Candidate) -> Outdated | None:
+    if drifted := _drifted(candidate):
         return drifted
     if (end := expires_at(candidate)) is not None and candidate.cluster.now >= end:
         return Outdated(
@@ -44,15 +48,21 @@ def outdated(candidate: Candidate) -> Outdated | None:
 
 def show(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
     """Say on each Machine whether it has drifted, though a guard or budget may keep it."""
-    if not any(_may_have_drifted(cluster, machine) for machine in cluster.machines.values()):
-        return
-    for each in candidates(cluster):
-        if each.provisioner.problem or each.machine.status.phase != Phase.READY:
-            continue
-        why, status = outdated(each), each.machine.status
-        if (drift := why.message if why and why.cause == Cause.DRIFTED else "") != status.drift:
-            since = (status.drifted_at or cluster.now) if drift else None
-            changes.edit_status(each.machine.name, drift=drift, drifted_at=since)
+    for name, drift in cluster.kept(_not_shown):
+        since = (cluster.machines[name].status.drifted_at or cluster.now) if drift else None
+        changes.edit_status(name, drift=drift, drifted_at=since)
+
+
+def _not_shown(cluster: Cluster) -> list[tuple[str, str]]:
+    """The Machines whose drift differs from what their status says, and what it is."""
+    found = []
+    may_have = any(_may_have_drifted(cluster, machine) for machine in cluster.snapshot.machines)
+    for each in candidates(cluster) if may_have else ():
+        if not each.provisioner.problem and each.machine.status.phase == Phase.READY:
+            why = _drifted(each)
+            if (drift := why.message if why else "") != each.machine.status.drift:
+                found.append((each.machine.name, drift))
+    return found
 
 
 def _may_have_drifted(cluster: Cluster, machine: Machine) -> bool:

@@ -3,18 +3,24 @@
 It leaves out selectors and topology, so it errs towards hope, and never decides a move.
 """
 
+from collections import Counter
 from collections.abc import Sequence
+from functools import lru_cache, partial
 
 import numpy as np
 
 from provisor.model.billing import Spend
+from provisor.model.labels import Toleration
 from provisor.model.plan import Problem
 from provisor.model.pods import PodSpec
+from provisor.model.resources import NOTHING, Resources
 from provisor.model.values import Value
 from provisor.policy.disruption.candidates import Candidate
 from provisor.policy.disruption.cheapest_types import cheapest_types
 from provisor.policy.disruption.spare_room import Floats, SpareRoom
 from provisor.policy.state import Cluster, bill
+from provisor.policy.state.pod_index import Pods
+from provisor.solver.arrays import Numbering
 
 _TINY = 1e-9
 _UNAFFORDABLE = 1e12
@@ -49,6 +55,7 @@ class Estimator:
         costs = np.where(shares <= 1, self._prices, _UNAFFORDABLE)
         self._alone: Floats = _least(costs) * self._needs.any(axis=1)
         self._shared: Floats = _least(costs * np.minimum(shares, 1))
+        self._shares: list[float] = self._shared.tolist()
 
     def _machines_for(self, amounts: Floats) -> Floats:
         """How many machines of each type, in fractions, each row of resources takes."""
@@ -59,17 +66,18 @@ class Estimator:
 
     def waste(self, candidate: Candidate) -> float:
         """What a node costs above its pods' share of the machines that suit them best."""
-        return candidate.cost - float(self._shared[self._shapes[candidate]].sum())
+        return candidate.cost - sum([self._shares[shape] * count for shape, count in self._shapes[candidate]])
 
     def estimate(self, sets: Sequence[Sequence[Candidate]]) -> list[Estimate]:
         room, needs, kinds = self._room, self._needs, len(self._needs)
         cells = [
-            row * kinds + shape
+            (row * kinds + shape, count)
             for row, candidates in enumerate(sets)
             for each in candidates
-            for shape in self._shapes[each]
+            for shape, count in self._shapes[each]
         ]
-        counts = np.bincount(np.array(cells, int), minlength=len(sets) * kinds).reshape(len(sets), kinds)
+        cell, pods = np.array(cells, int).reshape(-1, 2).T
+        counts = np.bincount(cell, pods, len(sets) * kinds).reshape(len(sets), kinds)
         others = np.ones((len(sets), len(room.hosts)), np.float32)
         for row, candidates in enumerate(sets):
             others[row, [room.index[each.name] for each in candidates if each.name in room.index]] = 0
@@ -117,11 +125,27 @@ def _least(costs: Floats) -> Floats:
 
 def _shapes(
     candidates: Sequence[Candidate], cutoff: int | None
-) -> tuple[list[PodSpec], dict[Candidate, list[int]]]:
-    shapes: dict[PodSpec, int] = {}
-    by_identity: dict[int, int] = {}
-    for spec in {id(pod.spec): pod.spec for each in candidates for pod in each.pods}.values():
+) -> tuple[list[PodSpec], dict[Candidate, list[tuple[int, int]]]]:
+    """The shapes, and how many pods of which each candidate has."""
+    shapes = Numbering[PodSpec]()
+    found = {}
+    for each in candidates:
+        counts = each.pods.kept_while("shapes", cutoff, partial(_plain, each.pods, cutoff))
+        found[each] = [(shapes[spec], count) for spec, count in counts]
+    return list(shapes), found
+
+
+def _plain(pods: Pods, cutoff: int | None) -> list[tuple[PodSpec, int]]:
+    counts = Counter[PodSpec]()
+    for spec, count in Counter([pod.spec for pod in pods]).items():
         expendable = cutoff is not None and spec.priority < cutoff
-        plain = PodSpec() if expendable else PodSpec(spec.requests, tolerations=spec.tolerations)
-        by_identity[id(spec)] = shapes.setdefault(plain, len(shapes))
-    return list(shapes), {each: [by_identity[id(pod.spec)] for pod in each.pods] for each in candidates}
+        counts[_requesting(NOTHING, ()) if expendable else _requesting(spec.requests, spec.tolerations)] += (
+            count
+        )
+    return list(counts.items())
+
+
+@lru_cache(maxsize=4096)
+def _requesting(requests: Resources, tolerations: tuple[Toleration, ...]) -> PodSpec:
+    """One object for equal ones, which is then found without a look at its fields."""
+    return PodSpec(requests, tolerations=tolerations)

@@ -3,7 +3,7 @@
 Each takes whole objects and names what it leaves out, so a new field counts without being listed here.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
@@ -11,11 +11,13 @@ from provisor.model.instances import CloudView
 from provisor.model.machines import Phase
 from provisor.model.memo import Fingerprint, Memo
 from provisor.model.plan import Problem
+from provisor.model.pods import Pod
 from provisor.model.provisioners import Provisioner, ProvisionerStatus
 from provisor.model.resources import Usage
 from provisor.model.snapshot import Snapshot
-from provisor.model.values import EMPTY
+from provisor.model.values import EMPTY, FrozenMap
 from provisor.policy.state import Cluster, Nominations, offerings, stock
+from provisor.policy.state.pod_index import Pods
 
 
 def _rest(snapshot: Snapshot) -> Snapshot:
@@ -33,16 +35,18 @@ def _owners(cluster: Cluster) -> tuple[Provisioner, ...]:
     return tuple(replace(owner, status=replace(owner.status, usage=Usage()), version="") for owner in owners)
 
 
-def of_selection(cluster: Cluster, nominations: Nominations, passing: Collection[str]) -> Fingerprint:
-    """All that selection reads. It does not follow the nodes that are `passing` in or out."""
-    nodes = tuple(
-        (node, *cluster.pods_on(name)) for name, node in cluster.nodes.items() if name not in passing
-    )
+def _nodes(cluster: Cluster, bound: Mapping[str, Pods], passing: frozenset[str]) -> Fingerprint:
+    nodes = tuple((node, bound.get(name)) for name, node in cluster.nodes.items() if name not in passing)
     machines = tuple(
-        machine if machine.deleted is None else (machine.name, *cluster.pods_on(machine.status.node))
+        machine if machine.deleted is None else (machine.name, bound.get(machine.status.node))
         for machine in cluster.machines.values()
         if machine.deleted is not None or machine.status.phase == Phase.READY
     )
+    return nodes, machines
+
+
+def of_selection(cluster: Cluster, nominations: Nominations, passing: Collection[str]) -> Fingerprint:
+    """All that selection reads. It does not follow the nodes that are `passing` in or out."""
     awaited = {
         (uid, host)
         for uid, host in nominations.hosts.items()
@@ -52,8 +56,7 @@ def of_selection(cluster: Cluster, nominations: Nominations, passing: Collection
     return (
         _rest(cluster.snapshot),
         _owners(cluster),
-        nodes,
-        machines,
+        cluster.kept(_nodes, cluster.bound, frozenset(passing)),
         frozenset(awaited),
         cluster.snapshot.replicas,
         cluster.snapshot.workloads,
@@ -62,18 +65,16 @@ def of_selection(cluster: Cluster, nominations: Nominations, passing: Collection
     )
 
 
+def _as_simulated(pods: Pods) -> tuple[Pod, ...]:
+    return tuple([replace(pod, version="", ready=False, ready_at=None, our_deletion_cost=0) for pod in pods])
+
+
 def of_cluster(cluster: Cluster, nominations: Nominations) -> Fingerprint:
     """What a simulation depends on, which heartbeats and container restarts leave alone."""
     nodes = frozenset(
         replace(node, version="", annotations=EMPTY, attached_volumes=0) for node in cluster.nodes.values()
     )
-    pods = tuple(
-        [
-            replace(pod, version="", ready=False, ready_at=None, our_deletion_cost=0)
-            for pod in cluster.snapshot.pods
-            if pod.node
-        ]
-    )
+    pods = FrozenMap({name: pods.kept(_as_simulated) for name, pods in cluster.bound.items()})
     rest = replace(_rest(cluster.snapshot), budgets=(), groups=())
     held, outages = frozenset(nominations.hosts.items()), tuple(offerings.current_outages(cluster))
     owners, period = _owners(cluster), stock.changes_at(cluster)

@@ -2,12 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
 
 from provisor.model import keys
 from provisor.model.disruption import Cause
 from provisor.model.outcomes import workload_of
-from provisor.model.pods import Owner, Pod
+from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.policy.disruption.candidates import Candidate
 from provisor.policy.eviction import replicas
@@ -18,6 +17,7 @@ from provisor.policy.gangs.protection import protected_nodes
 from provisor.policy.machines.drain import needs_room_at
 from provisor.policy.state import Cluster, Nominations
 from provisor.policy.state.nominations import comes_back
+from provisor.policy.state.pod_index import Pods
 
 OUTDATED = (Cause.DRIFTED, Cause.EXPIRED)
 
@@ -52,6 +52,44 @@ def not_for_saving(pods: Iterable[Pod]) -> Reason | None:
     return None
 
 
+def _own_objection(pods: Pods) -> Reason | None:
+    """Why one of these pods must not be evicted, whatever the rest of the cluster is like."""
+    mounting: dict[str, Pod] = {}
+    for pod in pods:
+        if pod.deleted is not None:
+            continue
+        if pod.do_not_disrupt:
+            return Reason(Code.DO_NOT_DISRUPT, f"pod {pod.key} is marked do-not-disrupt")
+        if pod.owner is None:
+            return Reason(Code.NO_CONTROLLER, f"pod {pod.key} has no controller to create it again")
+        if pod.tied_to_node:
+            continue
+        if pod.problem or pod.spec.unmodelled:
+            unknown = pod.problem or f"provisor does not model its {', '.join(pod.spec.unmodelled)}"
+            return Reason(Code.UNMODELLED, f"pod {pod.key} may fit nowhere else: {unknown}")
+        for volume in (volume for volume in pod.volumes if volume.single_node):
+            if (other := mounting.setdefault(volume.id, pod)) is not pod:
+                message = (
+                    f"pods {other.key} and {pod.key} share the {volume.title}, and the "
+                    "scheduler would not keep their successors on one node"
+                )
+                return Reason(Code.SHARED_VOLUME, message)
+    return None
+
+
+def _returning(pods: Pods) -> Counter[str]:
+    return Counter(workload_of(pod) for pod in pods if pod.spec.tolerations and can_return(pod))
+
+
+def _last_serving(cluster: Cluster, pods: Pods) -> dict[str, Pod]:
+    """By workload, the last of these pods that is a Ready replica."""
+    return pods.kept_while(
+        "serving",
+        cluster.settings.priority_cutoff,
+        lambda: {workload_of(pod): pod for pod in pods if replicas.serves(cluster, pod)},
+    )
+
+
 class Guards:
     """The guards as they stand when this is built."""
 
@@ -62,6 +100,7 @@ class Guards:
         self._awaited = _awaited_pods(cluster, nominations)
         self._budgets_unknown = cluster.cannot_read("PodDisruptionBudget")
         refs = (each.ref for each in cluster.snapshot.unreadable)
+        self._exposed: dict[str, bool] = {}
         self._unreadable = {f"{ref.namespace}/{ref.kind}/{ref.name}" for ref in refs}
 
     def obstacle(self, candidate: Candidate, cause: Cause, *, begun: bool = False) -> Reason | None:
@@ -88,31 +127,29 @@ class Guards:
         )
         # What can wait, as a saving can, fails no Job and takes no service down.
         if can_wait := cause == Cause.UNDERUTILIZED or candidate.can_wait:
-            reason = reason or not_for_saving(candidate.pods) or self._outage(candidate, begun)
+            reason = reason or candidate.pods.kept(not_for_saving) or self._outage(candidate, begun)
         if reason or begun:
             return reason
         return self._shortage(candidate) or (self._all_at_once(candidate) if can_wait else None)
 
-    @cached_property
-    def _exposed(self) -> set[tuple[str, Owner | None]]:
-        """The controllers of the workloads that have one replica, lack some, or cannot be read."""
-        cluster = self._cluster
-        return {
-            (pod.namespace, pod.owner)
-            for name, count in cluster.members.items()
-            if replicas.ready_count(cluster, name) < max(2, count) or name in self._unreadable
-            for pod in cluster.replicas_of(name)[:1]
-        }
+    def _is_exposed(self, workload: str) -> bool:
+        """Whether a workload has one replica, lacks some, or cannot be read."""
+        if workload not in self._exposed:
+            cluster = self._cluster
+            short = replicas.ready_count(cluster, workload) < max(2, cluster.replicas_of(workload).attached)
+            self._exposed[workload] = short or workload in self._unreadable
+        return self._exposed[workload]
 
     def _outage(self, candidate: Candidate, begun: bool) -> Reason | None:
         """Why moving a node's pods could leave a workload without a Ready replica."""
         cluster = self._cluster
-        exposed = (pod for pod in candidate.pods if (pod.namespace, pod.owner) in self._exposed)
-        for name, pod in {workload_of(pod): pod for pod in exposed if replicas.serves(cluster, pod)}.items():
+        for name, pod in _last_serving(cluster, candidate.pods).items():
+            if not self._is_exposed(name):
+                continue
             if name in self._unreadable:
                 return Reason(Code.UNREADABLE, f"{name} cannot be read; see its events")
             # Once a move has begun, its own evictions make last replicas, which the next wave waits out.
-            alone = not begun or cluster.snapshot.replicas.get(name, cluster.members[name]) <= 1
+            alone = not begun or cluster.snapshot.replicas.get(name, cluster.replicas_of(name).attached) <= 1
             if (
                 alone
                 and not pod.detached
@@ -129,10 +166,7 @@ class Guards:
 
     def _all_at_once(self, candidate: Candidate) -> Reason | None:
         """Why a workload would lose more than a wave: pods that tolerate the taint end with the node."""
-        returning = Counter(
-            workload_of(pod) for pod in candidate.pods if pod.spec.tolerations and can_return(pod)
-        )
-        for name, count in returning.items():
+        for name, count in candidate.pods.kept(_returning).items():
             if count > wave_size(self._cluster, name):
                 message = (
                     f"{count} pods of {name} tolerate the taint {keys.DISRUPTED}, and would all end at once; "
@@ -155,31 +189,14 @@ class Guards:
         machine = self._cluster.machines.get(name)
         return bool(machine and machine.status.disruption and machine.status.disruption.leaving)
 
-    def objection(self, pods: Iterable[Pod], *, begun: bool = False) -> Reason | None:
+    def objection(self, pods: Pods, *, begun: bool = False) -> Reason | None:
         """Why one of these pods must not be evicted."""
-        mounting: dict[str, Pod] = {}
-        for pod in pods:
-            if pod.deleted is not None:
-                continue
-            if pod.do_not_disrupt:
-                return Reason(Code.DO_NOT_DISRUPT, f"pod {pod.key} is marked do-not-disrupt")
-            if pod.owner is None:
-                return Reason(Code.NO_CONTROLLER, f"pod {pod.key} has no controller to create it again")
-            if pod.tied_to_node:
-                continue
-            if pod.problem or pod.spec.unmodelled:
-                unknown = pod.problem or f"provisor does not model its {', '.join(pod.spec.unmodelled)}"
-                return Reason(Code.UNMODELLED, f"pod {pod.key} may fit nowhere else: {unknown}")
-            for volume in (volume for volume in pod.volumes if volume.single_node):
-                if (other := mounting.setdefault(volume.id, pod)) is not pod:
-                    message = (
-                        f"pods {other.key} and {pod.key} share the {volume.title}, and the "
-                        "scheduler would not keep their successors on one node"
-                    )
-                    return Reason(Code.SHARED_VOLUME, message)
-            if self._budgets_unknown:
-                return Reason(Code.UNREADABLE, "a PodDisruptionBudget cannot be read, and may cover its pods")
-            if self._cluster.snapshot.budgets and (message := self._budget_refusal(pod, begun)):
+        if reason := pods.kept(_own_objection):
+            return reason
+        if self._budgets_unknown and pods.movable:
+            return Reason(Code.UNREADABLE, "a PodDisruptionBudget cannot be read, and may cover its pods")
+        for pod in pods.movable if self._cluster.snapshot.budgets else ():
+            if message := self._budget_refusal(pod, begun):
                 return Reason(Code.POD_DISRUPTION_BUDGET, message)
         return None
 
@@ -208,7 +225,7 @@ def _awaited_pods(cluster: Cluster, nominations: Nominations) -> dict[str, Pod]:
     awaited = {pod.nominated: pod for pod in cluster.unbound if pod.nominated}
     awaited |= {host: cluster.pods[uid] for uid, host in nominations.hosts.items() if uid in cluster.pods}
     due: set[str] = set()
-    for machine in cluster.machines.values():
+    for machine in cluster.unsettled():
         if machine.deleted is not None:
             pods = list(filter(comes_back, cluster.pods_on(machine.status.node)))
             pinned = needs_room_at(cluster, machine, pods) if pods else {}

@@ -34,8 +34,9 @@ def advance(
     cluster: Cluster, nominations: Nominations, changes: Changes, activity: Mapping[str, Activity]
 ) -> dict[str, Reason]:
     """Take each move one step further. Returns what its nodes wait for."""
-    records = (machine.status.disruption for machine in cluster.machines.values() if machine.deleted is None)
-    closed = (node.taints and has_taint(node, keys.DISRUPTED) for node in cluster.nodes.values())
+    records = (machine.status.disruption for machine in cluster.unsettled() if machine.deleted is None)
+    marked = (cluster.nodes[node.name] for node in (*cluster.closed_nodes, *cluster.edited_nodes.values()))
+    closed = (has_taint(node, keys.DISRUPTED) for node in marked)
     if not any(record and record.leaving for record in records) and not any(closed):
         return {}
     nodes, moves, stays = candidates(cluster, activity), defaultdict(list), dict[str, Reason]()

@@ -14,6 +14,7 @@ from provisor.policy.provisioning import trickle
 from provisor.policy.state import Changes, Cluster, Nominations, taints
 
 _ROUND_SECONDS = 15.0
+_BURST = 100  # pods that wait for their Machines
 _FEWEST_OPEN = 2  # nodes of a Provisioner that keep no taint, so that replicas can still be apart
 _FULL = 0.85  # of its fullest resource, from which a node is not worth avoiding
 # Such a node will not go however few pods it has, so it had better be used.
@@ -30,7 +31,7 @@ _KEPT = {
 
 def reclaim(
     cluster: Cluster,
-    _: Nominations,
+    nominations: Nominations,
     changes: Changes,
     activity: Mapping[str, Activity],
     selection: SelectionMemo,
@@ -64,8 +65,10 @@ def reclaim(
             else taints.untainted(node, keys.RECLAIMING)
         )
     ranked.sort(key=lambda each: not (each.leaving or each.name in wanted))
-    settled = not cluster.settings.steering or deletion_costs.steer(
-        cluster, changes, [each.name for each in ranked]
+    # The order will be another once a burst's nodes are there, and its own writes are more urgent.
+    in_burst = len(nominations.hosts) > _BURST
+    settled = not cluster.settings.steering or (
+        not in_burst and deletion_costs.steer(cluster, changes, [each.name for each in ranked])
     )
     if not settled:
         changes.wake_by(cluster.now + _ROUND_SECONDS)

@@ -8,7 +8,7 @@ from provisor.policy.state import Cluster, Nominations, hosts, taints
 
 def keep_replacements_reserved(cluster: Cluster, nominations: Nominations) -> None:
     awaited: set[str] = set()
-    for machine in cluster.machines.values() if cluster.settings.steering else ():
+    for machine in cluster.unsettled() if cluster.settings.steering else ():
         awaited.update(
             each.reserved for each in machine.status.evictions if each.reserved in cluster.machines
         )

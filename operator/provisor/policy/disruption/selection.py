@@ -44,9 +44,7 @@ def select(
         _keep_spare(cluster, nominations, found)
         started = _start_empty(changes, found)
         # A drain that stalls no longer keeps room on other nodes.
-        found.times += (
-            each.deleted + cluster.timeouts.drain for each in cluster.machines.values() if each.deleted
-        )
+        found.times += (each.deleted + cluster.timeouts.drain for each in cluster.unsettled() if each.deleted)
         search, moves = _search_if_due(nominations, changes, found, busy=bool(started))
         started |= moves
         moving = {node.provisioner.name for node in found.nodes if node.name in moves}
@@ -88,7 +86,7 @@ def _daemon_waits(node: str, state: Reason | None) -> Reason:
 def _passing(cluster: Cluster) -> dict[str, Reason]:
     """What to say of the nodes that are on their way in or out."""
     reasons = {}
-    for machine in cluster.machines.values():
+    for machine in cluster.unsettled():
         if (machine.deleted is not None or machine.status.phase != Phase.READY) and (
             node := cluster.node_of(machine)
         ):

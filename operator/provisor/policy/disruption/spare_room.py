@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from provisor.model.labels import Taint, Toleration, untolerated
 from provisor.model.plan import Host
 from provisor.model.pods import PodSpec
-from provisor.model.resources import Resources
+from provisor.solver.hosts import summaries_of
 
 Floats = NDArray[np.float64]
 _MOST_SLOTS = 1e6
@@ -21,13 +21,7 @@ class SpareRoom:
         self.names = sorted({name for spec in specs for name in spec.requests})
         self.hosts = [each for each in hosts if not each.closed and not each.node.unschedulable]
         self.index = {each.node.name: at for at, each in enumerate(self.hosts)}
-        kinds: dict[Resources, int] = {}
-        of_pods = [
-            kinds.setdefault(pod.spec.requests, len(kinds)) for host in self.hosts for pod in host.pods
-        ]
-        on_host = np.repeat(np.arange(len(self.hosts)), [len(each.pods) for each in self.hosts])
-        free = self.matrix([each.node.allocatable for each in self.hosts])
-        np.subtract.at(free, on_host, self.matrix(list(kinds))[of_pods])
+        free = self.matrix([each.free for each in summaries_of(self.hosts)])
         self.free: Floats = np.maximum(free, 0)  # (hosts, resources)
         taints: dict[tuple[Taint, ...], int] = {}
         self._tainted = np.array(

@@ -25,7 +25,7 @@ def serves(cluster: Cluster, pod: Pod) -> bool:
 
 def ready_count(cluster: Cluster, workload: str) -> int:
     """A workload's Ready pods, without any that its controller or a drain is about to end."""
-    ready = cluster.ready_members[workload] - cluster.draining_members[workload]
+    ready = cluster.replicas_of(workload).ready - cluster.draining_members.get(workload, 0)
     return min(ready, cluster.snapshot.replicas.get(workload, ready))
 
 
@@ -121,8 +121,8 @@ def _has_prospect(cluster: Cluster, pod: Pod) -> bool:
 
 def reattach_strays(cluster: Cluster, _: Nominations, changes: Changes) -> None:
     """Give back each detached pod that is no longer on its way out, whatever ended its move."""
-    for pod in cluster.snapshot.pods:
-        if pod.detached and pod.deleted is None and not _is_leaving(cluster, pod):
+    for pod in cluster.detached:
+        if pod.deleted is None and not _is_leaving(cluster, pod):
             changes.act(ReattachPod(pod))
 
 

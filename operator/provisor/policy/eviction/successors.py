@@ -36,7 +36,7 @@ class Followed(NamedTuple):
 
 def wave_size(cluster: Cluster, workload: str) -> int:
     """How many of a workload's pods may be evicted before any of their successors has been seen."""
-    return max(1, cluster.members[workload] // 4)
+    return max(1, cluster.replicas_of(workload).attached // 4)
 
 
 def spare_replicas(cluster: Cluster, workload: str) -> int:
@@ -47,7 +47,7 @@ def spare_replicas(cluster: Cluster, workload: str) -> int:
 
 def unsettled_workloads(cluster: Cluster) -> set[str]:
     """The workloads that lack pods, or have an eviction under way."""
-    evictions = (eviction for machine in cluster.machines.values() for eviction in machine.status.evictions)
+    evictions = (eviction for machine in cluster.unsettled() for eviction in machine.status.evictions)
     return {*cluster.short_workloads, *(eviction.workload for eviction in evictions)}
 
 
@@ -108,10 +108,10 @@ def _has_lost_replicas(cluster: Cluster, eviction: Eviction, pod: Pod) -> bool:
     """Whether a wave that was safe when it was stored would now take all that is left of a workload."""
     if eviction.ready == 1 or not replicas.serves(cluster, pod):
         return False
-    going = {each.uid for machine in cluster.snapshot.machines for each in machine.status.evictions}
+    going = {each.uid for machine in cluster.stored_unsettled for each in machine.status.evictions}
     going.update(
         p.uid
-        for m in cluster.snapshot.machines
+        for m in cluster.stored_unsettled
         if m.deleted is not None
         for p in cluster.pods_on(m.status.node)
     )
@@ -127,7 +127,7 @@ def _valid_until(eviction: Eviction) -> float:
 
 def follow(cluster: Cluster, nominations: Nominations, changes: Changes) -> list[Followed]:
     """Hand each successor the room that was kept for it, and drop the evictions that are over."""
-    sources = [machine for machine in cluster.snapshot.machines if machine.status.evictions]
+    sources = [machine for machine in cluster.stored_unsettled if machine.status.evictions]
     if not sources:
         return []
     earliest = min(eviction.at for source in sources for eviction in source.status.evictions) - _CLOCK_SKEW
@@ -173,7 +173,7 @@ def _follow(
     back = source.deleted is not None and any(
         workload_of(pod) == eviction.workload for pod in cluster.pods_on(source.status.node)
     )
-    unready = cluster.ready_members[eviction.workload] < min(eviction.ready, wanted)
+    unready = cluster.replicas_of(eviction.workload).ready < min(eviction.ready, wanted)
     if (missing or new or back or unready or lives) and changes.wait_until(eviction.deadline):
         return Followed(source, eviction, unbound, over=False, starting=new)
     failure = ""

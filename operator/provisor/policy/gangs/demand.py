@@ -69,7 +69,7 @@ def admit(question: Question, findings: Findings) -> Admitted:
     """Say which groups may go ahead, and which of their pods the solver is to place."""
     groups, cluster = question.groups, question.cluster
     others = groups.requests or groups.unbooked or question.pending.pods or question.displaced.pods
-    draining = (each for each in cluster.machines.values() if each.deleted is not None)
+    draining = (each for each in cluster.unsettled() if each.deleted is not None)
     if (
         others
         or not backlog.nobody_asks(groups.states.values())

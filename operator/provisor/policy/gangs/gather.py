@@ -71,7 +71,7 @@ def in_use(cluster: Cluster) -> bool:
     return (
         bool(snapshot.groups or snapshot.queues)
         or any(pod.group or pod.provisioning_request for pod in cluster.unbound)
-        or any(machine.group and machine.status.phase != Phase.READY for machine in snapshot.machines)
+        or any(machine.group and machine.status.phase != Phase.READY for machine in cluster.stored_unsettled)
     )
 
 
@@ -80,7 +80,7 @@ def gather(cluster: Cluster, nominations: Nominations, changes: Changes, backoff
     ranked = sorted(cluster.snapshot.groups, key=lambda group: _RANKS[group.source])
     shadowed = [group for group in ranked if known.setdefault(group.key, group) is not group]
     members, consumers = defaultdict(list), defaultdict(list)
-    for pod in cluster.snapshot.pods if known else cluster.unbound:
+    for pod in cluster.in_groups if known else cluster.unbound:
         if pod.group:
             members[f"{pod.namespace}/{pod.group}"].append(pod)
         if pod.provisioning_request:

@@ -24,7 +24,7 @@ def protected_nodes(cluster: Cluster, nominations: Nominations) -> dict[str, Rea
                 Code.HELD_FOR_GANG, f"it keeps room for the gang {machine.group}"
             )
     # A pod whose PodGroup is missing counts too: its successor would stay gated.
-    members = [pod for pod in cluster.snapshot.pods if pod.group or pod.provisioning_request]
+    members = cluster.in_groups
     restarting = {(pod.namespace, pod.group) for pod in members if pod.group and not pod.node}
     for pod in members:
         if not pod.node or pod.finished:

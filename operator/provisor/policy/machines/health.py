@@ -37,7 +37,7 @@ def heed_notices(cluster: Cluster, changes: Changes) -> None:
 def replace_dead_nodes(cluster: Cluster, _: Nominations, changes: Changes) -> dict[str, Reason]:
     """Delete the Machines of nodes that have long been NotReady. Returns why other such nodes stay."""
     stays: dict[str, Reason] = {}
-    if all(node.ready for node in cluster.snapshot.nodes):
+    if all(node.ready for node in cluster.closed_nodes):
         return stays
     started = [
         (node, machine)

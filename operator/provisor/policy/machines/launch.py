@@ -37,9 +37,10 @@ def advance(cluster: Cluster, changes: Changes) -> None:
     # While one zone is down a cloud may list nothing, and still launch in the others.
     if cluster.snapshot.cloud.listed_at is None and not cluster.snapshot.cloud.listing_failed:
         return
-    _unshare_instances(cluster, changes)
+    for name in cluster.kept(_second_owners):
+        changes.edit_machine(name, status=MachineStatus())
     batches: dict[Batch | None, list[Machine]] = defaultdict(list)
-    for machine in stored:
+    for machine in cluster.stored_unsettled:
         if machine.status.phase == Phase.PENDING:
             batches[machine.batch].append(machine)
     _batch_again(changes, batches.pop(None, []))
@@ -62,16 +63,17 @@ def _batch_again(changes: Changes, machines: list[Machine]) -> None:
             changes.edit_status(machine.name, phase=Phase.TERMINATING)
 
 
-def _unshare_instances(cluster: Cluster, changes: Changes) -> None:
-    """Leave each instance to its first Machine. A write that timed out can land after another got it."""
-    owned = set()
+def _second_owners(cluster: Cluster) -> list[str]:
+    """An instance is left to its first Machine. A write that timed out can land after another got it."""
+    owned, found = set(), []
     for machine in sorted(
         cluster.snapshot.machines, key=lambda each: (each.status.launched_at or 0, each.name)
     ):
         if machine.status.instance_id in owned:
-            changes.edit_machine(machine.name, status=MachineStatus())
+            found.append(machine.name)
         elif machine.status.instance_id:
             owned.add(machine.status.instance_id)
+    return found
 
 
 def _advance_batch(

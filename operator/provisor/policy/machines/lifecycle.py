@@ -26,7 +26,7 @@ _STEPS = {Phase.LAUNCHED: registration.register, Phase.REGISTERED: registration.
 
 def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
     availability.forget_stale(changes)
-    for machine in cluster.snapshot.machines:
+    for machine in cluster.stored_unsettled:
         if _is_double(nominations, machine):
             changes.delete_machine(
                 machine.name, Reason(Code.NOT_NEEDED, "its pods are planned on other Machines")
@@ -37,10 +37,8 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
     measuring.measure(cluster, changes)
     slices.learn(cluster, changes)
     setbacks.note_unused(cluster, changes)
-    for machine in cluster.snapshot.machines:
+    for machine in cluster.kept(_in_need_of_a_step):
         status, node = machine.status, cluster.node_of(machine)
-        if node and _only_runs(cluster, machine, node):
-            continue
         rebound = cluster.machines[machine.name].status.instance_id != status.instance_id
         if rebound or (node is None and status.instance_id and cluster.cannot_read("Node", status.node)):
             continue
@@ -55,6 +53,11 @@ def advance(cluster: Cluster, nominations: Nominations, changes: Changes) -> Non
             changes.solve_now()
         else:
             _advance_living(cluster, changes, machine, node)
+
+
+def _in_need_of_a_step(cluster: Cluster) -> list[Machine]:
+    machines = ((machine, cluster.node_of(machine)) for machine in cluster.snapshot.machines)
+    return [machine for machine, node in machines if not (node and _only_runs(cluster, machine, node))]
 
 
 def _only_runs(cluster: Cluster, machine: Machine, node: Node) -> bool:

@@ -1,6 +1,9 @@
 """Learn how much room a new node of each type really has, so as to buy a size that works."""
 
 from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import inf
 
 from msgspec.structs import replace
 
@@ -21,20 +24,50 @@ _Sample = tuple[Machine, Node]
 
 def measure(cluster: Cluster, changes: Changes) -> None:
     """Update each Provisioner's measurements from its young nodes."""
-    samples: dict[str, dict[str, list[_Sample]]] = defaultdict(lambda: defaultdict(list))
+    by_provisioner = cluster.kept(_by_type)
+    for name, owner in cluster.provisioners.items():
+        if name in by_provisioner or owner.status.measured or owner.status.observed:
+            types = by_provisioner.get(name, {}).items()
+            _update(
+                cluster,
+                changes,
+                owner,
+                {kind: each.samples(cluster.now, kind in owner.status.measured) for kind, each in types},
+            )
+
+
+@dataclass
+class _Nodes:
+    """The Ready nodes of one type and Provisioner."""
+
+    ready: list[_Sample] = field(default_factory=list)
+    last_registered: float = -inf
+
+    def samples(self, now: float, measured: bool) -> list[_Sample]:
+        """The young ones; and for a type with no measurement, also those that differ from the catalog."""
+        if now - self.last_registered >= _YOUNG_SECONDS and (measured or not self._differs):
+            return []
+        return [
+            (machine, node)
+            for machine, node in self.ready
+            if _age(now, machine) < _YOUNG_SECONDS or node.allocatable != machine.status.allocatable
+        ]
+
+    @cached_property
+    def _differs(self) -> bool:
+        return any(node.allocatable != machine.status.allocatable for machine, node in self.ready)
+
+
+def _by_type(cluster: Cluster) -> dict[str, dict[str, _Nodes]]:
+    found: dict[str, dict[str, _Nodes]] = defaultdict(lambda: defaultdict(_Nodes))
     for machine in cluster.snapshot.machines:
         status, owner = machine.status, cluster.provisioners.get(machine.provisioner)
         if status.launched and owner and machine.deleted is None and machine.template == owner.template:
-            alike = samples[owner.name][status.launched.instance_type]
-            if (
-                (node := cluster.node_of(machine))
-                and node.ready
-                and (_age(cluster.now, machine) < _YOUNG_SECONDS or node.allocatable != status.allocatable)
-            ):
-                alike.append((machine, node))
-    for name, owner in cluster.provisioners.items():
-        if name in samples or owner.status.measured or owner.status.observed:
-            _update(cluster, changes, owner, samples[name])
+            alike = found[owner.name][status.launched.instance_type]
+            if (node := cluster.node_of(machine)) and node.ready:
+                alike.ready.append((machine, node))
+                alike.last_registered = max(alike.last_registered, status.registered_at or inf)
+    return found
 
 
 def _update(
@@ -47,6 +80,8 @@ def _update(
         if kind in samples or kind in observed or now < known.at + _KEPT_SECONDS
     }
     for kind, alike in samples.items():
+        if not alike:
+            continue
         known, size = measured.get(kind, Measurement(now)), observed.get(kind, NOTHING)
         young = sorted(
             (each for each in alike if _age(now, each[0]) < _YOUNG_SECONDS), key=lambda each: each[0].created

@@ -4,6 +4,7 @@ import re
 
 from provisor.model import keys
 from provisor.model.actions import Terminate
+from provisor.model.cluster import Node
 from provisor.model.instances import Instance, InstanceState
 from provisor.model.reasons import Code, Reason
 from provisor.model.values import FrozenMap
@@ -45,15 +46,18 @@ def _remove_instance(cluster: Cluster, changes: Changes, instance: Instance) -> 
     changes.wake_by(cluster.now + _POLL_SECONDS)
 
 
-def _remove_nodes(cluster: Cluster, changes: Changes) -> None:
-    unowned = [
+def _unowned_nodes(cluster: Cluster) -> list[Node]:
+    return [
         node
         for node in cluster.snapshot.nodes
         if keys.PROVISIONER in node.labels
         and not cluster.machine_of(node.name)
         and keys.KEPT not in node.annotations
     ]
-    if not unowned:
+
+
+def _remove_nodes(cluster: Cluster, changes: Changes) -> None:
+    if not (unowned := cluster.kept(_unowned_nodes)):
         return
     instances = {e.provider_id: e for e in cluster.snapshot.cloud.instances.values() if e.provider_id}
     for node in unowned:

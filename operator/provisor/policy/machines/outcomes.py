@@ -95,7 +95,7 @@ def _is_fresh(cluster: Cluster, setback: Setback) -> bool:
 
 
 def _fresh_setbacks(cluster: Cluster) -> Iterator[tuple[Machine, Setback]]:
-    for machine in cluster.machines.values():
+    for machine in cluster.unsettled():
         yield from ((machine, each) for each in machine.status.setbacks if _is_fresh(cluster, each))
 
 

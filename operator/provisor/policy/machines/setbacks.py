@@ -1,5 +1,7 @@
 """Tell from its outcome that a purchase did not help, whatever the cause, and note that on the Machine."""
 
+from collections import defaultdict
+
 from provisor.model import keys
 from provisor.model.cluster import Node
 from provisor.model.labels import untolerated
@@ -27,7 +29,7 @@ def is_idle(cluster: Cluster, machine: Machine) -> bool:
 def note_unused(cluster: Cluster, changes: Changes) -> None:
     """Note a setback on each deleted Machine that was paid for, and left its pods as it found them."""
     waiting: dict[str, Pod] | None = None
-    for machine in cluster.snapshot.machines:
+    for machine in cluster.stored_unsettled:
         status, code = machine.status, machine.status.reason and machine.status.reason.code
         if machine.deleted is None or not status.instance_id or status.setbacks or code in _BLAMELESS:
             continue
@@ -75,13 +77,11 @@ def note_repeats(cluster: Cluster, changes: Changes, plan: Plan) -> None:
     """Note a setback on each open Machine that is of no use to a workload which a plan buys for again."""
     if not plan.machines:
         return
-    opened = [
-        each for each in cluster.snapshot.machines if each.status.ready_at is not None and each.workloads
-    ]
+    opened = cluster.kept(_opened_for)
     new, used = {machine.name for machine in plan.machines}, {placed.node for placed in plan.placements}
     bought_for = {placed.pod.uid: placed.pod for placed in plan.placements if opened and placed.node in new}
     shapes = {cluster.shape_of(pod): pod for pod in bought_for.values() if not pod.node}
-    for machine in opened:
+    for machine in {each.name: each for shape in shapes for each in opened.get(shape, ())}.values():
         alike = [shapes[shape] for shape in machine.workloads if shape in shapes]
         live = (pod for pod in cluster.pods_on(machine.status.node) if pod.deleted is None)
         if not alike or machine.status.node in used or not all(pod.tied_to_node for pod in live):
@@ -93,6 +93,15 @@ def note_repeats(cluster: Cluster, changes: Changes, plan: Plan) -> None:
         changes.note_setbacks(
             machine.name, again, f"Machine {machine.name} was bought for it, and cannot take it"
         )
+
+
+def _opened_for(cluster: Cluster) -> dict[str, list[Machine]]:
+    """The Machines that have been Ready, by the workloads that they were bought for."""
+    found = defaultdict(list)
+    for machine in cluster.snapshot.machines:
+        for shape in machine.workloads if machine.status.ready_at is not None else ():
+            found[shape].append(machine)
+    return found
 
 
 def _cannot_hold(cluster: Cluster, machine: Machine, pod: Pod) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 
+from provisor.model.cluster import Node
 from provisor.model.devices import MOST_DEVICES, LearnedSlices, Slice
 from provisor.model.machines import Machine, Phase
 from provisor.model.provisioners import Provisioner
@@ -20,7 +21,7 @@ _MOST_SLICES = 512  # on one Provisioner, since a status has a size limit
 def learn(cluster: Cluster, changes: Changes) -> None:
     """Update each Provisioner's record from its young nodes, and put old disagreements to the test again."""
     shown: dict[str, dict[str, list[tuple[Slice, ...]]]] = defaultdict(lambda: defaultdict(list))
-    for node in cluster.snapshot.nodes:
+    for node in cluster.kept(_with_devices):
         if node.devices and node.devices.slices and (machine := cluster.machine_of(node.name)):
             status, owner = machine.status, cluster.provisioners.get(machine.provisioner)
             if not (status.launched and owner and machine.template == owner.template):
@@ -43,6 +44,10 @@ def learn(cluster: Cluster, changes: Changes) -> None:
                 fullest = [each for each in samples if by_driver(each).total() == most]
                 if kind not in known or known[kind].slices not in fullest:
                     _record(changes, cluster.provisioners[name], kind, fullest[0])
+
+
+def _with_devices(cluster: Cluster) -> list[Node]:
+    return [node for node in cluster.snapshot.nodes if node.devices]
 
 
 def note_absent(changes: Changes, machine: Machine, published: tuple[Slice, ...]) -> None:

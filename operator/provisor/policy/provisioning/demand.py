@@ -64,7 +64,7 @@ def displaced(
     cluster: Cluster, nominated: Mapping[str, str], backoffs: Backoffs, wanted: Callable[[Pod], bool]
 ) -> Demand:
     found, times = [], [inf]
-    for machine in cluster.snapshot.machines:
+    for machine in cluster.stored_unsettled:
         if machine.deleted is None or (node := cluster.node_of(machine)) is None:
             continue
         pods = [

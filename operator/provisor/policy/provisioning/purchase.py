@@ -30,7 +30,7 @@ def buy(
 ) -> None:
     """Create a plan's Machines and nominate all its pods. `groups` gives the gang of each pod, by uid."""
     cluster = changes.cluster
-    starting = (machine for machine in cluster.machines.values() if machine.status.phase != Phase.READY)
+    starting = (machine for machine in cluster.unsettled() if machine.status.phase != Phase.READY)
     first = 1 + max((entry.order for machine in starting for entry in machine.pods), default=-1)
     planned: dict[str, list[tuple[int, Pod]]] = defaultdict(list)
     for order, placement in enumerate(plan.placements, first):

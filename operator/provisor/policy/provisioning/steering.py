@@ -19,7 +19,7 @@ _SAME_PLAN_SECONDS = 10.0
 
 def steer(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
     """Take every Reserved Machine one step toward Ready."""
-    living = [machine for machine in cluster.machines.values() if machine.deleted is None]
+    living = [machine for machine in cluster.unsettled() if machine.deleted is None]
     _open_strays(cluster, nominations, changes)
     reserved = [machine for machine in living if machine.status.phase == Phase.RESERVED]
     if not reserved:
@@ -66,7 +66,7 @@ def reserve_again(nominations: Nominations, changes: Changes, name: str, node: s
 
 def _open_strays(cluster: Cluster, nominations: Nominations, changes: Changes) -> None:
     """Lift the taint of a node that was being reserved again, for a request that has gone since."""
-    for node in cluster.snapshot.nodes:
+    for node in cluster.closed_nodes:
         if (
             node.taints
             and taints.has_taint(node, keys.RESERVED)

@@ -1,6 +1,7 @@
 """When pods keep coming a few at a time, buy a larger machine than those that wait need."""
 
 from collections import Counter
+from itertools import takewhile
 
 from msgspec.structs import replace
 
@@ -28,7 +29,9 @@ def with_room_to_grow(cluster: Cluster, problem: Problem, plan: Plan) -> Plan:
         return plan
     recent = _small_purchases(cluster, owner.name)
     # The pods of a node that is being drained are no sign of growth.
-    drained = (machine for machine in cluster.machines_of(owner.name) if machine.deleted is not None)
+    drained = (
+        each for each in cluster.unsettled() if each.provisioner == owner.name and each.deleted is not None
+    )
     if len(recent) < _FEWEST_PURCHASES or not all(setbacks.is_idle(cluster, each) for each in drained):
         return plan
     hosts = set(map(cluster.host_name, recent))
@@ -43,14 +46,17 @@ def with_room_to_grow(cluster: Cluster, problem: Problem, plan: Plan) -> Plan:
 
 def _small_purchases(cluster: Cluster, provisioner: str) -> list[Machine]:
     """The Machines that were each bought alone for pending pods within the window, and are still here."""
-    recent = [
-        machine
-        for machine in cluster.machines_of(provisioner)
-        if cluster.now < machine.created + _WINDOW_SECONDS and not (machine.replaces or machine.group)
-    ]
+    young = takewhile(lambda each: cluster.now < each.created + _WINDOW_SECONDS, cluster.kept(_newest_first))
+    recent = [each for each in young if each.provisioner == provisioner and not (each.replaces or each.group)]
     together = Counter(int(machine.created) for machine in recent)
     alone = (machine for machine in recent if together[int(machine.created)] == 1 and machine.deleted is None)
     return [machine for machine in alone if machine.requests[CPU] <= 2 * _LARGE_ENOUGH]
+
+
+def _newest_first(cluster: Cluster) -> list[Machine]:
+    return sorted(
+        (cluster.machines[name] for name in cluster.stored_machines), key=lambda each: -each.created
+    )
 
 
 def fills_by(cluster: Cluster, machine: Machine) -> float:

@@ -34,11 +34,11 @@ class Changes:
         self.wake_at = self.solve_at = inf
 
     def add_machine(self, machine: Machine) -> None:
-        self._machines[machine.name] = machine
+        self._machines[machine.name] = self.cluster.edited_machines[machine.name] = machine
 
     def edit_machine(self, name: str, **fields: Any) -> Machine:
-        self._machines[name] = replace(self._machines[name], **fields)
-        return self._machines[name]
+        self.add_machine(machine := replace(self._machines[name], **fields))
+        return machine
 
     def edit_status(self, name: str, **fields: Any) -> Machine:
         return self.edit_machine(name, status=replace(self._machines[name].status, **fields))
@@ -77,7 +77,8 @@ class Changes:
             self.note_setback(name, tried, workload, why)
 
     def put_node(self, node: Node) -> Node:
-        self._nodes[node.name] = node
+        if node is not self._nodes[node.name]:
+            self._nodes[node.name] = self.cluster.edited_nodes[node.name] = node
         return node
 
     def edit_node(self, name: str, **fields: Any) -> Node:
@@ -118,13 +119,16 @@ class Changes:
 
     def checkpoint(self) -> Callable[[], None]:
         """Returns a function that undoes every edit and action from here on. Timers stay."""
-        tables: list[dict[str, Any]] = [self._machines, self._nodes, self._provisioners]
-        copies, count = [table.copy() for table in tables], len(self._actions)
+        cluster = self.cluster
+        edits: list[dict[str, Any]] = [cluster.edited_machines, cluster.edited_nodes, self._provisioners]
+        copies, count = [table.copy() for table in edits], len(self._actions)
 
         def roll_back() -> None:
-            for table, copy in zip(tables, copies, strict=True):
+            for table, copy in zip(edits, copies, strict=True):
                 table.clear()
                 table.update(copy)
+            self._machines = cluster.machines = {**cluster.stored_machines, **cluster.edited_machines}
+            self._nodes = cluster.nodes = {**cluster.stored_nodes, **cluster.edited_nodes}
             del self._actions[count:]
 
         return roll_back
@@ -134,12 +138,12 @@ class Changes:
         for provisioner in snapshot.provisioners:
             if (status := self._provisioners[provisioner.name].status) != provisioner.status:
                 updates.append(UpdateProvisioner(provisioner, status))
-        for name, machine in self._machines.items():
-            if (stored := self.cluster.stored_machines.get(name)) is None:
+        for machine in self.cluster.unsettled() if self.cluster.edited_machines else ():
+            if (stored := self.cluster.stored_machines.get(machine.name)) is None:
                 updates.append(CreateMachine(machine))
             elif machine is not stored and machine != stored:
                 updates.append(UpdateMachine(stored, machine))
-        for before in snapshot.nodes:
+        for before in snapshot.nodes if self.cluster.edited_nodes else ():
             if (node := self._nodes[before.name]) is not before and node != before:
                 updates.append(UpdateNode(before, node))
         return *updates, *self._actions

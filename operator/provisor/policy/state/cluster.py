@@ -2,8 +2,9 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
+from typing import TypeVar, TypeVarTuple
 
 from provisor.model import keys
 from provisor.model.cluster import Node
@@ -14,7 +15,11 @@ from provisor.model.pods import Daemon, Pod
 from provisor.model.provisioners import Provisioner
 from provisor.model.snapshot import Snapshot
 from provisor.model.values import digest_of_values
+from provisor.policy.state import node_index, pod_index
+from provisor.policy.state.pod_index import NO_PODS, Pods
 
+T = TypeVar("T")
+Given = TypeVarTuple("Given")
 _CRON_RUN = re.compile(r"(/Job/.+)-[0-9]{8,}$")  # the runs of a CronJob differ only in this suffix
 _VOLCANO_SCHEDULER = "volcano-scheduler"
 DRAIN_AHEAD_SECONDS = 600.0  # before an offering ends, from when it is not bought and its nodes are drained
@@ -26,6 +31,44 @@ def _shows_volcano_scheduler(pod: Pod) -> bool:
         return not pod.finished and (bool(pod.node) or (pod.unschedulable and not pod.gates))
     named = pod.labels.get("app") == _VOLCANO_SCHEDULER or pod.name.startswith(f"{_VOLCANO_SCHEDULER}-")
     return named and not pod.finished
+
+
+def _is_unbound(pod: Pod) -> bool:
+    if pod.node or pod.deleted is not None:
+        return False
+    return (pod.phase == "Pending" or not pod.finished) and (pod.owner is None or not pod.tied_to_node)
+
+
+def _is_in_group(pod: Pod) -> bool:
+    return bool(pod.group or pod.provisioning_request)
+
+
+def _is_detached(pod: Pod) -> bool:
+    return pod.detached
+
+
+def _is_pending_daemon(pod: Pod) -> bool:
+    return pod.unschedulable and pod.waiting and pod.tied_to_node
+
+
+def _node_of(pod: Pod) -> str:
+    return pod.node if pod.phase == "Running" or not pod.finished else ""
+
+
+def _controller_of(pod: Pod) -> str:
+    counts = pod.deleted is None and pod.phase != "Failed"
+    return f"{pod.namespace}/{pod.owner.kind}/{pod.owner.name}" if counts and pod.owner else ""
+
+
+def _ending(cluster: "Cluster") -> list[Notice]:
+    found = []
+    for machine in cluster.snapshot.machines:
+        launched, catalog = machine.status.launched, cluster.snapshot.catalogs.get(machine.provisioner)
+        if launched and launched.capacity_type == keys.RESERVED_CAPACITY and catalog:
+            offering = catalog.offering(launched)
+            if offering and offering.reclaims and offering.ends_at:
+                found.append(Notice(machine.status.instance_id, "ReservationEnding", offering.ends_at))
+    return found
 
 
 class Cluster:
@@ -40,54 +83,85 @@ class Cluster:
         self.now = snapshot.now
         self.settings = snapshot.settings
         self.timeouts = snapshot.settings.timeouts
-        self.stored_machines: Mapping[str, Machine] = {machine.name: machine for machine in snapshot.machines}
-        self.stored_nodes: Mapping[str, Node] = {node.name: node for node in snapshot.nodes}
-        self.machines, self.nodes = self.stored_machines, self.stored_nodes
+        self._pod_index = pod_index.index_of(snapshot.pods)
+        self._node_index = index = node_index.index_of(snapshot)
+        self.machines = self.stored_machines = index.machines
+        self.nodes = self.stored_nodes = index.nodes
+        self._node_names, self._machine_names = index.node_names, index.machine_names
+        self.edited_machines: dict[str, Machine] = {}  # and those that this decision buys
+        self.edited_nodes: dict[str, Node] = {}
         self.provisioners: Mapping[str, Provisioner] = {each.name: each for each in snapshot.provisioners}
         self._shapes: dict[tuple[object, ...], str] = {}
+
+    def kept(self, work_out: Callable[["Cluster", *Given], T], *given: *Given) -> T:
+        """A result that later decisions use again, until a Machine, a Node or what is `given` changes.
+
+        It may also read the catalogs, instances, daemons, settings and the Provisioners' specs; but no pod,
+        no clock, and no Machine that this decision buys.
+        """
+        edited = [each for name, each in self.edited_machines.items() if name in self.stored_machines]
+        inputs, kept = (edited, [*self.edited_nodes.values()], given), self._node_index.kept
+        entry = kept.get(work_out)
+        result: T = entry[1] if entry and entry[0] == inputs else work_out(self, *given)
+        kept[work_out] = inputs, result
+        return result
+
+    @property
+    def stored_unsettled(self) -> Sequence[Machine]:
+        """The stored Machines that are starting or going, or have an eviction or a setback on record."""
+        return self._node_index.unsettled
+
+    def unsettled(self) -> list[Machine]:
+        """Those, and all that this decision has edited or bought, as they are now and in their order."""
+        found = {machine.name: machine for machine in self.stored_unsettled} | self.edited_machines
+        if len(found) == len(self.stored_unsettled):
+            return list(found.values())
+        places = self._node_index.machine_places
+        return sorted(found.values(), key=lambda machine: places.get(machine.name, len(places)))
+
+    @property
+    def closed_nodes(self) -> Sequence[Node]:
+        """The stored Nodes that are NotReady, reserved or being disrupted."""
+        return self._node_index.closed_nodes
 
     @cached_property
     def pods(self) -> Mapping[str, Pod]:
         """Every pod by uid, with the stand-ins for those that a ProvisioningRequest announces."""
         requests = (group for group in self.snapshot.groups if group.pod_sets)
-        announced = (pod for request in requests for pods in request.stand_ins() for pod in pods)
-        return {pod.uid: pod for pods in (self.snapshot.pods, announced) for pod in pods}
+        announced = {pod.uid: pod for request in requests for pods in request.stand_ins() for pod in pods}
+        return {**self._pod_index.by_uid, **announced} if announced else self._pod_index.by_uid
 
     @cached_property
     def unbound(self) -> Sequence[Pod]:
         """Live pods with no node, gated and untried ones included, and daemon pods left out."""
-        return [
-            pod
-            for pod in self.snapshot.pods
-            if not pod.node
-            and pod.deleted is None
-            and (pod.phase == "Pending" or not pod.finished)
-            and (pod.owner is None or not pod.tied_to_node)
-        ]
+        return self._pod_index.grouped(_is_unbound).get(True, NO_PODS)
+
+    @cached_property
+    def in_groups(self) -> Sequence[Pod]:
+        """The pods that name a PodGroup or a ProvisioningRequest."""
+        return self._pod_index.grouped(_is_in_group).get(True, NO_PODS)
+
+    @cached_property
+    def detached(self) -> Sequence[Pod]:
+        return self._pod_index.grouped(_is_detached).get(True, NO_PODS)
 
     @cached_property
     def pending_daemons(self) -> Mapping[str, Sequence[Pod]]:
         """The daemon pods that the scheduler has found no room for, by the node that each is pinned to."""
         pending = defaultdict(list)
-        for pod in self.snapshot.pods:
-            if pod.unschedulable and pod.waiting and pod.tied_to_node:
-                rules = (
-                    rule for term in pod.spec.node_terms for rule in term.fields if rule.operator == "In"
-                )
-                pending[next((name for rule in rules for name in rule.values), "")].append(pod)
+        for pod in self._pod_index.grouped(_is_pending_daemon).get(True, NO_PODS):
+            rules = (rule for term in pod.spec.node_terms for rule in term.fields if rule.operator == "In")
+            pending[next((name for rule in rules for name in rule.values), "")].append(pod)
         return pending
 
     @cached_property
-    def _bound(self) -> dict[str, list[Pod]]:
-        bound = defaultdict(list)
-        for pod in self.snapshot.pods:
-            if pod.node and (pod.phase == "Running" or not pod.finished):
-                bound[pod.node].append(pod)
-        return bound
+    def bound(self) -> Mapping[str, Pods]:
+        """Unfinished pods by node. The order of the nodes means nothing."""
+        return self._pod_index.grouped(_node_of)
 
-    def pods_on(self, node: str) -> Sequence[Pod]:
+    def pods_on(self, node: str) -> Pods:
         """A node's unfinished pods, terminating ones included."""
-        return self._bound.get(node, ())
+        return self.bound.get(node) or Pods()
 
     @cached_property
     def daemons(self) -> tuple[Daemon, ...]:
@@ -102,39 +176,24 @@ class Cluster:
     @cached_property
     def members(self) -> Counter[str]:
         """By workload, the pods that its controller counts: those neither failed, deleted nor detached."""
-        return Counter(
-            {name: len(pods) - sum([pod.detached for pod in pods]) for name, pods in self._owned.items()}
-        )
-
-    @cached_property
-    def ready_members(self) -> Counter[str]:
-        return Counter(
-            {
-                name: sum([pod.ready and not pod.detached for pod in pods])
-                for name, pods in self._owned.items()
-            }
-        )
+        return Counter({name: pods.attached for name, pods in self._owned.items()})
 
     @cached_property
     def draining_members(self) -> Counter[str]:
-        """Those of `ready_members` whose Machine has been deleted."""
-        going = (machine.status.node for machine in self.snapshot.machines if machine.deleted is not None)
+        """By workload, the Ready pods whose Machine has been deleted."""
+        going = (machine.status.node for machine in self.stored_unsettled if machine.deleted is not None)
         pods = (pod for node in going for pod in self.pods_on(node))
         return Counter(
             workload_of(pod) for pod in pods if pod.ready and pod.deleted is None and not pod.detached
         )
 
-    def replicas_of(self, workload: str) -> Sequence[Pod]:
+    def replicas_of(self, workload: str) -> Pods:
         """Its pods that are neither failed nor deleted, detached ones included."""
-        return self._owned.get(workload, ())
+        return self._owned.get(workload) or Pods()
 
     @cached_property
-    def _owned(self) -> dict[str, list[Pod]]:
-        owned = defaultdict(list)
-        for pod in self.snapshot.pods:
-            if pod.deleted is None and pod.phase != "Failed":
-                owned[pod.namespace, pod.owner].append(pod)
-        return {f"{ns}/{owner.kind}/{owner.name}": pods for (ns, owner), pods in owned.items() if owner}
+    def _owned(self) -> Mapping[str, Pods]:
+        return self._pod_index.grouped(_controller_of)
 
     @cached_property
     def short_workloads(self) -> frozenset[str]:
@@ -144,7 +203,9 @@ class Cluster:
         """
         wanted = self.snapshot.replicas
         short = {
-            name for name, count in (self.members.items() if wanted else ()) if count < wanted.get(name, 0)
+            name
+            for name, pods in (self._owned.items() if wanted else ())
+            if pods.attached < wanted.get(name, 0)
         }
         for record in (record for owner in self.snapshot.provisioners for record in owner.status.backoffs):
             if record.replicas and 0 < self.members[record.workload] < record.replicas:
@@ -182,14 +243,7 @@ class Cluster:
     @cached_property
     def ending(self) -> Sequence[Notice]:
         """A notice, however far ahead, for each Machine whose reservation ends by taking it back."""
-        found = []
-        for machine in self.snapshot.machines:
-            launched, catalog = machine.status.launched, self.snapshot.catalogs.get(machine.provisioner)
-            if launched and launched.capacity_type == keys.RESERVED_CAPACITY and catalog:
-                offering = catalog.offering(launched)
-                if offering and offering.reclaims and offering.ends_at:
-                    found.append(Notice(machine.status.instance_id, "ReservationEnding", offering.ends_at))
-        return found
+        return self.kept(_ending)
 
     @cached_property
     def notices(self) -> Sequence[Notice]:
@@ -218,26 +272,9 @@ class Cluster:
         """Whether this object, or with no name any of its kind, exists and is missing from the snapshot."""
         return any(each.ref.kind == kind and name in ("", each.ref.name) for each in self.snapshot.unreadable)
 
-    @cached_property
-    def _node_names(self) -> dict[str, str]:
-        oldest_last = sorted(self.snapshot.nodes, key=lambda node: (node.created, node.name), reverse=True)
-        return {node.provider_id: node.name for node in oldest_last if node.provider_id}
-
-    @cached_property
-    def _machine_names(self) -> dict[str, str]:
-        launched = (machine for machine in self.snapshot.machines if machine.status.provider_id)
-        return {machine.status.provider_id: machine.name for machine in launched}
-
-    @cached_property
-    def _by_provisioner(self) -> dict[str, list[str]]:
-        names = defaultdict(list)
-        for machine in self.snapshot.machines:
-            names[machine.provisioner].append(machine.name)
-        return names
-
     def machines_of(self, provisioner: str) -> list[Machine]:
         """A Provisioner's Machines, but for those that this decision buys."""
-        return [self.machines[name] for name in self._by_provisioner.get(provisioner, ())]
+        return [self.machines[name] for name in self._node_index.by_provisioner.get(provisioner, ())]
 
     def stored(self, machine: Machine) -> Machine:
         """A Machine without this decision's edits."""

@@ -1,12 +1,13 @@
 """Hosts: every Node and starting Machine as it will be once started, which is how the solver sees it."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
 from provisor.model import keys
-from provisor.model.catalog import InstanceType, Offering, Scope
+from provisor.model.catalog import Catalog, InstanceType, Offering, Scope
 from provisor.model.cluster import Node
 from provisor.model.machines import Machine, Phase
 from provisor.model.plan import Gang, Host, Problem
@@ -17,6 +18,7 @@ from provisor.model.values import EMPTY, FrozenMap
 from provisor.policy.state import bill, limits, offerings, taints
 from provisor.policy.state.cluster import Cluster
 from provisor.policy.state.phases import STARTING
+from provisor.policy.state.pod_index import Pods
 
 SETTLED_SECONDS = 300.0  # after it registers, by when a node has all that it will have
 _SPOT_CHOICES = 60  # twenty types in three zones, so that a cloud can choose a pool that will last
@@ -62,32 +64,67 @@ def _hosts(
     sources = {cluster.pods[uid].node for uid in lifted if uid in cluster.pods}
 
     def host(node: Node, machine: Machine | None, is_closed: bool) -> Host:
-        bound = cluster.pods_on(node.name)
+        bound: Sequence[Pod] = cluster.pods_on(node.name)
         if node.name in sources:
             bound = [pod for pod in bound if pod.uid not in lifted]
-        kind = machine and _type_launched(cluster, machine)
-        if kind and kind.attach_limits and not node.attach_limits:
-            node = replace(node, attach_limits=kind.attach_limits)
         pods = (*bound, *nominees.get(node.name, ()))
         # No further pod waits for a machine of a type that has failed to start, and may do so again.
         doubted = machine is not None and machine.status.phase in STARTING and _has_failed(cluster, machine)
-        return Host(node, pods, is_closed or doubted or node.name in closed, kind.bins if kind else EMPTY)
+        return _host(cluster, node, machine, pods, is_closed or doubted or node.name in closed)
 
-    found = []
-    for node in cluster.nodes.values():
+    plain = cluster.kept(_as_they_are, cluster.bound)
+    # Those that more than their Node, Machine and bound pods have a say in.
+    unsettled = cluster.unsettled()
+    others = {*nominees, *sources, *closed, *cluster.unreadable_nodes, *map(cluster.host_name, unsettled)}
+    if any(
+        each.overhead for owner in cluster.provisioners.values() for each in owner.status.measured.values()
+    ):
+        others.update(cluster.host_name(each) for each in cluster.machines.values() if _is_new(cluster, each))
+    if not others:
+        return plain
+    found = {each.node.name: each for each in plain}
+    for node in filter(None, map(cluster.nodes.get, others)):
         machine = cluster.machine_of(node.name)
         started = once_started(node, machine)
         settled = _less_overhead_to_come(cluster, machine, started) if machine else started
-        found.append(host(settled, machine, _is_closed(cluster, node, machine)))
-    for machine in cluster.machines.values():
+        found[node.name] = host(settled, machine, _is_closed(cluster, node, machine))
+    coming = []
+    for machine in unsettled:
         if (
             machine.status.phase in (Phase.PENDING, Phase.LAUNCHED)
             and not cluster.node_of(machine)
             and cluster.stored(machine).deleted is None
             and (expected := expected_node(cluster, machine))
         ):
-            found.append(host(expected, machine, machine.deleted is not None))
-    return tuple(sorted(found, key=lambda each: each.node.name))
+            coming.append(host(expected, machine, machine.deleted is not None))
+    return tuple(
+        sorted((*found.values(), *coming), key=lambda each: each.node.name) if coming else found.values()
+    )
+
+
+def _as_they_are(cluster: Cluster, bound: Mapping[str, Pods]) -> tuple[Host, ...]:
+    """Each Node with its bound pods, in the order of names. One that is unchanged is the same object."""
+    found = []
+    for name, node in sorted(cluster.nodes.items()):
+        machine, pods = cluster.machine_of(name), bound.get(name) or Pods()
+        inputs = node, machine, _catalog_of(cluster, machine)
+        found.append(pods.kept_while("host", inputs, partial(_as_it_is, cluster, node, machine, pods)))
+    return tuple(found)
+
+
+def _as_it_is(cluster: Cluster, node: Node, machine: Machine | None, pods: Pods) -> Host:
+    return _host(cluster, once_started(node, machine), machine, tuple(pods), _is_out_of_use(node, machine))
+
+
+def _catalog_of(cluster: Cluster, machine: Machine | None) -> Catalog | None:
+    return cluster.snapshot.catalogs.get(machine.provisioner) if machine else None
+
+
+def _host(cluster: Cluster, node: Node, machine: Machine | None, pods: tuple[Pod, ...], closed: bool) -> Host:
+    kind = machine and _type_launched(cluster, machine)
+    if kind and kind.attach_limits and not node.attach_limits:
+        node = replace(node, attach_limits=kind.attach_limits)
+    return Host(node, pods, closed, kind.bins if kind else EMPTY)
 
 
 def _has_failed(cluster: Cluster, machine: Machine) -> bool:
@@ -101,12 +138,15 @@ def _has_failed(cluster: Cluster, machine: Machine) -> bool:
 
 
 def _is_closed(cluster: Cluster, node: Node, machine: Machine | None) -> bool:
+    return _is_out_of_use(node, machine) or node.name in cluster.unreadable_nodes
+
+
+def _is_out_of_use(node: Node, machine: Machine | None) -> bool:
     starting = machine is not None and machine.status.phase in STARTING
     return (
         node.deleted is not None
         or (machine is not None and machine.deleted is not None)
         or not (node.ready or starting)
-        or node.name in cluster.unreadable_nodes
         or taints.has_taint(node, keys.DISRUPTED)
     )
 
@@ -226,6 +266,13 @@ def takes_any(cluster: Cluster, node: Node, specs: Iterable[PodSpec]) -> bool:
 
 def unforeseen(cluster: Cluster, machine: Machine, node: Node) -> Resources:
     """What static pods take of a node, and the daemons that its labels at purchase did not foretell."""
+    inputs = machine, node, cluster.daemons, _catalog_of(cluster, machine)
+    return cluster.pods_on(node.name).kept_while(
+        "unforeseen", inputs, partial(_unforeseen, cluster, machine, node)
+    )
+
+
+def _unforeseen(cluster: Cluster, machine: Machine, node: Node) -> Resources:
     started, expected = (
         once_started(node, machine),
         expected_node(cluster, machine) if cluster.daemons else None,
@@ -243,11 +290,15 @@ def unforeseen(cluster: Cluster, machine: Machine, node: Node) -> Resources:
     return Resources.total([*static, *late]).lasting()
 
 
+def _is_new(cluster: Cluster, machine: Machine) -> bool:
+    return cluster.now < (machine.status.registered_at or 0) + SETTLED_SECONDS
+
+
 def _less_overhead_to_come(cluster: Cluster, machine: Machine, node: Node) -> Node:
     """A new Node without the room that others of its type have gone on to lose, as to a late daemon."""
     owner, status = cluster.provisioners.get(machine.provisioner), machine.status
     known = owner and status.launched and owner.status.measured.get(status.launched.instance_type)
-    if not (known and known.overhead) or cluster.now >= (status.registered_at or 0) + SETTLED_SECONDS:
+    if not (known and known.overhead) or not _is_new(cluster, machine):
         return node
     present = unforeseen(cluster, machine, cluster.nodes[node.name])
     return replace(node, allocatable=node.allocatable - (known.overhead.at_least(present) - present))

@@ -66,33 +66,48 @@ def usage(cluster: Cluster, without: Machine | None = None) -> dict[str, Usage]:
 
 def _usage(cluster: Cluster, gone: Collection[str]) -> dict[str, Usage]:
     parts: dict[str, list[tuple[Resources, float]]] = defaultdict(list)
-    for machine in cluster.machines.values():
+    for machine in cluster.unsettled():
         if machine.name not in gone and not cluster.has_ended(machine):
             parts[machine.provisioner].append((capacity_of(cluster, machine), machine.price))
     for instance in orphans(cluster):
         kind = offerings.listed_type(cluster, instance.provisioner, instance.instance_type)
         price = offerings.price_now(cluster, instance.provisioner, instance.place)
         parts[instance.provisioner].append((kind.capacity if kind else NOTHING, price))
-    used: dict[str, Usage] = defaultdict(Usage)
+    used = defaultdict(Usage, cluster.kept(_usage_of_settled, frozenset(gone)))
     for name, bought in parts.items():
-        cost = sum(micros(price) for _, price in bought) / MICROS
-        used[name] = Usage(Resources.total(capacity for capacity, _ in bought), len(bought), cost)
+        used[name] += _sum(bought)
     return used
+
+
+def _usage_of_settled(cluster: Cluster, gone: frozenset[str]) -> dict[str, Usage]:
+    others, parts = gone.union(machine.name for machine in cluster.unsettled()), defaultdict(list)
+    for machine in cluster.snapshot.machines:
+        if machine.name not in others:
+            parts[machine.provisioner].append((capacity_of(cluster, machine), machine.price))
+    return {name: _sum(bought) for name, bought in parts.items()}
+
+
+def _sum(bought: list[tuple[Resources, float]]) -> Usage:
+    cost = sum(micros(price) for _, price in bought) / MICROS
+    return Usage(Resources.total(capacity for capacity, _ in bought), len(bought), cost)
 
 
 def orphans(cluster: Cluster) -> list[Instance]:
     """Our instances that no Machine has, and that none may yet be given."""
-    owned = {machine.status.instance_id for machine in cluster.machines.values()}
-    unowned = [
-        instance
-        for instance in cluster.snapshot.cloud.instances.values()
-        if instance.id not in owned and instance.state != InstanceState.TERMINATED
-    ]
-    if not unowned:
+    if not (unowned := cluster.kept(_unowned)):
         return []
     unlaunched = (machine for machine in cluster.snapshot.machines if not machine.status.instance_id)
     awaited = {machine.batch.id for machine in unlaunched if machine.batch}
     return [each for each in unowned if each.launch_id not in awaited and not _handed_over(cluster, each)]
+
+
+def _unowned(cluster: Cluster) -> list[Instance]:
+    owned = {machine.status.instance_id for machine in cluster.machines.values()}
+    return [
+        instance
+        for instance in cluster.snapshot.cloud.instances.values()
+        if instance.id not in owned and instance.state != InstanceState.TERMINATED
+    ]
 
 
 def _handed_over(cluster: Cluster, instance: Instance) -> bool:

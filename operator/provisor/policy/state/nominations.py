@@ -65,7 +65,7 @@ class Nominations:
     def restore(self) -> None:
         """Read the stored nominations, and withdraw those that their node turns out to have no room for."""
         cluster = self._cluster
-        living = (machine for machine in cluster.snapshot.machines if machine.deleted is None)
+        living = (machine for machine in cluster.stored_unsettled if machine.deleted is None)
         for machine in sorted(
             (machine for machine in living if machine.status.phase != Phase.READY),
             key=lambda machine: (machine.status.phase == Phase.PENDING, machine.created, machine.name),
@@ -133,7 +133,7 @@ class Nominations:
         fresh = {pod.uid for _, pod in ordered}
         # Pods that are gone are forgotten, so that a node that is reserved for long keeps a short list.
         earlier = (each for each in machine.pods if each.uid in self._cluster.pods and each.uid not in fresh)
-        entries = (PlannedPod(pod.namespace, pod.name, pod.uid, order) for order, pod in ordered)
+        entries = [PlannedPod(pod.namespace, pod.name, pod.uid, order) for order, pod in ordered]
         shapes = {*machine.workloads, *(self._cluster.shape_of(pod) for _, pod in ordered)}
         self._changes.edit_machine(
             machine.name,

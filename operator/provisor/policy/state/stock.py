@@ -19,7 +19,7 @@ def _limited(catalog: Catalog) -> dict[Key, Offering]:
             ((kind.name, each.zone, each.capacity_type), each.reservation): each
             for kind in catalog.types
             for each in kind.offerings
-            if (each.remaining, each.total, each.starts_at, each.ends_at) != (None,) * 4
+            if not (each.remaining is each.total is each.starts_at is each.ends_at is None)
         },
     )
 
