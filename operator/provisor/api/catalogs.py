@@ -50,7 +50,7 @@ class OfferingEntry(Schema):
     """How often one spot machine is taken back. It is priced in, and the fake cloud does so."""
 
     def to_model(self) -> Offering:
-        return Offering(**{**dict(self), "labels": FrozenMap(self.labels) or EMPTY})
+        return Offering(**{**vars(self), "labels": FrozenMap(self.labels) or EMPTY})
 
 
 class TypeEntry(Schema):
@@ -61,15 +61,15 @@ class TypeEntry(Schema):
     """What limits count. `pods` is 110 unless it is given."""
     allocatable: ResourceList = EMPTY
     """What pods can use. A resource that is left out has its capacity."""
-    bins: dict[str, BinsSpec] = Field(default={})
+    bins: dict[str, BinsSpec] = Field(default_factory=dict)
     """By resource, the groups that its devices come in."""
-    attach_limits: dict[str, Count] = Field(default={})
+    attach_limits: dict[str, Count] = Field(default_factory=dict)
     """By CSI driver, how many volumes a node can attach."""
     image: str = ""
     """What a launch would boot. A Machine with another image has drifted."""
-    on_request: list[str] = Field(default=[], max_length=32)
+    on_request: list[str] = Field(default_factory=list, max_length=32)
     """Resources that a machine has only if it is bought for pods that ask for them."""
-    slices: list[SliceSpec] = Field(default=[], max_length=128)
+    slices: list[SliceSpec] = Field(default_factory=list, max_length=128)
     """What its DRA drivers publish."""
     offerings: list[OfferingEntry] = Field(max_length=MOST_OFFERINGS)
     """Where and how it is sold."""

@@ -10,6 +10,7 @@ import math
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Annotated, Any, ClassVar, Literal, TypeVar, get_args
 
 from pydantic import (
@@ -123,7 +124,7 @@ class _Coded:
 
 
 def _text(pattern: str, longest: int, what: str, fix: str) -> Any:
-    matches = re.compile(pattern).fullmatch
+    matches = lru_cache(4096)(re.compile(pattern).fullmatch)  # A catalog repeats its labels.
 
     def read(text: object) -> str:
         if not isinstance(text, str):

@@ -104,7 +104,11 @@ def tidy(value: Any, key: str = "") -> Any:
     if isinstance(value, dict):
         if key in _TEXT_MAPS:
             return {name: "" if each is None else each for name, each in value.items()}
-        return {name: tidy(each, name) for name, each in value.items() if each is not None}
+        return {
+            name: each if type(each) is str else tidy(each, name)
+            for name, each in value.items()
+            if each is not None
+        }
     if isinstance(value, list):
         return [tidy(each) for each in value if each is not None]
     return int(value) if isinstance(value, float) and value.is_integer() and abs(value) < 2**63 else value

@@ -75,6 +75,7 @@ def _provisor(
 def main() -> None:
     # Our matrices are small, and NumPy would start a thread for each core, which spins for a while.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(10_000)  # Most objects here either last or have no cycles, and collections find little.
     try:
         app(prog_name="provisor")
     except ProvisorError as error:

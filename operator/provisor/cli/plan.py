@@ -13,6 +13,7 @@ from provisor.cli.options import Format
 from provisor.model.errors import InvalidInput
 
 if TYPE_CHECKING:
+    from provisor.analysis.drift import Drift
     from provisor.api.files import Loaded
 
 
@@ -80,26 +81,30 @@ def plan(
 def _plan(loaded: "Loaded", output: Format) -> str:
     from provisor import solver
     from provisor.analysis.bill import bill_of
-    from provisor.analysis.drift import drift_of
     from provisor.policy.decide import decide
     from provisor.report import plans
 
     began = time.perf_counter()
-    decision = decide(loaded.snapshot)
+    decision = decide(replace(loaded.snapshot, proposes=False))
     seconds = time.perf_counter() - began
     bound = solver.lower_bound(decision.problem, decision.plan) if decision.problem else 0.0
-    drift = (
-        drift_of(loaded.snapshot)
-        if loaded.has_provisioners and (loaded.edited or loaded.snapshot.machines)
-        else None
+    report = plans.PlanReport(
+        loaded, decision, bound, seconds, bill_of(loaded.snapshot, decision), _drift(loaded)
     )
-    shown = drift if drift and (drift.nodes or loaded.edited) else None
-    report = plans.PlanReport(loaded, decision, bound, seconds, bill_of(loaded.snapshot, decision), shown)
     if output == Format.HTML:
         from provisor.report.plan_page import as_page
 
         return as_page(report)
     return plans.as_json(report) if output == Format.JSON else plans.as_table(report)
+
+
+def _drift(loaded: "Loaded") -> "Drift | None":
+    if not (loaded.has_provisioners and (loaded.edited or loaded.snapshot.machines)):
+        return None
+    from provisor.analysis.drift import drift_of
+
+    drift = drift_of(loaded.snapshot)
+    return drift if drift and (drift.nodes or loaded.edited) else None
 
 
 def _repack(loaded: "Loaded", output: Format) -> str:
