@@ -1,4 +1,4 @@
-from provisor.controller.events import REWORDED_AGAIN_SECONDS, SAME_AGAIN_SECONDS, Repeats
+from provisor.controller.events import REWORDED_AGAIN_SECONDS, SAME_AGAIN_SECONDS, Recorder, Repeats
 from provisor.model.actions import Notify
 from provisor.model.cluster import Ref
 from provisor.model.reasons import Reason
@@ -29,3 +29,12 @@ def test_a_reworded_warning_waits_and_a_new_step_does_not():
     assert not repeats.is_news(event(message="still too large"), 1)
     assert repeats.is_news(event(message="still too large"), REWORDED_AGAIN_SECONDS)
     assert all(repeats.is_news(event(code="Nominated", message=name, warning=False), 40) for name in "ab")
+
+
+def test_in_a_large_burst_only_some_pods_are_told_of_their_machine_and_all_of_a_fault():
+    recorder = Recorder(None, lambda: True)
+    for now, count in (0, 1000), (30, 1000), (3600, 10):
+        for index in range(count):
+            recorder.record(event(f"{now}-{index}", "Nominated", warning=False), now)
+            recorder.record(event(f"{now}-{index}"), now)
+    assert (len(recorder._routine), len(recorder._urgent)) == (200 + 30 + 10, 2010)

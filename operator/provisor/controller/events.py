@@ -6,6 +6,7 @@ import uuid
 from collections import OrderedDict, deque
 from collections.abc import Callable
 from datetime import UTC, datetime
+from math import inf
 
 import structlog
 
@@ -13,11 +14,14 @@ from provisor.kube import Body, Client, KubeError, kinds
 from provisor.model.actions import Notify
 from provisor.model.cluster import Ref
 from provisor.model.keys import API_VERSION
+from provisor.model.reasons import Code
 
 log = structlog.get_logger(__name__)
 
 _OUR_KINDS = ("Provisioner", "Machine", "PodGroup", "Queue")
 _PER_SECOND = 100.0
+# In a large burst, telling every pod of its Machine would double our requests.
+_NOMINATIONS_AT_ONCE, _NOMINATIONS_PER_SECOND = 200, 1.0
 _MOST_WAITING = 20_000
 _MOST_REMEMBERED = 200_000
 _LONGEST_MESSAGE = 1024
@@ -52,6 +56,20 @@ class Repeats:
         return True
 
 
+class Allowance:
+    """Lets a burst through, and then a steady trickle."""
+
+    def __init__(self, burst: int, per_second: float) -> None:
+        self._burst, self._per_second = burst, per_second
+        self._left, self._at = float(burst), -inf
+
+    def take(self, now: float) -> bool:
+        self._left, self._at = min(self._burst, self._left + max(0.0, now - self._at) * self._per_second), now
+        if allowed := self._left >= 1:
+            self._left -= 1
+        return allowed
+
+
 class Recorder:
     """Logs each piece of news, and posts it from a thread of its own. Warnings go first."""
 
@@ -59,6 +77,7 @@ class Recorder:
         """With no client it only logs."""
         self._client, self._may_write = client, may_write
         self._repeats = Repeats()
+        self._nominations = Allowance(_NOMINATIONS_AT_ONCE, _NOMINATIONS_PER_SECOND)
         self._urgent: deque[Notify] = deque(maxlen=_MOST_WAITING)
         self._routine: deque[Notify] = deque(maxlen=_MOST_WAITING)
         self._waiting = threading.Event()
@@ -81,6 +100,8 @@ class Recorder:
         say = log.debug if ref.kind == "Pod" else log.warning if event.warning else log.info
         name = "/".join(filter(None, (ref.kind, ref.namespace, ref.name)))
         say(event.reason.code, object=name, message=event.reason.message)
+        if event.reason.code == Code.NOMINATED and not self._nominations.take(now):
+            return
         (self._urgent if event.warning or ref.kind != "Pod" else self._routine).append(event)
         self._waiting.set()
 

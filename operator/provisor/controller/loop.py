@@ -29,7 +29,7 @@ log = structlog.get_logger(__name__)
 _WRITE_SECONDS = 10.0
 _POLL_SECONDS = 0.1
 # A decision reads the whole cluster, so the pause after it grows with it: the busier, the more each takes in.
-_REST_FACTOR, _LEAST_REST, _MOST_REST = 8.0, 0.05, 2.0
+_REST_FACTOR, _LEAST_REST, _MOST_REST = 16.0, 0.05, 2.0
 _AFTER_ERROR_SECONDS = 5.0
 
 

@@ -1,5 +1,6 @@
 """Log in and exchange raw HTTP with the API server, through the official client."""
 
+import json
 import os
 import threading
 import time
@@ -7,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 from urllib.parse import urlencode, urlsplit
 
 from provisor.kube.errors import NoCluster, Unknown, error_from
@@ -101,22 +102,24 @@ class Session:
         content_type: str = "application/json",
     ) -> Iterator["HTTPResponse"]:
         """Yield a successful response, still unread. `action` completes "cannot ..." in errors."""
-        from kubernetes.client.exceptions import ApiException
+        from urllib3 import Timeout
         from urllib3.exceptions import HTTPError
 
         given = {key: value for key, value in (query or {}).items() if value}
         target = f"{path}?{urlencode(given)}" if given else path
+        content = None if body is None else json.dumps(body).encode()
+        limits = Timeout(connect=min(timeout, _CONNECT_SECONDS), read=timeout)
 
         def send(authorization: str | None) -> "HTTPResponse":
             headers = {"Accept": "application/json", "Content-Type": content_type, "User-Agent": "provisor"}
             if authorization:
                 headers["Authorization"] = authorization
             url = self._settings.host.rstrip("/") + target
-            limits = (min(timeout, _CONNECT_SECONDS), timeout)
-            response: HTTPResponse = self._rest.request(
-                method, url, headers=headers, body=body, _request_timeout=limits
-            ).response
-            return response
+            # The official client's own call costs a fifth of a request's CPU, and only chooses an encoding.
+            response = self._rest.pool_manager.urlopen(
+                method, url, body=content, headers=headers, timeout=limits, preload_content=False
+            )
+            return cast("HTTPResponse", response)
 
         try:
             response = send(self._authorization())
@@ -139,7 +142,7 @@ class Session:
                 # A response that was read to its end has already given its connection back.
                 response.close()
                 response.release_conn()
-        except (HTTPError, ApiException, OSError) as error:
+        except (HTTPError, OSError) as error:
             cause = getattr(error.__cause__, "strerror", None) or " ".join(str(error).split())
             raise Unknown(f"cannot {action}: no answer from {self._settings.host} ({cause})") from error
 
