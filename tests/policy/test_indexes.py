@@ -1,14 +1,17 @@
 """What is kept between decisions never changes an answer."""
 
+import gc
 import random
 
 import pytest
 from msgspec.structs import replace
 
+from provisor.model.catalog import Catalog
 from provisor.policy.decide import decide
 from provisor.policy.state import node_index, pod_index
+from provisor.simulate import World
 from provisor.solver import hosts
-from tests.builders import pod
+from tests.builders import TYPES, instance_type, pod, provisioner
 from tests.invariants.story import Story
 
 
@@ -73,3 +76,15 @@ def test_each_decision_of_a_story_is_the_one_made_with_nothing_kept(seed, monkey
     story.world.hooks.decided = compare
     story.tell(lambda: None)
     assert len(compared) > 5
+
+
+def test_a_quiet_node_keeps_no_old_catalog_alive():
+    world = World(Catalog("test", TYPES), provisioner())
+    for hour in range(1, 7):
+        world.cloud.set_catalog(Catalog("test", (*TYPES, instance_type("of this hour", 1, 1, 100 + hour))))
+        world.run(900)
+        world.add(pod(f"job-{hour}", 8, do_not_disrupt=True))
+        world.run(2700)
+    gc.collect()
+    dear = (each.by_name.get("of this hour") for each in gc.get_objects() if isinstance(each, Catalog))
+    assert len(world.nodes) == 6 and len({each for each in dear if each}) == 1

@@ -61,6 +61,7 @@ class ReclaimMemo(Value, frozen=True):
     inputs: Fingerprint | None = None
     at: float = 0.0
     outdated: frozenset[str] = frozenset()
+    burst_since: float | None = None  # since when many pods have been waiting for their Machines
 
 
 class Feasible(Value, frozen=True):

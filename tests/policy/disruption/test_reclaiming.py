@@ -146,3 +146,16 @@ def test_no_cost_is_written_while_a_burst_waits_for_its_machines():
     assert not made
     world.run(120)
     assert made
+
+
+def test_costs_do_not_wait_for_ever_for_pods_that_never_bind():
+    world = patient([WEB] * 4, [KEPT])
+    stuck = pod("stuck", 0, selected_node=world.homes[0], gates=("example.com/never",))
+    world.add([replace(stuck, name=f"stuck-{n}", uid=f"stuck-{n}") for n in range(101)])
+    world.run(30)
+    made = writes(world, SetDeletionCost)
+    world.scale(WEB, 8)
+    world.run(400)
+    assert not made
+    world.run(400)
+    assert made

@@ -14,7 +14,7 @@ from provisor.policy.provisioning import trickle
 from provisor.policy.state import Changes, Cluster, Nominations, taints
 
 _ROUND_SECONDS = 15.0
-_BURST = 100  # pods that wait for their Machines
+_BURST, _BURST_SECONDS = 100, 600.0  # pods that wait for their Machines, and how long costs wait for them
 _FEWEST_OPEN = 2  # nodes of a Provisioner that keep no taint, so that replicas can still be apart
 _FULL = 0.85  # of its fullest resource, from which a node is not worth avoiding
 # Such a node will not go however few pods it has, so it had better be used.
@@ -66,7 +66,8 @@ def reclaim(
         )
     ranked.sort(key=lambda each: not (each.leaving or each.name in wanted))
     # The order will be another once a burst's nodes are there, and its own writes are more urgent.
-    in_burst = len(nominations.hosts) > _BURST
+    burst_since = (memo.burst_since or cluster.now) if len(nominations.hosts) > _BURST else None
+    in_burst = burst_since is not None and cluster.now < burst_since + _BURST_SECONDS
     settled = not cluster.settings.steering or (
         not in_burst and deletion_costs.steer(cluster, changes, [each.name for each in ranked])
     )
@@ -76,7 +77,7 @@ def reclaim(
     settled &= all(
         cluster.nodes[each.name].taints == cluster.stored_nodes[each.name].taints for each in nodes
     )
-    return ReclaimMemo(inputs if settled else None, cluster.now, selection.outdated)
+    return ReclaimMemo(inputs if settled else None, cluster.now, selection.outdated, burst_since)
 
 
 def _may_go(node: Candidate, outdated: Collection[str]) -> bool:

@@ -7,7 +7,7 @@ from functools import partial
 from msgspec.structs import replace
 
 from provisor.model import keys
-from provisor.model.catalog import Catalog, InstanceType, Offering, Scope
+from provisor.model.catalog import InstanceType, Offering, Scope
 from provisor.model.cluster import Node
 from provisor.model.machines import Machine, Phase
 from provisor.model.plan import Gang, Host, Problem
@@ -107,7 +107,7 @@ def _as_they_are(cluster: Cluster, bound: Mapping[str, Pods]) -> tuple[Host, ...
     found = []
     for name, node in sorted(cluster.nodes.items()):
         machine, pods = cluster.machine_of(name), bound.get(name) or Pods()
-        inputs = node, machine, _catalog_of(cluster, machine)
+        inputs = node, machine, _listed_type(cluster, machine)
         found.append(pods.kept_while("host", inputs, partial(_as_it_is, cluster, node, machine, pods)))
     return tuple(found)
 
@@ -116,8 +116,14 @@ def _as_it_is(cluster: Cluster, node: Node, machine: Machine | None, pods: Pods)
     return _host(cluster, once_started(node, machine), machine, tuple(pods), _is_out_of_use(node, machine))
 
 
-def _catalog_of(cluster: Cluster, machine: Machine | None) -> Catalog | None:
-    return cluster.snapshot.catalogs.get(machine.provisioner) if machine else None
+def _listed_type(cluster: Cluster, machine: Machine | None) -> InstanceType | None:
+    """All that a host takes from the catalog. A key with the catalog itself would keep each old one alive."""
+    choice = machine and (machine.status.launched or next(iter(machine.choices), None))
+    return (
+        offerings.listed_type(cluster, machine.provisioner, choice.instance_type)
+        if machine and choice
+        else None
+    )
 
 
 def _host(cluster: Cluster, node: Node, machine: Machine | None, pods: tuple[Pod, ...], closed: bool) -> Host:
@@ -266,7 +272,7 @@ def takes_any(cluster: Cluster, node: Node, specs: Iterable[PodSpec]) -> bool:
 
 def unforeseen(cluster: Cluster, machine: Machine, node: Node) -> Resources:
     """What static pods take of a node, and the daemons that its labels at purchase did not foretell."""
-    inputs = machine, node, cluster.daemons, _catalog_of(cluster, machine)
+    inputs = machine, node, cluster.daemons, _listed_type(cluster, machine)
     return cluster.pods_on(node.name).kept_while(
         "unforeseen", inputs, partial(_unforeseen, cluster, machine, node)
     )
