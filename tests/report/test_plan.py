@@ -96,7 +96,7 @@ def first_run(tmp_path, monkeypatch):
 
 def test_a_small_first_plan_leaves_compiling_to_one_process_in_the_background(first_run):
     notes, started = first_run()
-    assert ("in the background" in notes, "half a minute" in notes, started) == (True, False, 1)
+    assert ("in the background" in notes, "up to a minute" in notes, started) == (True, False, 1)
     notes, started = first_run()
     assert ("compiling" in notes, started) == (False, 1)
 

@@ -74,3 +74,10 @@ def test_an_entry_returns_its_kernels_count():
 def test_an_entry_refuses_an_array_that_it_would_misread(merits):
     with pytest.raises((TypeError, ValueError)):
         unbeaten(*offers(merits))
+
+
+def test_a_file_of_other_sources_is_never_loaded(tmp_path, monkeypatch):
+    monkeypatch.setattr(library, "cache_folders", lambda: (tmp_path,))
+    library.save(library.sealed(b"code"))
+    monkeypatch.setattr(library, "version", lambda: "later")
+    assert library.saved() is None

@@ -15,12 +15,12 @@ from provisor.solver.kernels.library import is_compiled
 
 MOST_PODS = 200
 MOST_SECONDS = 15.0  # of interpreting, after which the compiler is the better bet
-_WAIT = "compiling the solver, which takes about half a minute the first time"
+_WAIT = "compiling the solver, which takes up to a minute the first time"
 _RETRY_SECONDS = 600  # a compiler that began longer ago was interrupted
 
 
 def warm_solver() -> None:
-    """Half a minute of silence on a newcomer's first command would look like a hang."""
+    """A minute of silence on a newcomer's first command would look like a hang."""
     if not is_compiled():
         notify([_WAIT])
     solver.warm()

@@ -1,4 +1,4 @@
-"""Compile all kernels into one object file that needs nothing of numba, and write it to standard output.
+"""Compile all kernels into one object file that needs nothing of numba, and write it where it is told.
 
 Each kernel gets an entry that takes the tuple of its arguments. That reads them through Python's stable C
 interface, checks each array against its annotation, and runs the kernel without the interpreter's lock.
@@ -9,6 +9,7 @@ import pkgutil
 import sys
 from collections.abc import Callable
 from importlib import import_module
+from pathlib import Path
 from typing import Annotated, Any, get_args, get_origin
 
 import numba as _numba
@@ -106,4 +107,5 @@ def _aborting(names: list[str]) -> Any:
 
 if __name__ == "__main__":
     gc.disable()
-    sys.stdout.buffer.write(library.sealed(compiled()))
+    library.version()
+    Path(sys.argv[1]).write_bytes(library.sealed(compiled()))

@@ -5,9 +5,10 @@ Loading takes LLVM alone, which is a fraction of the time and memory that numba 
 
 import ctypes
 import os
+import platform
 import subprocess
 import sys
-import sysconfig
+import tempfile
 import threading
 from contextlib import suppress
 from functools import cache
@@ -19,7 +20,7 @@ from provisor.model.errors import ProvisorError
 
 DISABLED = os.environ.get("NUMBA_DISABLE_JIT", "0") not in ("", "0")
 _HERE = Path(__file__).parent
-_FILE = f"{sysconfig.get_platform()}.o"
+_FILE = f"{sys.platform}-{platform.machine()}.o"
 _ENTRY = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.py_object)
 _loading = threading.Lock()
 
@@ -31,13 +32,19 @@ def digest(folder: Path) -> str:
 
 
 @cache
+def version() -> str:
+    """The digest of the sources as this process first found them."""
+    return digest(_HERE)
+
+
+@cache
 def cache_folders() -> tuple[Path, ...]:
     """Where the object file is looked for, and saved in the first that can be written."""
     chosen = os.environ.get("NUMBA_CACHE_DIR")
     roots = [*([Path(chosen)] if chosen else []), _HERE / "__pycache__"]
     with suppress(RuntimeError):  # a container's user may have no home
         roots.append(Path.home() / ".cache" / "provisor")
-    name = f"kernels-{digest(_HERE)}"
+    name = f"kernels-{version()}"
     return tuple(root / name for root in roots)
 
 
@@ -63,8 +70,8 @@ def save(content: bytes) -> None:
 
 
 def sealed(code: bytes) -> bytes:
-    """With a checksum, since LLVM ends the process when it meets a damaged file."""
-    return code + blake2b(code).digest()
+    """With a checksum that also covers the sources. LLVM ends the process when it meets a damaged file."""
+    return code + blake2b(code, key=version().encode()).digest()
 
 
 def _unsealed(content: bytes) -> bytes | None:
@@ -77,14 +84,17 @@ def _compile() -> bytes:
     environment = {name: value for name, value in os.environ.items() if not name.startswith("NUMBA_")}
     # The compiler optimises the whole once. Numba would optimise a function anew at each level of calls.
     environment |= {"NUMBA_OPT": "0", "NUMBA_CPU_NAME": "generic", "PYTHONPATH": os.pathsep.join(sys.path)}
-    command = [sys.executable, "-P", "-m", f"{__package__}.compiler"]
-    done = subprocess.run(
-        command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False
-    )
-    if not (code := _unsealed(done.stdout)):
+    with tempfile.NamedTemporaryFile() as file:
+        command = [sys.executable, "-P", "-m", f"{__package__}.compiler", file.name]
+        done = subprocess.run(
+            command, env=environment, stdin=subprocess.DEVNULL, capture_output=True, check=False
+        )
+        content = file.read()
+    if not (code := _unsealed(content)):
         said = done.stderr.decode(errors="replace").strip() or f"it ended with status {done.returncode}"
-        raise ProvisorError(f"the solver could not be compiled: {said}")
-    save(done.stdout)
+        cause = said if done.returncode else "its sources changed meanwhile; try again"
+        raise ProvisorError(f"the solver could not be compiled: {cause}")
+    save(content)
     return code
 
 
