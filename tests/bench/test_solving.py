@@ -100,3 +100,15 @@ def test_the_arrival_benchmark_settles_a_cluster_and_decides_as_afresh():
     timing = arrival(workloads.services(300, 1), arrivals=2)
     assert timing.pods == 300 and timing.nodes > 1
     assert min(timing.pending_milliseconds, timing.bound_milliseconds, timing.afresh_milliseconds) > 0
+
+
+def test_the_scale_benchmark_solves_for_few_and_for_many():
+    few, many = json.loads(bench("scale", "--pods=900", "--runs=1", "-o", "json").stdout)["cases"]
+    assert (few["pods"], many["pods"]) == (30, 900)
+    assert 0 < few["machines"] < many["machines"] and many["gap"] < 0.05
+
+
+def test_the_replay_benchmark_counts_decisions():
+    (case,) = json.loads(bench("simulate", "--days=0.1", "-o", "json").stdout)["cases"]
+    assert case["decisions"] > 10
+    assert case["millisecondsPerDecision"] == pytest.approx(1000 * case["cpuSeconds"] / case["decisions"])

@@ -30,7 +30,7 @@ def test_the_scheduler_agrees_with_the_solver(cluster):
                 disagreements[seed] = f"{error} (see {file})"
                 print(seed, disagreements[seed])
             else:
-                disagreements.pop(seed, None)
+                tally["agreed only on a retry"] += bool(disagreements.pop(seed, None))
                 break
             finally:
                 stage.clear()

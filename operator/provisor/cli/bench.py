@@ -171,6 +171,34 @@ def arrival(
 
 
 @app.command()
+def scale(
+    pods: Annotated[int, typer.Option(min=30, max=_MOST_PODS, help="Pods in the larger case.")] = _MOST_PODS,
+    runs: Runs = 3,
+    seed: Seed = 42,
+    output: Output = Format.TABLE,
+) -> None:
+    """Solve for many services. Exits 1 if 30 times the pods take 40 times as long, or over 1 GiB."""
+    from provisor.bench.scale import solve_services
+
+    few, many = (solve_services(count, seed, runs) for count in (pods // 30, pods))
+    _print_cases([few, many], ["PODS", "MACHINES", "SOLVE S", "GAP", "PEAK MIB"], output)
+    if many.solve_seconds > 40 * few.solve_seconds or many.peak_mib > 1024:
+        raise ProvisorError("30 times the pods take over 40 times as long, or over 1 GiB")
+
+
+@app.command()
+def simulate(
+    days: Annotated[float, typer.Option(min=0.1, max=90, help="The length of the daily cycle.")] = 1,
+    seed: Seed = 1,
+    output: Output = Format.TABLE,
+) -> None:
+    """Time a replay of the built-in daily cycle, with its bounds, over the count of its decisions."""
+    from provisor.bench.scale import replay_days
+
+    _print_cases([replay_days(days, seed)], ["PODS", "DECISIONS", "CPU S", "MS A DECISION"], output)
+
+
+@app.command()
 def memory(
     days: Annotated[int, typer.Option(min=2, max=60, help="Simulated days.")] = 7,
     types: Annotated[

@@ -41,7 +41,7 @@ class ProvisionerTiming(Value, frozen=True, rename="camel"):
     peak_mib: float
 
 
-def _peak_mib() -> float:
+def peak_mib() -> float:
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
 
 
@@ -86,7 +86,7 @@ def memory(days: int, types: int) -> list[DayOfMemory]:
         for _ in range(_DAY // _PRICE_SECONDS):
             world.cloud.set_catalog(_catalog(types, draw))
             world.run(_PRICE_SECONDS)
-        found.append(DayOfMemory(day, day * _DAY // _PRICE_SECONDS, world.tally.decisions, _peak_mib()))
+        found.append(DayOfMemory(day, day * _DAY // _PRICE_SECONDS, world.tally.decisions, peak_mib()))
     if (reason := world.objects.groups["default/gang"].status.reason) is None or reason.code != Code.NO_ROOM:
         raise AssertionError(f"the gang was meant to wait for room: {reason}")
     return found
@@ -111,4 +111,4 @@ def provisioners(count: int, types: int, arrivals: int) -> ProvisionerTiming:
         times.append(time.process_time() - began)
         if not decision.plan.machines:
             raise AssertionError(f"nothing was bought: {decision.errors or decision.plan.unplaced}")
-    return ProvisionerTiming(count, times[0], statistics.median(times[1:]), _peak_mib())
+    return ProvisionerTiming(count, times[0], statistics.median(times[1:]), peak_mib())

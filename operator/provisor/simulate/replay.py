@@ -153,6 +153,7 @@ def replay(
         queues,
         gpu_hours,
         idle_hours,
+        decisions=world.tally.decisions,
     )
 
 

@@ -72,3 +72,4 @@ class Run(Value, frozen=True, rename="camel"):
     gpu_hours_paid: float = 0.0
     gpu_hours_idle: float = 0.0
     currency: str = "USD"
+    decisions: int = 0

@@ -46,6 +46,10 @@ class Trial:
             raise Disagreement(f"the verifier refuses the plan: {faults}")
         self._carry_out(decision.problem, decision.plan)
         self._probe({left.pod.name for left in decision.plan.unplaced})
+        placed = (each.pod for each in decision.plan.placements)
+        self.tally["with a volume under a spread"] += sum(
+            bool(pod.volumes and pod.spec.spreads) for pod in placed
+        )
         return self.tally
 
     def _set_up(self):
