@@ -11,7 +11,7 @@ from provisor.policy.decide import decide
 from provisor.policy.state import node_index, pod_index
 from provisor.simulate import World
 from provisor.solver import hosts
-from tests.builders import TYPES, instance_type, pod, provisioner
+from tests.builders import TYPES, instance_type, pod, pods, provisioner
 from tests.invariants.story import Story
 
 
@@ -79,7 +79,8 @@ def test_each_decision_of_a_story_is_the_one_made_with_nothing_kept(seed, monkey
 
 
 def test_a_quiet_node_keeps_no_old_catalog_alive():
-    world = World(Catalog("test", TYPES), provisioner())
+    # With enough pods that each index is made from the last.
+    world = World(Catalog("test", TYPES), provisioner(), pods(60, cpu=0.01, gib=0.01))
     for hour in range(1, 7):
         world.cloud.set_catalog(Catalog("test", (*TYPES, instance_type("of this hour", 1, 1, 100 + hour))))
         world.run(900)
@@ -87,4 +88,4 @@ def test_a_quiet_node_keeps_no_old_catalog_alive():
         world.run(2700)
     gc.collect()
     dear = (each.by_name.get("of this hour") for each in gc.get_objects() if isinstance(each, Catalog))
-    assert len(world.nodes) == 6 and len({each for each in dear if each}) == 1
+    assert len(world.nodes) == 7 and len({each for each in dear if each}) == 1
