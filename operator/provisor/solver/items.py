@@ -68,18 +68,18 @@ class Items:
         listed = [tables[each] for each in links[sample].tolist()]
         self.room, draw_start, draws = self._draws()
         self.packing = PackingProblem(
-            need[sample],
-            fits[sample],
-            starts(map(len, listed)),
-            np.array([link for each in listed for link in each], LINK),
-            admits,
-            starts(admits.sum(axis=1).tolist()),
-            np.nonzero(admits)[1].copy(),
-            _demand(admits, fits[self.heads], need[self.heads]),
-            free,
-            np.concatenate([np.zeros(len(hosts), np.int64), t.cost[self.bins[len(hosts) :]]]),
-            draw_start,
-            draws,
+            need=need[sample],
+            fits=fits[sample],
+            link_start=starts(map(len, listed)),
+            links=np.array([link for each in listed for link in each], LINK),
+            admits=admits,
+            set_start=starts(admits.sum(axis=1).tolist()),
+            sets=np.nonzero(admits)[1].copy(),
+            demand=_demand(admits, fits[self.heads], need[self.heads]),
+            free=free,
+            cost=np.concatenate([np.zeros(len(hosts), np.int64), t.cost[self.bins[len(hosts) :]]]),
+            draw_start=draw_start,
+            draws=draws,
         )
 
     def _roaming_rule_set(self) -> Bools:

@@ -63,7 +63,7 @@ def repacked(encoding: Encoding, state: State, log: Records) -> State:
     if shares or cheaper.now["steps"] < len(log) or not has_soft_rules(t):
         return cheaper
     least, budget = cheaper.now["cost"], encoding.tolerated(cheaper.shape[t.hosts : cheaper.now["sites"]])
-    places = LayoutMap(items.group[heads], sites, items.bins)
+    places = LayoutMap(group=items.group[heads], site=sites, shape=items.bins)
     honour_preferences(t, cheaper, packing, packer, layout, places, 0 if t.pay else budget)
     preferred = read_back()[0]
     preferred.now["spent"] = max(0, preferred.now["cost"] - least)
