@@ -9,7 +9,7 @@ from provisor.api.units import write_resources
 from provisor.kube import kinds
 from provisor.model import keys
 from provisor.policy.decide import decide
-from provisor.policy.provisioning.ordering import after_choosier
+from provisor.policy.provisioning.ordering import after_choosier, out_of_turn
 from provisor.solver import pod_fits
 from provisor.solver.verify import verify
 from provisor.solver.verify.sites import machine_site
@@ -155,7 +155,9 @@ class Trial:
     def _choosiest(self, waiting):
         """The first placement, or the one for its node that steering would let in before it."""
         first = waiting[0]
-        beside = [each for each in waiting if each.node == first.node and each.pod.device_claims]
+        early = out_of_turn([(each.pod, each.node) for each in waiting])  # a spread's order comes first
+        due = [each for each in waiting if each.pod.uid not in early]
+        beside = [each for each in due if each.node == first.node and each.pod.device_claims]
         if not first.pod.device_claims or len(beside) < 2:
             return first
         snapshot = self._read(self.file.with_suffix(".turns.json"))
