@@ -6,11 +6,13 @@ import pytest
 
 from provisor.api.default_catalog import default_catalog
 from provisor.model import keys
-from provisor.model.actions import UpdateMachine
+from provisor.model.actions import DetachPod, EvictPod, UpdateMachine
 from provisor.model.catalog import Catalog
 from provisor.model.labels import NodeTerm
+from provisor.model.plan import Host
 from provisor.model.pods import Owner, Volume
 from provisor.model.settings import Settings
+from provisor.policy.disruption.gaps import sure_of_room
 from provisor.policy.disruption.savings import savings_of
 from provisor.simulate import World
 from provisor.simulate.downtime import Downtime
@@ -28,7 +30,7 @@ from tests.builders import (
     spread,
     term,
 )
-from tests.policy.disruption.scenes import all_running, cluster, kinds, owner, stays
+from tests.policy.disruption.scenes import all_running, closed, cluster, kinds, owner, seat, stays
 
 WEB, HOUR = {"app": "web"}, 3600
 ON_DEMAND = [require(keys.CAPACITY_TYPE, "In", keys.ON_DEMAND)]
@@ -182,3 +184,59 @@ def test_a_trickle_of_pods_makes_few_nodes_and_few_evictions():
         world.scale(pod("web", 1, 2), count)
         world.run(80)
     assert world.kubelets.started <= 12 and len(world.tally.evicted) <= 6  # It would be a node for each pod.
+
+
+def _in(zone, kind):
+    return {keys.INSTANCE_TYPE: kind, keys.ZONE: zone}
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        {"volumes": [Volume("data", terms=(NodeTerm((require(keys.ZONE, "In", "a"),)),))]},
+        {"spreads": [spread(keys.ZONE, WEB)]},
+        {"affinity": [term(keys.ZONE, {"app": "cache"})]},
+    ],
+)
+def test_a_gap_that_a_pods_rules_forbid_does_not_make_up_for_the_one_that_it_may_lose(rule):
+    keep, wide = {"do_not_disrupt": True}, instance_type("wide", 8, 64, 4)
+    tied = pod("tied", 1.5, labels=WEB, **rule)
+    world = cluster(
+        (_in("a", "wide"), pod("cache", 5.5, labels={"app": "cache"}, **keep)),
+        (_in("b", "l"), pod("other", 4.5, gib=15, **keep), tied),
+        (_in("a", "m"), pod("free", 2), tied),
+        types=[*TYPES, wide],
+    )
+    world.settle()
+    assert sorted(world.nodes) == sorted(world.homes[:2]) and all_running(world)
+    assert (world.kubelets.started, len(world.tally.evicted)) == (0, 2)
+
+
+def test_a_node_that_a_pod_shuns_has_no_gap_for_it():
+    shy, free = pod("shy", 1, labels=WEB, anti_affinity=[term(keys.HOSTNAME, WEB)]), pod("free", 1)
+    hosts = [Host(node("tight", cpu=1)), Host(node("roomy", cpu=8), pods=(pod("twin", labels=WEB),))]
+    assert sure_of_room([free, shy], {free.uid: "roomy", shy.uid: "tight"}, hosts) == [shy]
+
+
+def test_the_other_nodes_of_a_move_go_when_one_takes_a_pod_back():
+    keep = {"do_not_disrupt": True}
+    picky = pod("picky", 2, node_selector={keys.ZONE: "a"})
+    world = cluster(
+        (_in("a", "m"), pod("a", 2, **keep)),
+        (_in("b", "m"), pod("b", 1, **keep)),
+        (_in("a", "m"), picky),
+        (_in("b", "m"), *[pod("web", 1)] * 3),
+        types=[M],
+        owners=owner(budget=1),
+    )
+
+    def intrude(action):
+        if isinstance(action, EvictPod | DetachPod) and not world.objects.wanted.get(("default", "intruder")):
+            assert closed(world) == sorted(world.homes[2:]) and action.pod.owner.name == "picky"
+            seat(world, pod("intruder", 1, **keep), world.homes[0])
+        return True
+
+    world.hooks.allow = intrude
+    world.run(200)
+    assert sorted(world.nodes) == sorted(world.homes[:3]) and all_running(world)
+    assert stays(world, 2).code == "RecentlyAbandoned" and world.kubelets.started == 0

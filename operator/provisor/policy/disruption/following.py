@@ -62,11 +62,14 @@ def _bought_for(cluster: Cluster, nominations: Nominations, followed: Followed) 
     return None
 
 
-def _abandon_move(cluster: Cluster, changes: Changes, followed: Followed, why: str) -> None:
+def _abandon_move(
+    cluster: Cluster, changes: Changes, followed: Followed, why: str, *, whole: bool = True
+) -> None:
     machine = cluster.machines[followed.source.name]
     if (record := machine.status.disruption) and record.leaving:
         for source in candidates(cluster):
-            if source.move == (record.led_by or machine.provisioner, record.cause):
+            in_move = source.move == (record.led_by or machine.provisioner, record.cause)
+            if in_move and (whole or source.machine.name == machine.name):
                 marking.abandon(changes, source, why, warning=True)
 
 
@@ -79,10 +82,13 @@ def _take_back(
     )
     for left in simulator.solve(replace(simulator.problem(list(stranded), ()), pools=())).unplaced:
         pod, followed = left.pod, stranded[left.pod]
-        why = f"other pods took the room that was meant for pod {pod.key}"
-        if cluster.shape_of(pod) != followed.eviction.shape:
+        if cluster.shape_of(pod) == followed.eviction.shape:
+            # The other nodes go on, for as long as their part of the move still pays.
+            why = f"other pods took the room that was meant for pod {pod.key}"
+            _abandon_move(cluster, changes, followed, why, whole=False)
+        else:
             why = f"pod {pod.key} asks for more, or other, than the pod that it succeeds"
             changes.note_setback(followed.source.name, Tried.EVICTION, followed.eviction.workload, why)
-        _abandon_move(cluster, changes, followed, why)
+            _abandon_move(cluster, changes, followed, why)
         nominations.hold([pod], followed.source.status.node)
         changes.solve_by(followed.eviction.deadline)

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Sequence
 
-import numpy as np
 from msgspec.structs import replace
 
 from provisor.model import keys
@@ -14,10 +13,10 @@ from provisor.model.outcomes import workload_of
 from provisor.model.plan import Host, Plan
 from provisor.model.pods import Pod, PodSpec, Volume
 from provisor.model.resources import CPU, MEMORY
+from provisor.policy.disruption import gaps
 from provisor.policy.disruption.budgets import allowance
 from provisor.policy.disruption.candidates import Candidate
 from provisor.policy.disruption.simulation import Proposal, Simulator
-from provisor.policy.disruption.spare_room import SpareRoom
 from provisor.policy.eviction import closing, replicas, successors
 from provisor.policy.eviction.pod_budgets import PodBudgets
 from provisor.policy.provisioning.ordering import choosiest, has_topology_rules
@@ -121,7 +120,9 @@ def announce(
     ordered = allowed(cluster, budgets, sorted(ordered, key=lambda pod: pod.uid not in exposed), cause)
     if 0 < len(first := [pod for pod in ordered if pod.uid in exposed]) < len(exposed):
         ordered = first
-    wave = _safe(simulator, _anchored(ordered[:_LARGEST_WAVE]), exposed, {source.name for source in sources})
+    wave = _anchored(ordered[:_LARGEST_WAVE])
+    if planned := {pod.uid: targets[pod.uid] for pod in wave if pod.uid in exposed}:
+        wave = gaps.sure_of_room(wave, planned, _open_hosts(simulator, sources))
     if ruled := [_pinned(pod, targets[pod.uid]) for pod in wave if has_topology_rules(pod)]:
         going = {each.pod.uid for each in _placed_together(simulator, nominations, ruled, sources).placements}
         going |= {pod.uid for pod in wave if not has_topology_rules(pod)}
@@ -157,33 +158,10 @@ def _anchored(pods: list[Pod]) -> list[Pod]:
     return wave
 
 
-def _safe(simulator: Simulator, pods: list[Pod], exposed: set[str], sources: set[str]) -> list[Pod]:
-    """The longest run of pods in which no exposed one can lose its last gap to the others."""
-    if not any(pod.uid in exposed for pod in pods):
-        return pods
-    room = SpareRoom(simulator.base.hosts, {pod.spec for pod in pods})
-    takers = [
-        each.node.name not in sources and not _reserving(simulator.cluster, each.node.name)
-        for each in room.hosts
-    ]
-    needs = room.matrix([pod.spec.requests for pod in pods])
-    specs: dict[PodSpec, int] = {}
-    for at, pod in enumerate(pods):
-        if pod.uid in exposed:
-            specs.setdefault(pod.spec, at)
-    size = len(pods)
-    for spec, first in specs.items():
-        if first >= size:
-            break
-        admits = [
-            ok and spec.selects(host.node.labels, host.node.name)
-            for ok, host in zip(takers, room.hosts, strict=True)
-        ]
-        gaps, asked = room.slots([spec])[0, admits].sum(), needs[first] > 0
-        # The most gaps of this size that each pod can spoil, itself included.
-        spoiled = np.ceil(needs[:, asked] / needs[first, asked]).max(axis=1, initial=0).cumsum()
-        size = min(size, max(first, int(np.searchsorted(spoiled, gaps, side="right"))))
-    return pods[: max(1, size)]
+def _open_hosts(simulator: Simulator, sources: Sequence[Candidate]) -> list[Host]:
+    leaving = {source.name for source in sources}
+    staying = (host for host in simulator.base.hosts if host.node.name not in leaving)
+    return [host for host in staying if not _reserving(simulator.cluster, host.node.name)]
 
 
 def _pinned(pod: Pod, host: str) -> Pod:
