@@ -4,6 +4,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from provisor.model.labels import NodeTerm, Requirement
 from provisor.model.pods import PodSpec
@@ -17,13 +18,13 @@ _MOST_REMEMBERED = 10_000
 class Column(NamedTuple):
     """One label of many nodes: node i has `values[codes[i]]`, and None where it lacks the label."""
 
-    codes: Ints
+    codes: NDArray[np.signedinteger]  # of 32 bits where they are kept: a market may have a million offers
     values: list[str | None]
 
     @staticmethod
     def of(values: Sequence[str | None]) -> "Column":
         distinct = {value: code for code, value in enumerate(dict.fromkeys(values))}
-        return Column(ints(list(map(distinct.__getitem__, values))), list(distinct))
+        return Column(np.fromiter(map(distinct.__getitem__, values), np.int32, len(values)), list(distinct))
 
     @staticmethod
     def joined(parts: Iterable["Column"]) -> "Column":
@@ -31,7 +32,7 @@ class Column(NamedTuple):
         for part in parts:
             codes.append(part.codes + len(values))
             values += part.values
-        return Column(np.concatenate(codes), values)
+        return Column(np.concatenate(codes, dtype=np.int32), values)
 
     def take(self, rows: Ints) -> "Column":
         return Column(self.codes[rows], self.values)
@@ -42,7 +43,7 @@ class Column(NamedTuple):
         return Column(codes, self.values + fallback.values)
 
     def passing(self, rule: Requirement) -> Bools:
-        return np.array(list(map(rule.allows, self.values)), bool)[self.codes]
+        return np.array(list(map(rule.allows, self.values)), bool).take(self.codes)
 
     def ranked(self) -> tuple[Ints, list[str]]:
         """Each node's value as an index into the sorted values in use, or -1."""

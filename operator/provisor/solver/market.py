@@ -44,12 +44,20 @@ class Listing:
             keys.INSTANCE_TYPE: Column(self.kind, [kind.name for kind in self.kinds]),
         }
         self._amounts: dict[tuple[str, str], Ints] = {}
-        self.rate = np.array([each.interruption_rate for each in self.offerings], float) * self.sold_as(
-            keys.SPOT
-        )
-        self.risk = np.zeros_like(self.price)  # what interruptions add to the price
-        for row in np.flatnonzero(self.rate).tolist():
-            self.risk[row] = round(self.price[row] * (slowdown(self.rate[row]) - 1))
+        self._interrupted = any(map(attrgetter("interruption_rate"), self.offerings))
+
+    def rate(self) -> Floats:
+        """Each offering's interruptions per hour."""
+        if not self._interrupted:
+            return np.zeros(len(self.price))
+        return np.where(self.sold_as(keys.SPOT), [each.interruption_rate for each in self.offerings], 0.0)
+
+    def risk(self) -> Ints:
+        """What interruptions add to each price."""
+        rate, risk = self.rate(), np.zeros(len(self.price), np.int64)
+        for row in np.flatnonzero(rate).tolist():
+            risk[row] = round(self.price[row] * (slowdown(rate[row]) - 1))
+        return risk
 
     @cached_property
     def by_name(self) -> dict[str, InstanceType]:
@@ -154,7 +162,7 @@ class Market:
         variant = np.repeat(np.arange(len(self.variants)), ints([len(each.rows) for each in self.variants]))
         price = self._gather(lambda listing: listing.price)
         overheads = [micros(min(each.terms.overhead, _DEAREST)) for each in self.variants]
-        cost = price + self._gather(attrgetter("risk")) + ints(overheads)[variant]
+        cost = price + self._gather(methodcaller("risk")) + ints(overheads)[variant]
         if any(discounts := [each.terms.discount for each in self.variants]):
             on_demand = self._gather(methodcaller("sold_as", keys.ON_DEMAND))
             cost -= (price * on_demand * np.array(discounts)[variant]).astype(np.int64)
@@ -232,7 +240,7 @@ class Market:
     @cached_property
     def rate(self) -> Floats:
         """Each offer's interruptions per hour."""
-        return self._gather(attrgetter("rate")).astype(float)
+        return self._gather(methodcaller("rate")).astype(float)
 
     @cached_property
     def reserved_devices(self) -> Bools:
