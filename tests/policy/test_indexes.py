@@ -89,3 +89,18 @@ def test_a_quiet_node_keeps_no_old_catalog_alive():
     gc.collect()
     dear = (each.by_name.get("of this hour") for each in gc.get_objects() if isinstance(each, Catalog))
     assert len(world.nodes) == 7 and len({each for each in dear if each}) == 1
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_decision_leaves_nothing_large_to_the_collector(seed):
+    told = Story(seed)
+    gc.collect()
+    gc.set_debug(gc.DEBUG_SAVEALL)
+    try:
+        told.tell(lambda: None)
+        gc.collect()
+        left = {type(each).__name__ for each in gc.garbage}
+    finally:
+        gc.set_debug(0)
+        gc.garbage.clear()
+    assert not left & {"Cluster", "Market", "Listing", "Encoding"}

@@ -1,7 +1,7 @@
 """Everything that the pools may buy, as one table of offers, cheapest first. It is kept between calls."""
 
 from collections.abc import Callable, Collection, Hashable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import product
 from operator import attrgetter, methodcaller
 from typing import Any, NamedTuple
@@ -152,7 +152,16 @@ class Variant(NamedTuple):
     rows: Ints  # of the listing
 
 
+def _label(variants: list[Variant], order: Ints, key: str) -> Column:
+    return Column.joined(
+        terms.listing.label(key, terms.name, {**chosen, **terms.labels}).take(rows)
+        for _, terms, chosen, rows in variants
+    ).take(order)
+
+
 class Market:
+    """Nothing in it refers back to it, so its memory is freed without waiting for a collection."""
+
     def __init__(self, pool_terms: tuple[PoolTerms, ...], asked: frozenset[str]) -> None:
         self.pool_terms = pool_terms
         self.variants = [each for pool in range(len(pool_terms)) for each in self._variants(pool, asked)]
@@ -177,7 +186,7 @@ class Market:
         self.pool = ints([each.pool for each in self.variants])[self.variant]
         self.weight = ints([each.weight for each in pool_terms])[self.pool]
         self.of_pool = [to_bits(self.pool == pool) for pool in range(len(pool_terms))]
-        self.index = Index(self.size, self._label)
+        self.index = Index(self.size, partial(_label, self.variants, self._order))
         self.pruned = Recent[Any](most=64, most_size=500_000)  # see `pruning.prune`
         self._choices: dict[int, Choice] = {}
         self._bins: dict[str, dict[Bins | None, int]] = {}
@@ -196,12 +205,6 @@ class Market:
         whole = {listing: read(listing) for listing in {terms.listing for terms in self.pool_terms}}
         parts = [whole[each.terms.listing][each.rows] for each in self.variants]
         return np.concatenate([ints([]), *parts])[self._order]
-
-    def _label(self, key: str) -> Column:
-        return Column.joined(
-            terms.listing.label(key, terms.name, {**chosen, **terms.labels}).take(rows)
-            for _, terms, chosen, rows in self.variants
-        ).take(self._order)
 
     def amount(self, field: str, name: str) -> Ints:
         """Each offer's capacity, allocatable or attach limit of one name."""

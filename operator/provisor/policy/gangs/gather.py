@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
+from weakref import proxy
 
 from provisor.model.actions import NominatePod
 from provisor.model.groups import DEFAULT_QUEUE, GroupVerdict, PodGroup, Preemption, Source, request_key
@@ -55,7 +56,9 @@ class Groups(NamedTuple):
 
     def usages(self, now: float) -> tuple[QueueUsage, dict[str, QueueUsage]]:
         """The root and each queue by name, charged so far only with what is `held`."""
-        root, usages = self.queues.usages(lambda: self.capacity.total(self.capacity.everything), now)
+        # Parents and children refer to each other, and would keep the whole cluster until a collection.
+        capacity = proxy(self.capacity)
+        root, usages = self.queues.usages(lambda: capacity.total(capacity.everything), now)
         default = usages.get(DEFAULT_QUEUE)
         # A queue that nobody made and nobody uses takes no part of the others' shares.
         if default and not (default.queue.uid or default.children or self.uses_default):
