@@ -13,8 +13,8 @@ from tests.e2e.differential.stage import Stage
 from tests.e2e.differential.trial import Disagreement, Trial
 
 _CHOSEN = os.environ.get("PROVISOR_DIFFERENTIAL_SEEDS")
-# In case 215 a spread needs one order of binding, and unlike devices would choose another.
-SEEDS = range(*map(int, _CHOSEN.split(":"))) if _CHOSEN else [*range(20), 215]
+# In cases 204 and 215 both a spread and unlike devices have a say in the order of binding.
+SEEDS = range(*map(int, _CHOSEN.split(":"))) if _CHOSEN else [*range(20), 204, 215]
 CLAIMS = float(os.environ.get("PROVISOR_DIFFERENTIAL_CLAIMS", "0.3"))
 # The scheduler may answer from a cache that lags. A real disagreement repeats however long we pause.
 PAUSES = (0.0, 0.2, 1.0)

@@ -18,6 +18,7 @@ from provisor.solver.kernels.tables import (
     LOOSE,
     NEVER,
     NONE,
+    PLENTY,
     SPREAD,
     UNIT,
     Floats,
@@ -69,7 +70,10 @@ class Groups:
         need = sizing.need[size[first]] + added[table[kind, 0]]
         units, unit_of, urgency = self._units(list(kinds))
         bulk = self._bulk(need) if small_first else -self._bulk(need)
-        order = np.lexsort((first, bulk, *self._scarcity(need), urgency[kind], unit_of[kind]))
+        # The choosiest claims are let in first, so an order that a spread needs had better agree with that.
+        claims = (pod_classes.replicas[each][0].counted for each in first.tolist())
+        choice = ints([each.choice if each and each.claims else PLENTY for each in claims])
+        order = np.lexsort((first, bulk, *self._scarcity(need), choice, urgency[kind], unit_of[kind]))
         self.need, kind = need[order], kind[order]
         self.mask, self.rule_set, self.priority, self.gang = np.ascontiguousarray(table[kind, 1:].T)
         group_of = np.argsort(order)[group_of]
