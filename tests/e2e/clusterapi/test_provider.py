@@ -126,6 +126,18 @@ def test_a_launch_that_is_never_sent_again_is_tidied_away(rig):
     )
 
 
+@pytest.mark.parametrize("kept", [False, True])
+def test_a_machine_that_came_while_its_launch_was_interrupted_loses_its_mark(rig, kept):
+    fail_at(rig, 4, took_effect=False)
+    rig.start().launch(launch_request(rig, 1))
+    recover(rig)
+    (name,) = rig.running()
+    assert names.UNFINISHED in rig.machines()[name]["metadata"]["annotations"]
+    rig.start().disown([name]) if kept else rig.start().tidy()
+    assert names.UNFINISHED not in rig.machines()[name]["metadata"]["annotations"]
+    assert rig.running() == {name}
+
+
 def test_a_refused_object_is_a_definite_failure_that_leaves_nothing(rig):
     def refuse(verb, kind, *_):
         if (verb, kind) == ("create", objects.SERVER):

@@ -115,8 +115,7 @@ class Launcher:
                     self._client.create(kind, body)
             except (Forbidden, Invalid) as error:
                 raise _Refusal(_refused(error, name)) from None
-        done = {"metadata": {"annotations": {names.UNFINISHED: None}}}
-        return self._client.patch(names.MACHINE, name_of(machine), done, self._management.namespace)
+        return machines.mark_finished(self._client, machine)
 
     def _give_up(self, request: LaunchRequest, failures: list[Failure]) -> LaunchResult:
         """Keep what is finished, which may run already. The last Machine again goes last."""

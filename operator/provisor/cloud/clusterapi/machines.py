@@ -65,6 +65,11 @@ def instance_of(machine: Body, cluster: Body | None = None) -> Instance:
     )
 
 
+def mark_finished(client: Client, machine: Body) -> Body:
+    done = {"metadata": {"annotations": {names.UNFINISHED: None}}}
+    return client.patch(names.MACHINE, name_of(machine), done, machine["metadata"]["namespace"])
+
+
 def remove(client: Client, machine: Body) -> None:
     """provisor has drained the node, or has cause not to wait, so Cluster API must not drain it again."""
     name, namespace, uid = (machine["metadata"][key] for key in ("name", "namespace", "uid"))

@@ -5,13 +5,14 @@ import logging
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from math import inf
 
 from msgspec.structs import replace
 
 from provisor.api.units import read_time
 from provisor.cloud.clusterapi import holds, machines, names
-from provisor.cloud.clusterapi.bodies import is_deleted, labels_of, name_of
+from provisor.cloud.clusterapi.bodies import annotations_of, is_deleted, labels_of, name_of
 from provisor.cloud.clusterapi.launcher import Launcher
 from provisor.cloud.clusterapi.management import RIGHTS, Management
 from provisor.cloud.clusterapi.manifests import launch_label
@@ -160,7 +161,8 @@ class ClusterApi:
 
     def disown(self, ids: Sequence[str]) -> dict[str, Failure]:
         def let_go(machine: Body) -> None:
-            patch = {"metadata": {"labels": {names.LAUNCH: None, keys.PROVISIONER: None}}}
+            labels = {names.LAUNCH: None, keys.PROVISIONER: None}
+            patch = {"metadata": {"labels": labels, "annotations": {names.UNFINISHED: None}}}
             self._management.client.patch(names.MACHINE, name_of(machine), patch, self._management.namespace)
 
         return self._for_ours(ids, let_go)
@@ -172,18 +174,22 @@ class ClusterApi:
         """Cluster API sends none."""
 
     def tidy(self) -> None:
-        """Delete the Machines of launches that were interrupted and never sent again."""
+        """Clear up after interrupted launches: unmark what came, and delete what was never sent again."""
         horizon = self._clock() - ABANDONED_SECONDS
         with self._lock:
             self._sent_at = {label: at for label, at in self._sent_at.items() if at > horizon}
-        if self._started_at > horizon:
-            return  # The launches of the last leader may be about to be sent again.
         try:
-            unfinished = [e for e in self._ours() if not (machines.is_finished(e) or is_deleted(e))]
+            marked = [e for e in self._ours() if names.UNFINISHED in annotations_of(e) and not is_deleted(e)]
+            for each in filter(machines.is_finished, marked):
+                with suppress(NotFound):
+                    machines.mark_finished(self._management.client, each)
+            if self._started_at > horizon:
+                return  # The launches of the last leader may be about to be sent again.
             abandoned = [
                 name_of(each)
-                for each in unfinished
-                if labels_of(each)[names.LAUNCH] not in self._sent_at
+                for each in marked
+                if not machines.is_finished(each)
+                and labels_of(each)[names.LAUNCH] not in self._sent_at
                 and read_time(each["metadata"]["creationTimestamp"]) <= horizon
             ]
         except ProvisorError as error:
