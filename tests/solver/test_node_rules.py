@@ -32,6 +32,13 @@ def test_existing_nodes_are_filled_before_anything_is_bought():
     assert outcome.types == ["s"]
 
 
+def test_a_pod_that_no_offering_holds_gets_a_node_before_those_that_can_be_bought_for():
+    kind = instance_type("cards", 4, 8, 1, gpu=2)
+    others = pods(2, "small", cpu=2, gpu=2)
+    outcome = solved(node(cpu=8, gpu=2), provisioner(), pod("large", 7, gpu=1), others, kind)
+    assert outcome.homes["large"] == "node" and outcome.types == ["cards", "cards"]
+
+
 def test_closed_and_cordoned_hosts_take_nothing():
     question = problem(node("closed"), node("cordoned", unschedulable=True), pod())
     closed, cordoned = question.hosts

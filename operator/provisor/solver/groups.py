@@ -73,7 +73,8 @@ class Groups:
         # The choosiest claims are let in first, so an order that a spread needs had better agree with that.
         claims = (pod_classes.replicas[each][0].counted for each in first.tolist())
         choice = ints([each.choice if each and each.claims else PLENTY for each in claims])
-        order = np.lexsort((first, bulk, *self._scarcity(need), choice, urgency[kind], unit_of[kind]))
+        ranks = (*self._scarcity(need), choice, self._is_on_sale(need), urgency[kind], unit_of[kind])
+        order = np.lexsort((first, bulk, *ranks))
         self.need, kind = need[order], kind[order]
         self.mask, self.rule_set, self.priority, self.gang = np.ascontiguousarray(table[kind, 1:].T)
         group_of = np.argsort(order)[group_of]
@@ -103,6 +104,11 @@ class Groups:
         """Each group's largest request, as a share of what all shapes have."""
         total = self._sizing.free.sum(axis=0, dtype=float)
         return np.asarray((need / (total + 1)).max(axis=1, initial=0))
+
+    def _is_on_sale(self, need: Ints) -> Ints:
+        """A group that asks for more than any offering has goes first, since only hosts can hold it."""
+        most = self._sizing.free[: self._shapes.offers].max(axis=0, initial=0)
+        return np.asarray((need <= most).all(axis=1), np.int64)
 
     def _scarcity(self, need: Ints) -> list[Ints]:
         """Devices go first and largest first, or plain pods would take the room beside them."""
