@@ -236,6 +236,13 @@ def test_a_request_shows_the_conditions_that_kueue_tests():
     ]
 
 
+def test_a_provisioned_request_tells_kueue_the_values_of_its_uniform_labels():
+    status = replace(BUSY, phase=GroupPhase.RUNNING, uniform=FrozenMap({"topology.kubernetes.io/zone": "b"}))
+    manifest = stored(request(), status)
+    assert manifest["status"]["provisioningClassDetails"]["topology.kubernetes.io/zone"] == "b"
+    assert read(manifest).status == status
+
+
 def test_a_large_booking_is_split_to_fit_the_request_s_details():
     status = replace(
         BUSY, booked=(FrozenMap({f"ip-10-0-{n}.ec2.internal": 2 for n in range(5000)}), FrozenMap())

@@ -74,6 +74,7 @@ class GroupStatus(Value, frozen=True):
     preemption: Preemption | None = None
     expected: int | None = None  # the bound pods that make it whole: its minimum, less those that succeeded
     preempt_after: float | None = None  # its last victims were evicted in vain, and no more are until then
+    uniform: FrozenMap[str] = EMPTY  # ProvisioningRequests only: the values of its labels, once provisioned
 
 
 class PodSet(Value, frozen=True):

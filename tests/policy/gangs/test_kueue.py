@@ -92,6 +92,30 @@ def test_a_request_can_ask_for_one_zone_or_one_capacity_type(key):
     assert len({w.nodes[each.node].labels[key] for each in placed(w)}) == 1
 
 
+@pytest.mark.parametrize("in_stock", [1, 2])
+def test_a_request_for_one_zone_leaves_an_idle_node_where_the_rest_cannot_be_had(in_stock):
+    kind = replace(L, offerings=(Offering("a", price=1), Offering("b", price=4)))
+    w = world(owner(consolidate_after=None), pods(1, "warm", cpu=8), types=[kind])
+    w.cloud.set_faults(stock=(Stock(zone="a", limit=in_stock),))
+    w.run(120)
+    w.delete(list(w.pods.values()))
+    w.add(replace(request(count=3, created=w.now, cpu=8), uniform=(keys.ZONE,)))
+    assert runs(w, "ask", within=150)
+    assert status(w, "ask").uniform == {keys.ZONE: "b"}
+    assert sorted(each.labels[keys.ZONE] for each in w.nodes.values()) == ["a", "b", "b", "b"]
+
+
+def test_a_request_that_no_zone_can_hold_gives_up_its_idle_node_and_comes_to_rest():
+    w = warm(1)
+    w.cloud.set_faults(stock=(Stock(limit=1),))
+    w.add(replace(request(count=3, created=w.now, cpu=8), uniform=(keys.ZONE,)))
+    w.run(30)
+    before = status(w, "ask")
+    assert before.reason.code == "NoRoom" and not before.booked
+    w.hooks.allow = lambda action: pytest.fail(f"{action} was done")
+    w.run(30)
+
+
 @pytest.mark.parametrize(("ending", "machines"), [(20, 2), (3600, 4)])
 def test_the_nodes_of_kueues_victims_are_reused_unless_they_take_too_long(ending, machines):
     w = world(DEFAULT, low := request("low", cpu=8))

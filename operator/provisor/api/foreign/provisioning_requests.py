@@ -104,7 +104,9 @@ def _read_status(data: object) -> GroupStatus:
     true = {each.type for each in stored.conditions or () if each.status == "True"}
     waiting = GroupPhase.INQUEUE if _RECORD in details else GroupPhase.PENDING
     phase = next((phase for name, phase in _OUTCOMES.items() if name in true), waiting)
-    return replace(status, phase=phase, booked=tuple(map(FrozenMap, booked)))
+    labels = {key: value for key, value in details.items() if not key.startswith((_RECORD, _BOOKED))}
+    uniform = FrozenMap(labels if phase is GroupPhase.RUNNING else {})
+    return replace(status, phase=phase, booked=tuple(map(FrozenMap, booked)), uniform=uniform)
 
 
 def write_request(group: PodGroup) -> dict[str, Any]:
@@ -118,6 +120,7 @@ def write_request(group: PodGroup) -> dict[str, Any]:
         if phase is status.phase:
             conditions = with_condition(conditions, name, True, reason, when)
     pieces = wrap(msgspec.json.encode(status.booked).decode(), _LONGEST_DETAIL) if any(status.booked) else []
-    details = {f"{_BOOKED}{index:02}": piece for index, piece in enumerate(pieces)}
+    # Kueue can copy a detail into its pods' node selector.
+    details = {**status.uniform, **{f"{_BOOKED}{index:02}": piece for index, piece in enumerate(pieces)}}
     details[_RECORD] = json.dumps(podgroups.write_record(status), sort_keys=True)
     return {"status": {"conditions": conditions, "provisioningClassDetails": details}}

@@ -66,9 +66,12 @@ def advance(
         verdicts.append(GroupVerdict(key, status.phase is not GroupPhase.PENDING, status.reason or ADMITTED))
         waiting |= dict.fromkeys([pod.uid for pod in pods], status.reason or ADMITTED)
     for key, request in groups.requests.items():
+        no_room = findings.no_room.get(key)
+        if no_room and provisioning_requests.start_over(nominations, changes, machines, request):
+            no_room = None
         obstacles = (
             findings.never_fits.get(key),
-            findings.no_room.get(key) or (_AWAITS_ENDS if key in findings.vacating else None),
+            no_room or (_AWAITS_ENDS if key in findings.vacating else None),
         )
         verdicts.append(provisioning_requests.advance(nominations, changes, machines, request, *obstacles))
     verdicts += [

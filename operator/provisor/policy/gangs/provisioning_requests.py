@@ -8,6 +8,7 @@ from provisor.model.groups import GroupPhase, GroupStatus, GroupVerdict, PodGrou
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.values import FrozenMap
+from provisor.policy.gangs import uniform
 from provisor.policy.gangs.bookings import RequestState
 from provisor.policy.gangs.feasibility import may_sell_more
 from provisor.policy.gangs.machines import GangMachines
@@ -17,6 +18,21 @@ from provisor.policy.state import Changes, Cluster, Nominations, hosts
 
 BOOKING_SECONDS = 600.0
 _TAINT_SECONDS = 30.0  # for nodes that exist to be reserved, before the request does without
+
+
+def start_over(
+    nominations: Nominations, changes: Changes, machines: GangMachines, request: RequestState
+) -> bool:
+    """For a request whose rest has no room: let go of nodes that tie it to one zone or model. True if so."""
+    group = request.group
+    placed = [(pod, host) for pod in request.stand_ins if (host := nominations.hosts.get(pod.uid))]
+    rules = uniform.rules(changes.cluster, group, request.to_buy_for(nominations.hosts), placed)
+    if group.key in machines.leaving or not any(each.value for each in rules):
+        return False
+    nominations.release(request.stand_ins)
+    machines.give_back(group.key, "it cannot come whole as it had begun")
+    changes.solve_now()
+    return True
 
 
 def advance(
@@ -77,7 +93,9 @@ def _progress(
                 GroupPhase.INQUEUE, reason, group.status.changed_at, planned_at=since, booked=booked
             )
         reason = Reason(Code.PROVISIONED, "there is room for all its pods, and it is kept for ten minutes")
-        return GroupStatus(GroupPhase.RUNNING, reason, cluster.now, booked=booked)
+        nodes = [node for by_node in booked for node in by_node]
+        values = FrozenMap({key: uniform.first_value(cluster, key, nodes) for key in group.uniform})
+        return GroupStatus(GroupPhase.RUNNING, reason, cluster.now, booked=booked, uniform=values)
     if missing := next((pod_set.template for pod_set in group.pod_sets if pod_set.pod is None), None):
         reason = Reason(
             Code.TEMPLATE_MISSING, f"PodTemplate {missing} does not exist or cannot be read; create it"
