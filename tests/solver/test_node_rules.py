@@ -39,6 +39,12 @@ def test_a_pod_that_no_offering_holds_gets_a_node_before_those_that_can_be_bough
     assert outcome.homes["large"] == "node" and outcome.types == ["cards", "cards"]
 
 
+def test_the_reason_names_the_provisioner_that_came_nearest_among_many():
+    teams = [provisioner(name, labels={"team": name}) for name in "abcdefg"]
+    outcome = attempt(teams, pod(cpu=100, node_selector={"team": "g"}))
+    assert outcome.unplaced["pod"].startswith("Provisioner g: the pod needs cpu 100")
+
+
 def test_closed_and_cordoned_hosts_take_nothing():
     question = problem(node("closed"), node("cordoned", unschedulable=True), pod())
     closed, cordoned = question.hosts

@@ -2,6 +2,8 @@
 
 from collections.abc import Hashable, Iterator
 from functools import cached_property
+from itertools import accumulate
+from operator import and_
 
 import numpy as np
 
@@ -117,12 +119,14 @@ class Reasons:
                 return Reason(Code.TOPOLOGY, f"{blocked} rules out every node that it could have")
             alone = encoding.groups.gang[group] == NONE
             return Reason(Code.NO_FIT, _UNCERTAIN) if alone and encoding.pruned.needs_peers else None
+        # The Provisioners that came nearest go first, since only a few are named.
+        pools = zip(encoding.shapes.market.pool_terms, verdicts, self._rules_passed(pod), strict=True)
         named = [
-            (code != Code.LIMIT_REACHED, f"Provisioner {terms.name}: {text}")
-            for terms, (code, text) in zip(encoding.shapes.market.pool_terms, verdicts, strict=True)
+            (code != Code.LIMIT_REACHED, -passed, f"Provisioner {terms.name}: {text}")
+            for terms, (code, text), passed in pools
             if code
         ]
-        parts = [text for _, text in sorted(named)[:_POOLS_NAMED]]
+        parts = [text for *_, text in sorted(named)[:_POOLS_NAMED]]
         if len(named) > _POOLS_NAMED:
             parts.append(f"and {len(named) - _POOLS_NAMED} more")
         return Reason(Code.LIMIT_REACHED if Code.LIMIT_REACHED in codes else Code.NO_FIT, "; ".join(parts))
@@ -162,6 +166,15 @@ class Reasons:
                     (verdict, offers, sizing.free[unpacked([offers], shapes.size)[0]].max(axis=0, initial=0))
                 )
         return self._pools[filters]
+
+    def _rules_passed(self, pod: Pod) -> list[int]:
+        """By pool: how far its offerings get through the pod's rules, of which selectors come first."""
+        shapes = self._encoding.shapes
+        rules = [passing for _, passing in shapes.filters(pod.spec, pod.volumes)]
+        return [
+            sum(map(bool, accumulate(rules, and_, initial=offers))) or len(rules)  # none may be in stock
+            for offers in shapes.market.of_pool
+        ]
 
     def _largest_daemon(self, offers: int, name: str, amount: int) -> str:
         """Name the DaemonSet that takes the most, if some offering would hold the pod without its daemons."""

@@ -98,7 +98,9 @@ def learn(
     """Add why each of these gangs was left out of a plan."""
     no_room, never_fits, cut = dict(before.no_room), dict(before.never_fits), set(before.cut_to_minimum)
     unplaced = {each.pod.uid: each for each in plan.unplaced}
-    outage = min((outage.reason for outage in offerings.current_outages(cluster)), default="")
+    _, outage = max(
+        ((each.until, each.reason) for each in offerings.current_outages(cluster)), default=(0, "")
+    )
     hidden = outage and f"; some offerings are hidden for a while, after {outage}"
     for gang in gangs:
         key, state = gang.name, groups.states.get(gang.name)
