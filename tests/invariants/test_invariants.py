@@ -34,12 +34,13 @@ def come_to_rest(world):
             continue
         if (due := world.driver.next_at()) > world.now + 3 * HOUR:
             return
-        if due > world.now + 130:
-            world.run(due - world.now)
-        elif world.decision.actions or any(each.group and not each.node for each in world.pods.values()):
+        waits = world.decision.actions or any(each.group and not each.node for each in world.pods.values())
+        if waits and due < world.now + 400:  # A group that waits is solved for every five minutes.
             world.run(400)
             if world.objects.revision == revision:
                 return
+        elif due > world.now + 130:
+            world.run(due - world.now)
     raise AssertionError(f"it never comes to rest: {world.decision}")
 
 
