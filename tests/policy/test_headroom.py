@@ -7,7 +7,7 @@ from provisor.model import keys
 from provisor.model.catalog import Catalog
 from provisor.model.disruption import Budget, Share
 from provisor.model.groups import PodGroup
-from provisor.model.labels import Taint
+from provisor.model.labels import Taint, Toleration
 from provisor.model.pods import Owner
 from provisor.model.resources import Resources
 from provisor.model.template import Template
@@ -193,6 +193,16 @@ def test_a_merge_onto_a_machine_that_holds_only_headroom_so_far_is_finished():
     world.scale(pod("web", 1.5), 1)
     world.run(48 * HOUR)
     assert (kinds(world), world.kubelets.started) == (["m"], 3)
+
+
+def test_no_move_counts_on_the_scheduler_to_leave_the_headroom_in_one_piece():
+    sizes = [(0.9, 1.9), (0.9, 1.5), (1.5, 1.9), ()]
+    anywhere = [Toleration(keys.RECLAIMING, "Exists")]
+    nodes = [("m", *(pod(f"app-{cpu}", cpu, tolerations=anywhere) for cpu in each)) for each in sizes]
+    world = cluster(*nodes, types=[S, instance_type("m", 4, 8, 1.2)])
+    edit(world, headroom=FrozenMap({"cpu": Share(4700)}))
+    world.run(48 * HOUR)
+    assert (kinds(world), world.kubelets.started) == (["m"] * 4, 0)
 
 
 def test_a_lighter_provisioners_headroom_does_not_keep_a_heavier_ones_node():

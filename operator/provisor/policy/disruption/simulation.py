@@ -13,7 +13,7 @@ from provisor.model.plan import Host, Plan, Problem, Spare
 from provisor.model.pods import Pod
 from provisor.model.reasons import Code, Reason
 from provisor.model.resources import Resources
-from provisor.policy.disruption import reserved_devices
+from provisor.policy.disruption import landing, reserved_devices
 from provisor.policy.disruption.candidates import Candidate
 from provisor.policy.disruption.drift import outdated
 from provisor.policy.eviction import replicas
@@ -162,13 +162,17 @@ class Simulator:
         return replace(plan, unplaced=tuple(needed))
 
     def reschedule(self, sources: Sequence[Candidate], pods: Sequence[Pod] | None = None) -> Proposal:
-        """Find room at any price for the sources' pods, or for those of them that are given."""
+        """Find room at any price for the sources' pods. A move that has begun gives those that are left."""
+        weighing = self._for_saving and pods is None
         pods = [pod for source in sources for pod in source.pods] if pods is None else pods
         names = {source.name for source in sources}
         lighter = self._outweighed(names)  # They are out of the question, so their room stays as it is.
         kept = self.spare([each.name for each in sources if not each.makes_room])
         kept = tuple(each for each in kept if each.provisioner not in lighter)
-        plan = self.solve(replace(self.problem(pods, names), spare=kept))
+        problem = replace(self.problem(pods, names), spare=kept)
+        plan = self.solve(problem)
+        if weighing and pods and not plan.unplaced and any(each.headroom for each in kept):
+            plan = self._as_scheduled(problem, plan)
         if (
             self._for_saving
             and not plan.unplaced
@@ -183,6 +187,14 @@ class Simulator:
         return Proposal(
             sources, plan, 0.0, refusal, [source for source in sources if source.name not in stuck]
         )
+
+    def _as_scheduled(self, problem: Problem, plan: Plan) -> Plan:
+        """The plan, or a worse one if headroom would be bought again once the scheduler has chosen nodes."""
+        landed, remaining = landing.land(problem, plan)
+        rest = self.solve(remaining)
+        if rest.unplaced or (rest.cost <= plan.cost and not rest.short):
+            return plan
+        return replace(rest, placements=(*landed, *rest.placements))
 
     def would_stray(self, plan: Plan) -> bool:
         """Whether a pod that the plan buys for would fit a `closed` host, which the scheduler finds open."""
