@@ -15,11 +15,26 @@ from provisor.model.values import FrozenMap
 from provisor.policy.decide import decide
 from provisor.simulate import World
 from provisor.solver.verify import verify
-from tests.builders import GPU, TYPES, L, M, S, daemon, instance_type, limits, pod, pods, require, snapshot
+from tests.builders import (
+    GPU,
+    TYPES,
+    L,
+    M,
+    S,
+    daemon,
+    instance_type,
+    limits,
+    pod,
+    pods,
+    require,
+    snapshot,
+    term,
+)
 from tests.policy.disruption.scenes import all_running, cluster, edit, kinds, owner
 
 WEB, HOUR = pod("web"), 3600
 FOUR = {"cpu": Share(4000)}
+ANYWHERE = [Toleration(keys.RECLAIMING, "Exists")]  # so the scheduler takes the emptiest node
 
 
 def settled(count=0, types=(M,), *things, **fields):
@@ -197,12 +212,25 @@ def test_a_merge_onto_a_machine_that_holds_only_headroom_so_far_is_finished():
 
 def test_no_move_counts_on_the_scheduler_to_leave_the_headroom_in_one_piece():
     sizes = [(0.9, 1.9), (0.9, 1.5), (1.5, 1.9), ()]
-    anywhere = [Toleration(keys.RECLAIMING, "Exists")]
-    nodes = [("m", *(pod(f"app-{cpu}", cpu, tolerations=anywhere) for cpu in each)) for each in sizes]
+    nodes = [("m", *(pod(f"app-{cpu}", cpu, tolerations=ANYWHERE) for cpu in each)) for each in sizes]
     world = cluster(*nodes, types=[S, instance_type("m", 4, 8, 1.2)])
     edit(world, headroom=FrozenMap({"cpu": Share(4700)}))
     world.run(48 * HOUR)
     assert (kinds(world), world.kubelets.started) == (["m"] * 4, 0)
+
+
+@pytest.mark.parametrize("apart", [False, True])
+def test_a_pod_is_not_moved_again_and_again_onto_the_node_that_is_the_headroom(apart):
+    labels = {"app": "small"}
+    small = pod(
+        "small", 0.9, tolerations=ANYWHERE, labels=labels, anti_affinity=[term(keys.HOSTNAME, labels)] * apart
+    )
+    mine, other = {keys.PROVISIONER: "default", keys.INSTANCE_TYPE: "s"}, {keys.PROVISIONER: "other"}
+    nodes = (mine, small), (mine,), (other | {keys.INSTANCE_TYPE: "m"}, pod("large", 3))
+    world = cluster(*nodes, owners=[owner(eviction_price=0.2), owner("other", consolidate_after=None)])
+    edit(world, headroom=FrozenMap({"cpu": Share(1500)}))
+    world.run(24 * HOUR)
+    assert world.kubelets.started <= 1 and all_running(world)
 
 
 def test_a_lighter_provisioners_headroom_does_not_keep_a_heavier_ones_node():

@@ -14,7 +14,7 @@ from provisor.model.pods import Pod, PodSpec, PodTerm, Spread
 from provisor.policy.disruption.spare_room import SpareRoom
 
 
-class _Demands(NamedTuple):
+class Demands(NamedTuple):
     """What a pod asks of a node."""
 
     spec: PodSpec
@@ -31,11 +31,11 @@ def sure_of_room(pods: Sequence[Pod], planned: Mapping[str, str], hosts: Sequenc
     labels = {host.node.name: host.node.labels for host in hosts}
 
     @cache
-    def count(demands: _Demands) -> float:
-        return float(room.slots([demands.spec])[0, [_admits(host, demands) for host in room.hosts]].sum())
+    def count(demands: Demands) -> float:
+        return float(room.slots([demands.spec])[0, [admits(host, demands) for host in room.hosts]].sum())
 
     gaps = {
-        pod.uid: count(_demands(pod, labels.get(planned[pod.uid], {}))) if pod.uid in planned else inf
+        pod.uid: count(demands_of(pod, labels.get(planned[pod.uid], {}))) if pod.uid in planned else inf
         for pod in pods
     }
     ordered = sorted(pods, key=lambda pod: gaps[pod.uid])
@@ -50,11 +50,11 @@ def sure_of_room(pods: Sequence[Pod], planned: Mapping[str, str], hosts: Sequenc
     return ordered[: max(1, size)]
 
 
-def _demands(pod: Pod, planned: Mapping[str, str]) -> _Demands:
+def demands_of(pod: Pod, planned: Mapping[str, str]) -> Demands:
     read = {each.key for each in _parting(pod.spec)} - {keys.HOSTNAME}
     read.update(each.key for each in pod.spec.affinity)
     domain = frozenset((key, planned[key]) for key in read if key in planned)
-    return _Demands(pod.spec, tuple(each.terms for each in pod.volumes if each.terms), domain)
+    return Demands(pod.spec, tuple(each.terms for each in pod.volumes if each.terms), domain)
 
 
 def _parting(spec: PodSpec) -> list[Spread | PodTerm]:
@@ -62,7 +62,7 @@ def _parting(spec: PodSpec) -> list[Spread | PodTerm]:
     return [*(each for each in spec.spreads if each.hard), *spec.anti_affinity]
 
 
-def _admits(host: Host, demands: _Demands) -> bool:
+def admits(host: Host, demands: Demands) -> bool:
     labels, name = host.node.labels, host.node.name
     shunned = (each.selector for each in _parting(demands.spec) if each.key == keys.HOSTNAME)
     return (
