@@ -7,7 +7,7 @@ import pytest
 from msgspec.structs import replace
 
 from provisor.model import keys
-from provisor.model.actions import UpdateNode, UpdateProvisioner
+from provisor.model.actions import UpdateMachine, UpdateNode, UpdateProvisioner
 from provisor.model.catalog import Catalog, InstanceType, Offering
 from provisor.model.labels import Taint, Toleration
 from provisor.model.machines import Phase
@@ -218,6 +218,18 @@ def test_an_unused_machine_whose_node_cannot_be_written_is_not_paid_for_without_
     assert "WriteFailed" in dict(told(world)).values()
     world.hooks.refuse = lambda request: None
     assert world.run(60, until=lambda: not (world.machines or world.nodes))
+
+
+def test_a_reservation_is_not_lifted_and_put_back_while_its_machine_cannot_be_written():
+    world, written = World(CATALOG, provisioner()), []
+    world.scale(pod("web"), 1)
+    assert world.run(300, until=lambda: any(each.status.registered_at for each in world.machines.values()))
+    world.hooks.refuse = lambda request: "denied" if isinstance(request, UpdateMachine) else None
+    world.hooks.answered = lambda request: written.append(type(request)) is None
+    world.run(120)
+    assert all_running(world) and written.count(UpdateNode) <= 2
+    world.hooks.refuse = lambda request: None
+    assert world.run(400, until=lambda: not any(each.taints for each in world.nodes.values()))
 
 
 def test_a_node_that_joined_while_the_operator_was_down_is_not_given_up():

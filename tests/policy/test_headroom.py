@@ -260,3 +260,13 @@ def test_lopsided_headroom_is_bought(headroom):
     world = settled(0, types, headroom={name: Share(amount) for name, amount in headroom.items()})
     free = Resources.total(each.allocatable for each in world.nodes.values())
     assert not shortfall(world) and not Resources(headroom).beyond(free)
+
+
+def test_headroom_is_bought_once_while_a_machine_of_a_type_that_has_failed_is_starting():
+    world = settled(4, headroom=FOUR)
+    world.set_faults(never_join=frozenset({"m"}))
+    world.scale(WEB, 8)
+    assert not world.run(2 * HOUR, until=lambda: len(world.kubelets.live) > 3)
+    world.set_faults(never_join=frozenset())
+    world.run(3 * HOUR)
+    assert len(world.nodes) == 3

@@ -18,6 +18,7 @@ from provisor.policy.machines import setbacks
 from provisor.policy.state import Changes, Cluster, Nominations, hosts, offerings, spare, stock
 from provisor.policy.state.backoffs import Backoffs, reason_of
 from provisor.policy.state.nominations import comes_back
+from provisor.policy.state.phases import STARTING
 
 _MOST_USELESS = 3
 _BUYS_WITHIN_SECONDS = 30.0
@@ -47,7 +48,12 @@ def add_to(
         problem,
         spare=tuple(each for each in asked if not (waits[each.provisioner] or each.provisioner in moving)),
     )
-    if wider.spare and _serves_the_same(problem, plan, joint := solver.solve(wider)):
+    joint = solver.solve(wider) if wider.spare else plan
+    if wider.spare and (awaited := _bought_already(nominations, changes, joint)):
+        moving |= awaited
+        wider = replace(wider, spare=tuple(each for each in wider.spare if each.provisioner not in awaited))
+        joint = solver.solve(wider)
+    if wider.spare and _serves_the_same(problem, plan, joint):
         if _note_useless(changes, joint):
             changes.solve_now()  # by when that has been counted, and may have begun a wait
             return problem, plan, yielding
@@ -83,6 +89,25 @@ def _about_to_buy(changes: Changes) -> set[str]:
         if record and fresh and changes.cluster.now < record.since + _BUYS_WITHIN_SECONDS:
             changes.solve_by(record.since + _BUYS_WITHIN_SECONDS)
             found.add(machine.provisioner)
+    return found
+
+
+def _bought_already(nominations: Nominations, changes: Changes, plan: Plan) -> set[str]:
+    """The Provisioners whose headroom a plan buys, though it passes over a starting Machine bought for that.
+
+    No plan counts on one of a type that has failed to start, so every solve would buy another.
+    """
+    cluster, used = changes.cluster, {*plan.spare_on, *(placed.node for placed in plan.placements)}
+    buying = {new.provisioner for new in plan.machines if new.name in plan.spare_on}
+    found = {
+        machine.provisioner
+        for machine in cluster.unsettled()
+        if machine.provisioner in buying and cluster.provisioners[machine.provisioner].headroom
+        if machine.status.phase in STARTING and machine.deleted is None and spare.was_bought(machine)
+        if (host := cluster.host_name(machine)) not in used and not nominations.uids_on(host)
+    }
+    if found:
+        changes.solve_by(cluster.now + _BUYS_WITHIN_SECONDS)
     return found
 
 

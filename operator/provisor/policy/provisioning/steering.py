@@ -136,6 +136,8 @@ def _lift_reservation(
         changes.edit_status(machine.name, released_at=released)
         if changes.wait_until(released + cluster.timeouts.reservation):
             return
+    if cluster.stored(machine).status.phase != Phase.RESERVED:
+        return  # Until that is stored, a Node without the taint would be given it again.
     if _is_useless(cluster, machine):
         changes.delete_machine(
             machine.name, Reason(Code.NOT_NEEDED, "it cannot hold the pods that it was bought for")
