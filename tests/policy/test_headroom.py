@@ -24,6 +24,7 @@ from tests.builders import (
     daemon,
     instance_type,
     limits,
+    node,
     pod,
     pods,
     require,
@@ -270,3 +271,12 @@ def test_headroom_is_bought_once_while_a_machine_of_a_type_that_has_failed_is_st
     world.set_faults(never_join=frozenset())
     world.run(3 * HOUR)
     assert len(world.nodes) == 3
+
+
+def test_a_pod_whose_successor_starts_first_does_not_count_twice_toward_a_percentage():
+    share, old = owner(headroom={"cpu": Share(100, percent=True)}), pod("old", 2, node="node", detached=True)
+    home = node(cpu=6, labels={keys.PROVISIONER: "default"})
+    assert not decide(snapshot(share, home, old, pod("new", 2, node="node"))).plan.machines
+    assert decide(
+        snapshot(share, home, replace(old, detached=False), pod("new", 2, node="node"))
+    ).plan.machines

@@ -59,7 +59,9 @@ def _pods_by_provisioner(problem: Problem, plan: Plan) -> dict[str, list[Pod]]:
 
 def _headroom(owner: Provisioner, pods: Iterable[Pod]) -> Resources:
     # Daemons are left out, or each machine that is bought for headroom would ask for more.
-    asked = Resources.total(pod.spec.requests for pod in pods if pod.deleted is None and not pod.tied_to_node)
+    # So is a pod whose successor starts first, or each move would.
+    counted = (pod for pod in pods if pod.deleted is None and not (pod.tied_to_node or pod.detached))
+    asked = Resources.total(pod.spec.requests for pod in counted)
     return Resources.of({name: ceil(share.of(asked[name])) for name, share in owner.headroom.items()})
 
 
