@@ -172,12 +172,8 @@ class Simulator:
         problem = replace(self.problem(pods, names), spare=kept)
         plan = self.solve(problem)
         if weighing and pods and not plan.unplaced and any(each.headroom for each in kept):
-            plan = self._as_scheduled(problem, plan)
-        if (
-            self._for_saving
-            and not plan.unplaced
-            and any(short.beyond(self._short.get(name, {})) for name, short in plan.short.items())
-        ):
+            plan = plan if self._loses_spare_room(plan) else self._as_scheduled(problem, plan)
+        if self._for_saving and not plan.unplaced and self._loses_spare_room(plan):
             return Proposal(sources, plan, 0.0, KEEPS_HEADROOM)
         if not plan.unplaced:
             return Proposal(sources, plan)
@@ -188,11 +184,14 @@ class Simulator:
             sources, plan, 0.0, refusal, [source for source in sources if source.name not in stuck]
         )
 
+    def _loses_spare_room(self, plan: Plan) -> bool:
+        return any(short.beyond(self._short.get(name, {})) for name, short in plan.short.items())
+
     def _as_scheduled(self, problem: Problem, plan: Plan) -> Plan:
         """The plan, or a worse one if headroom would be bought again once the scheduler has chosen nodes."""
         landed, remaining = landing.land(problem, plan)
         rest = self.solve(remaining)
-        if rest.unplaced or (rest.cost <= plan.cost and not rest.short):
+        if rest.unplaced or not (rest.cost > plan.cost or self._loses_spare_room(rest)):
             return plan
         return replace(rest, placements=(*landed, *rest.placements))
 
