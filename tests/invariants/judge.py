@@ -151,7 +151,8 @@ class Judge:
         record = machine and machine.status.disruption
         if record and record.leaving and record.cause == Cause.UNDERUTILIZED and self._would_go(pod):
             self.outcomes.evicted_for_saving(pod)
-            if machine.deleted is None or machine.status.reason.code == Cause.UNDERUTILIZED:
+            reason = machine.status.reason  # One that was deleted by hand has none.
+            if machine.deleted is None or (reason and reason.code == Cause.UNDERUTILIZED):
                 self._leaves_a_replica(pod)
         if machine and record and record.leaving and machine.deleted is None and self._would_go(pod):
             self._within_rate(machine.provisioner)

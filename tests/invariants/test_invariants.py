@@ -91,7 +91,7 @@ def test_no_story_breaks_an_invariant():
     assert RUNS < 200 or set(seen) >= EXERCISED
 
 
-@pytest.mark.parametrize("seed", [759, 2409, 5123, 5277, 6282, 6823])
+@pytest.mark.parametrize("seed", [759, 2409, 5123, 5277, 6282, 6823, 21307])
 def test_a_rare_story_that_invites_a_loop_comes_to_rest(seed):
     assert play(Story(seed))
 

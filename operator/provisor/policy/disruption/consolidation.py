@@ -136,7 +136,9 @@ def _simulate(simulator: Simulator, estimator: Estimator, sources: Sources) -> P
             and pays(rest, estimator.estimate([rest])[0].hoped)
         ):
             proposal = worth.weigh(simulator.cluster, simulator.reschedule(rest))
-    return first if proposal.refusal else proposal
+    if proposal.refusal:
+        return first
+    return worth.weigh(simulator.cluster, worse) if (worse := simulator.as_scheduled(proposal)) else proposal
 
 
 def _options(

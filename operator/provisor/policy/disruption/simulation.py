@@ -161,18 +161,17 @@ class Simulator:
         needed = (left for left in plan.unplaced if cutoff is None or left.pod.spec.priority >= cutoff)
         return replace(plan, unplaced=tuple(needed))
 
-    def reschedule(self, sources: Sequence[Candidate], pods: Sequence[Pod] | None = None) -> Proposal:
-        """Find room at any price for the sources' pods. A move that has begun gives those that are left."""
-        weighing = self._for_saving and pods is None
+    def _without(self, sources: Sequence[Candidate], pods: Sequence[Pod] | None = None) -> Problem:
         pods = [pod for source in sources for pod in source.pods] if pods is None else pods
         names = {source.name for source in sources}
         lighter = self._outweighed(names)  # They are out of the question, so their room stays as it is.
         kept = self.spare([each.name for each in sources if not each.makes_room])
         kept = tuple(each for each in kept if each.provisioner not in lighter)
-        problem = replace(self.problem(pods, names), spare=kept)
-        plan = self.solve(problem)
-        if weighing and pods and not plan.unplaced and any(each.headroom for each in kept):
-            plan = plan if self._loses_spare_room(plan) else self._as_scheduled(problem, plan)
+        return replace(self.problem(pods, names), spare=kept)
+
+    def reschedule(self, sources: Sequence[Candidate], pods: Sequence[Pod] | None = None) -> Proposal:
+        """Find room at any price for the sources' pods, or for those of them that are given."""
+        plan = self.solve(self._without(sources, pods))
         if self._for_saving and not plan.unplaced and self._loses_spare_room(plan):
             return Proposal(sources, plan, 0.0, KEEPS_HEADROOM)
         if not plan.unplaced:
@@ -187,13 +186,18 @@ class Simulator:
     def _loses_spare_room(self, plan: Plan) -> bool:
         return any(short.beyond(self._short.get(name, {})) for name, short in plan.short.items())
 
-    def _as_scheduled(self, problem: Problem, plan: Plan) -> Plan:
-        """The plan, or a worse one if headroom would be bought again once the scheduler has chosen nodes."""
-        landed, remaining = landing.land(problem, plan)
-        rest = self.solve(remaining)
-        if rest.unplaced or not (rest.cost > plan.cost or self._loses_spare_room(rest)):
-            return plan
-        return replace(rest, placements=(*landed, *rest.placements))
+    def as_scheduled(self, proposal: Proposal) -> Proposal | None:
+        """A saving as it turns out once the scheduler has chosen nodes, if that costs it headroom."""
+        sources, plan = proposal.sources, proposal.plan
+        if not (plan.placements and any(each.headroom for each in self.cluster.provisioners.values())):
+            return None
+        landed, remaining = landing.land(self._without(sources), plan)
+        if (rest := self.solve(remaining)).unplaced:
+            return None
+        rest = replace(rest, placements=(*landed, *rest.placements))
+        if self._loses_spare_room(rest):
+            return Proposal(sources, rest, 0.0, KEEPS_HEADROOM)
+        return Proposal(sources, rest) if rest.cost > plan.cost else None
 
     def would_stray(self, plan: Plan) -> bool:
         """Whether a pod that the plan buys for would fit a `closed` host, which the scheduler finds open."""
