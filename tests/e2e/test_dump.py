@@ -45,7 +45,7 @@ def test_a_dump_gives_the_clusters_figures_and_an_edit_goes_as_foretold(cluster)
     edited["spec"]["disruption"]["paused"] = True
     cluster.apply(edited)
     wait_for(lambda: "True" in cluster.kubectl("get", "pvm", "--no-headers").split(), "the column DRIFTED")
-    assert fleet.metric(operator, "drifted_machines") == 1
+    wait_for(lambda: fleet.metric(operator, "drifted_machines") == 1, "the next decision's gauge")
     cluster.client.patch(kinds.PROVISIONER, "general", {"spec": {"disruption": {"paused": False}}})
     wait_for(
         lambda: cluster.cost() == pytest.approx(5.7) and len(cluster.machines()) == 3, "the new bill", 120

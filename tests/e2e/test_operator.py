@@ -88,7 +88,8 @@ def test_a_workload_runs_at_its_planned_cost_and_then_nothing_happens(cluster):
     assert cluster.cost() == pytest.approx(plan["costPerHour"])
     assert len(cloud.records()) == len(plan["machines"])
     wait_for(lambda: condition(cluster, "general").get("status") == "True", "a Ready Provisioner")
-    assert metric(operator, "cluster_cost_per_hour") == pytest.approx(plan["costPerHour"])
+    bill = pytest.approx(plan["costPerHour"])
+    wait_for(lambda: metric(operator, "cluster_cost_per_hour") == bill, "the plan's bill in the gauge")
     assert 0 < wait_for(lambda: metric(operator, "plan_lower_bound_per_hour")) <= plan["costPerHour"] + 1e-6
 
     # A pod that nothing can hold stays pending all along, and must not keep the solver busy.
@@ -108,7 +109,7 @@ def test_a_workload_runs_at_its_planned_cost_and_then_nothing_happens(cluster):
     stays(lambda: activity() == at_rest, "no write and no solve", 5)
     assert [each["reason"] for each in warned(cluster, "huge")] == ["NoFit"]
     assert len(cluster.events("Nominated")) == 24
-    assert metric(operator, "unplaced_pods", reason="NoFit") == 1
+    wait_for(lambda: metric(operator, "unplaced_pods", reason="NoFit") == 1, "the pod in the gauge")
     fleet.assert_no_fault(operator)
     assert operator.stop() == 0
     assert not cluster.client.get(kinds.LEASE, "provisor", "default")["spec"].get("holderIdentity")
