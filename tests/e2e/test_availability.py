@@ -104,7 +104,8 @@ def test_when_a_burst_ends_the_services_and_the_job_beside_it_keep_running(clust
         ("Deployment", "single"),
     }
     promised = fleet.metric(operator, "savings_promised_per_hour_total")
-    assert promised == (saving := pytest.approx(3.7))
+    saving = pytest.approx(3.7)
+    assert promised == saving
     wait_for(lambda: fleet.metric(operator, "savings_delivered_per_hour") == saving, "the delivered saving")
     fleet.assert_no_fault(operator)
 
